@@ -1,0 +1,157 @@
+# The one declaration of every stage's command, inputs, params and outputs. The Snakemake rules
+# take these facts from here. A stage sees only the params listed for it; its file in data/scan
+# stands for its code. docs/architecture.md explains scan and the stamps.
+stages:
+  scan:
+    cmd: python3 workflow/launch.py scan
+    always_changed: true
+    outs:
+      - data/scan:
+          persist: true  # or a second, refused run would delete it under the first
+
+  manifests:
+    cmd: python3 workflow/launch.py manifests
+    deps:
+      - data/scan/manifests.json
+    params:
+      - corpus
+      - corpora.${corpus}
+      - text
+    outs:
+      - data/manifests/train.jsonl
+      - data/manifests/dev.jsonl
+      - data/manifests/test.jsonl
+      - data/manifests/rejected.jsonl
+      - .stamps/manifests.json
+
+  normalizer:
+    cmd: python3 workflow/launch.py normalizer
+    deps:
+      - data/scan/normalizer.json
+      - data/manifests/train.jsonl
+    params:
+      - sample_rate
+      - features
+    outs:
+      - data/normalizer/mean_std.npz
+      - .stamps/normalizer.json
+
+  vocab:
+    cmd: python3 workflow/launch.py vocab
+    deps:
+      - data/scan/vocab.json
+      - data/manifests/train.jsonl
+    params:
+      - text
+      - vocab
+      - phones
+    outs:
+      - data/vocab
+      - .stamps/vocab.json
+
+  train:
+    cmd: python3 workflow/launch.py train
+    deps:
+      - data/scan/train.json
+      - data/manifests/train.jsonl
+      - data/manifests/dev.jsonl
+      - data/normalizer/mean_std.npz
+      - data/vocab
+    params:
+      - seed
+      - model
+      - models.${model}
+      - lr
+      - epochs
+      - device
+      - sample_rate
+      - text
+      - vocab.unit
+      - phones
+      - features
+      - filters
+      - batching
+      - augment
+      - optimizer
+      - schedule
+    outs:
+      - results/train/model.safetensors
+      - results/train/config.json
+      - results/train/summary.json
+      - results/train/curves.csv
+      - .stamps/train.json
+
+  bundle:
+    cmd: python3 workflow/launch.py bundle
+    deps:
+      - data/scan/bundle.json
+      - data/normalizer/mean_std.npz
+      - data/vocab
+      - results/train/model.safetensors
+      - results/train/config.json
+    params:
+      - decoders
+      - searches
+    outs:
+      - results/model
+      - .stamps/bundle.json
+
+  decode:
+    matrix:
+      set: [dev, test]
+      decoder: ${decoders}
+    cmd: python3 workflow/launch.py decode@${key}
+    deps:
+      - data/scan/decode.json
+      - data/manifests/${item.set}.jsonl
+      - results/model
+    params:
+      - device
+      - decoding
+    outs:
+      - results/decode/${key}/hyp.jsonl
+      - .stamps/decode@${key}.json
+
+  score:
+    cmd: python3 workflow/launch.py score
+    deps:
+      - data/scan/score.json
+      - data/manifests/dev.jsonl
+      - data/manifests/test.jsonl
+      - results/decode
+    params:
+      - decoders
+      - text
+      - phones
+    outs:
+      - results/scores.json
+      - .stamps/score.json
+    metrics:
+      - results/metrics.json:
+          cache: false
+
+  report:
+    cmd: python3 workflow/launch.py report
+    deps:
+      - data/scan/report.json
+      - data/manifests
+      - results/train/summary.json
+      - results/train/curves.csv
+      - results/decode
+      - results/scores.json
+    params:
+      - corpus
+      - decoders
+    outs:
+      - results/report.html
+      - .stamps/report.json
+
+plots:
+  - loss:
+      x: epoch
+      y:
+        results/train/curves.csv: [train_loss, dev_loss]
+  - dev_error:
+      x: epoch
+      y:
+        results/train/curves.csv: [dev_wer, dev_cer]

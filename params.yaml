@@ -1,0 +1,230 @@
+# Everything that decides a run. `asrlab recipe` rewrites it; docs/params.md explains it.
+seed: 1
+corpus: synthetic             # one of `corpora` below
+corpus_dir: null              # its folder; relative to the project
+model: conformer_ctc          # one of `models` below
+lr: 0.01
+epochs: 12
+decoders: [greedy]            # from `searches`; the first gives the headline figure
+device: auto                  # auto, cpu, cuda
+sample_rate: 16000            # all audio is resampled to it
+format_version: 1
+
+text:                         # How transcripts are normalised
+  unicode_form: NFKC          # NFKC, NFC
+  case: lower                 # lower, upper, keep
+  punctuation: remove         # remove, keep
+
+vocab:
+  unit: char                  # char, word, bpe, unigram
+  size: null                  # needed for bpe and unigram; a cap for the others
+  alphabet: null              # char only: exactly these, and no <unk>
+
+phones:                       # For models with a phone head
+  source: auto                # espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak
+  language: en-us             # espeak-ng voice
+  lexicon_file: null          # relative to the project or the corpus
+
+features:
+  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc
+  mels: 40
+  window_ms: 25.0
+  hop_ms: 10.0
+  cepstra: 13                 # mfcc only
+  deltas: 0                   # orders of time derivatives to append
+  dither: 0.0                 # in training only; in steps of a 16-bit sample
+  normalize: global           # global, utterance, or utterance_mean (own mean, global std)
+
+filters:                      # For training clips only; null: no limit
+  min_seconds: 0.0
+  max_seconds: 30.0
+  min_tokens: 0
+  max_tokens: null
+  min_tokens_per_second: 0.0
+  max_tokens_per_second: null
+
+batching:
+  size: 30.0
+  unit: seconds               # seconds (padded), utterances
+  sampler: buckets            # buckets, instance_shuffle, batch_shuffle, batch_shuffle_clipped
+  sortagrad: false            # the first epoch goes from shortest to longest
+  drop_last: false            # leave out the clips that do not fill a batch
+
+augment:
+  speeds: [0.9, 0.95, 1.0, 1.05, 1.1]  # one is drawn per clip and epoch
+  gain_db: 6.0                # volume changes by up to this much, either way
+  freq_masks: 2               # SpecAugment
+  freq_mask_bins: 6           # widest frequency mask
+  time_masks: 2
+  time_mask_frames: 15        # longest time mask
+  time_mask_share: 0.1        # and at most this share of the clip
+
+optimizer:
+  name: muon                  # muon, novograd, adam, adamw, sgd
+  weight_decay: 0.05
+  betas: [0.9, 0.98]
+  epsilon: 1.0e-08
+  momentum: 0.95              # muon and sgd
+  adamw_fraction: 0.15        # muon: share of lr for all that is not a matrix
+  grad_averaging: false       # novograd
+  clip_norm: 5.0              # of the whole gradient; null: no clipping
+
+schedule:
+  name: linear                # linear, noam, warmup, polynomial, exponential, step, cosine, constant
+  warmup_steps: 60
+  decay_share: 0.7            # linear: the last part of the run, falling to 0
+  width: 256                  # noam: the d of d^-0.5
+  power: 2.0                  # polynomial
+  gamma: 0.83                 # exponential: factor per epoch
+  milestones: [50, 100]       # step: after these epochs...
+  factors: [0.5, 0.2]         # ...lr is multiplied by these
+
+decoding:                     # Batches of the decode stage
+  size: 120.0
+  unit: seconds               # seconds (padded), utterances
+
+searches:
+  ctc_greedy: {}
+  greedy:
+    max_symbols: 10           # transducer: most tokens per frame
+
+corpora:
+  aishell: {}
+  an4:
+    dev_speakers: 8           # held out of the 74 training speakers
+  librispeech:
+    train: [train-clean-100, train-clean-360, train-other-500]
+    dev: dev-clean
+    test: test-clean
+  synthetic:
+    language: en              # en, zh (Mandarin)
+    train_clips: 1000
+    dev_clips: 120
+    test_clips: 120
+
+models:                       # Only the section that `model` names affects a run
+  chunk_conformer:
+    encoder:
+      width: 96
+      heads: 4
+      feed_forward: 256       # inner width
+      macaron: false          # two half-step feed-forwards around the block, not one after
+      kernel: 15              # of the convolution; 0 makes it a Transformer
+      conv_first: true        # convolution before attention
+      conv_norm: layer        # batch, layer
+      conv_expansion: 1       # above 1: a pointwise layer this much wider follows it
+      causal: true            # the convolution sees no later frame
+      positions: none         # none, absolute, relative
+      dropout: 0.1
+      blocks: 3
+      subsampling_channels: [16, 32]
+      middle_block: 2         # a second CTC loss after this block; null: none
+      middle_weight: 0.3      # its share of the CTC loss
+    window: 36                # earlier frames that attention sees
+    picker_blocks: 1
+    helper_blocks: 1
+    decoder_blocks: 1
+    look_ahead: 8             # picked frames, in each decoder block
+    tokens_per_pick: 3        # 1 suits Mandarin; English has more letters than phones
+    text_file: null           # sentences without audio; null: the transcripts
+  conformer_ctc:
+    encoder:
+      width: 96
+      heads: 4
+      feed_forward: 256
+      macaron: false
+      kernel: 15
+      conv_first: true
+      conv_norm: batch
+      conv_expansion: 1
+      causal: false
+      positions: none
+      dropout: 0.1
+      blocks: 4
+      subsampling_channels: [16, 32]
+      middle_block: 2
+      middle_weight: 0.3
+    ctc_units: text           # text, or phone with a translator to text
+    head_blocks: 0            # blocks of the CTC head; they see the whole clip
+    translator_blocks: 2
+    slots_per_phone: 2        # text tokens that the translator can give per phone
+    stream_frames: null       # encode pieces of this many frames alone
+  deepspeech2:
+    conv_layers: 2
+    conv_channels: 16
+    first_kernel: [5, 7]      # frequency, time
+    later_kernel: [5, 3]
+    stride: 4                 # in time, of the first convolution; each one halves frequency
+    cell: gru                 # gru, lstm, rnn (clipped ReLU)
+    recurrent_layers: 2
+    width: 128                # per direction
+    bidirectional: true       # false is the streaming form
+    dropout: 0.1
+  jasper:
+    stride: 3                 # of the prologue
+    prologue:
+      kernel: 11
+      channels: 160
+      dilation: 1
+      dropout: 0.1
+    body:                     # B is the number of these rows times `repeats`
+      - {kernel: 7, channels: 160, dilation: 1, dropout: 0.1}
+      - {kernel: 9, channels: 160, dilation: 1, dropout: 0.1}
+      - {kernel: 11, channels: 160, dilation: 1, dropout: 0.1}
+      - {kernel: 13, channels: 160, dilation: 1, dropout: 0.1}
+      - {kernel: 15, channels: 160, dilation: 1, dropout: 0.1}
+    repeats: 1                # blocks per row
+    convolutions: 2           # per block: the R of BxR
+    epilogue:
+      - {kernel: 1, channels: 256, dilation: 1, dropout: 0.1}
+    residual: plain           # plain, dense, none
+    separable: true           # depthwise then pointwise, as in QuartzNet; not the prologue
+  transducer:
+    encoder:
+      width: 96
+      heads: 4
+      feed_forward: 256
+      macaron: false
+      kernel: 15
+      conv_first: true
+      conv_norm: batch
+      conv_expansion: 1
+      causal: false
+      positions: none
+      dropout: 0.1
+      blocks: 4
+      subsampling_channels: [16, 32]
+      middle_block: 2
+      middle_weight: 0.3
+    chunk: null               # the causal form: frames per attention chunk
+    left_chunks: null         # earlier chunks that attention sees; null: all
+    predictor: stateless      # lstm, stateless
+    context: 3                # tokens that the stateless predictor sees
+    embedding: 32
+    predictor_width: 96
+    joint_width: 96
+    ctc_weight: 0.5           # share of the auxiliary CTC loss; 0: none
+  u2:
+    encoder:
+      width: 96
+      heads: 4
+      feed_forward: 256
+      macaron: false
+      kernel: 15
+      conv_first: true
+      conv_norm: layer
+      conv_expansion: 1
+      causal: true
+      positions: none
+      dropout: 0.1
+      blocks: 4
+      subsampling_channels: [16, 32]
+      middle_block: 2
+      middle_weight: 0.3
+    dynamic_chunks: true      # train on random chunk sizes; needs a causal encoder
+    left_chunks: null         # earlier chunks that attention sees; null: all
+    decoder_blocks: 1
+    reverse_blocks: 1         # the right-to-left decoder of U2++; 0: none
+    ctc_weight: 0.5           # the rest goes to the decoders
+    reverse_weight: 0.3       # the right-to-left share of that rest
+    label_smoothing: 0.1

@@ -1,0 +1,38 @@
+"""From samples to what a model reads: the same module in training and in inference."""
+
+import torch
+from torch import Tensor, nn
+
+from asrlab.audio.config import FeatureConfig
+from asrlab.audio.features import FeatureExtractor, zero_padding
+from asrlab.audio.normalizer import Normalizer
+
+
+class Frontend(nn.Module):
+    """Normalised features (batch, frames, dimension), zero where padded, and their lengths.
+
+    Without a normalizer it gives the features that one is estimated from.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: FeatureConfig, rate: int, normalizer: Normalizer | None) -> None:
+        super().__init__()
+        self.extractor = FeatureExtractor(config, rate)
+        self.rate = rate
+        self.mode = config.normalize
+        mean, std = (normalizer.mean, normalizer.std) if normalizer else (0.0, 1.0)
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32), persistent=False)
+        self.register_buffer("std", torch.tensor(std, dtype=torch.float32), persistent=False)
+
+    @torch.no_grad()
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        features, counts = self.extractor(samples, lengths)
+        frames = counts.view(-1, 1, 1)
+        if self.mode != "global":
+            features = zero_padding(features - features.sum(1, keepdim=True) / frames, counts)
+        if self.mode == "utterance":
+            variance = features.square().sum(1, keepdim=True) / (frames - 1).clamp(min=1)
+            return features / (variance.sqrt() + 1e-5), counts
+        return zero_padding((features - self.mean) / self.std, counts), counts

@@ -1,0 +1,115 @@
+"""The one audio loader. Every stage gets mono float32 samples, full scale 1, at the asked rate.
+
+soundfile and soxr are imported where they are used, so that the training loop can be imported on
+a host that lacks them.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrlab.core.errors import AsrlabError
+
+Samples = NDArray[np.float32]
+
+MAX_CHANNELS = 64
+_BLOCK_FRAMES = 1 << 20
+
+
+def load_audio(
+    path: Path,
+    rate: int,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
+) -> Samples:
+    """Read `duration` seconds from `offset` on. Channels are averaged unless one is named."""
+    samples, source_rate = decode_audio(path, offset, duration, channel)
+    return resample(samples, source_rate, rate)
+
+
+def decode_audio(
+    path: Path, offset: float = 0.0, duration: float | None = None, channel: int | None = None
+) -> tuple[Samples, int]:
+    """Mono samples at the file's own rate, and that rate. The length in a header is not trusted."""
+    import soundfile
+
+    if not path.is_file():
+        raise AsrlabError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
+    if path.stat().st_size == 0:
+        raise AsrlabError(f"{path}: the file is empty")
+    try:
+        # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
+        with path.open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
+            rate = int(file.samplerate)
+            if channel is not None and not 0 <= channel < file.channels:
+                raise AsrlabError(f"{path}: has {file.channels} channels, so no channel {channel}")
+            if offset:
+                file.seek(min(round(offset * rate), file.frames))
+            samples = _read_blocks(
+                file, None if duration is None else round(duration * rate), channel
+            )
+    except soundfile.LibsndfileError as error:
+        raise AsrlabError(
+            f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
+            "WAV, FLAC, MP3, OGG and uncompressed SPHERE files are supported."
+        ) from None
+    except OSError as error:
+        raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
+    if not np.isfinite(samples).all():
+        raise AsrlabError(f"{path}: has NaN or infinite samples")
+    return samples, rate
+
+
+def _read_blocks(file: Any, frames: int | None, channel: int | None) -> Samples:
+    blocks = [np.zeros(0, np.float32)]
+    while frames is None or frames > 0:
+        size = min(_BLOCK_FRAMES, frames or _BLOCK_FRAMES)
+        block = file.read(size, dtype="float32", always_2d=True)
+        blocks.append(_mix(block) if channel is None else block[:, channel])
+        if len(block) < size:
+            break
+        frames = None if frames is None else frames - size
+    return np.concatenate(blocks)
+
+
+def _mix(samples: Samples) -> Samples:
+    """(time, channels) to (time,)."""
+    return samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.float32)
+
+
+def from_array(array: object, source_rate: int, rate: int) -> Samples:
+    """Treat an array like a file: floats of full scale 1 or PCM integers, mono or multichannel."""
+    samples = np.asarray(array)
+    if samples.dtype == np.uint8:
+        samples = (samples.astype(np.float32) - 128) / 128
+    elif samples.dtype in (np.int8, np.int16, np.int32):
+        samples = samples / -float(np.iinfo(samples.dtype).min)
+    elif samples.dtype.kind != "f":
+        raise AsrlabError(
+            f"audio must be float, int16, int32 or 8-bit samples, not {samples.dtype}"
+        )
+    samples = samples.astype(np.float32)
+    if samples.ndim == 2 and min(samples.shape) <= MAX_CHANNELS:
+        # The longer axis is time: soundfile puts it first, torchaudio and librosa last.
+        samples = samples.T if samples.shape[0] < samples.shape[1] else samples
+        samples = _mix(samples) if samples.size else samples.ravel()
+    if samples.ndim != 1:
+        raise AsrlabError(
+            f"audio must be one clip of at most {MAX_CHANNELS} channels, not shape {samples.shape}"
+        )
+    if not np.isfinite(samples).all():
+        raise AsrlabError("audio has NaN or infinite samples")
+    if not source_rate >= 1000:
+        raise AsrlabError(f"sample_rate must be in Hz and at least 1000, not {source_rate}")
+    return resample(samples, source_rate, rate)
+
+
+def resample(samples: Samples, source_rate: float, rate: float) -> Samples:
+    if source_rate == rate or not len(samples):
+        return samples
+    import soxr
+
+    return np.asarray(soxr.resample(samples, source_rate, rate), dtype=np.float32)

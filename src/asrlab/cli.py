@@ -1,0 +1,129 @@
+"""The `asrlab` command: arguments, output and exit codes. Each command imports only what it uses."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asrlab.core.console import log, plain_errors, start_logging
+from asrlab.core.errors import AsrlabError
+
+app = typer.Typer(
+    help="Train, score and use speech recognisers. `snakemake --cores all` runs the pipeline.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def recipe(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")] = None,
+) -> None:
+    """List recipes, or rewrite params.yaml from the defaults, a recipe and overrides.
+
+    NAME is a built-in recipe or a YAML file. To keep your present settings and change a few,
+    name params.yaml itself.
+    """
+    from asrlab.pipeline.recipes import apply_recipe, describe_recipes
+
+    if not arguments:
+        for name, description in describe_recipes().items():
+            print(f"{name:<26}{description}")
+        return
+    name, *overrides = ["default", *arguments] if "=" in arguments[0] else arguments
+    changes = apply_recipe(name, overrides)
+    for key, values in changes.items():
+        old, new = (json.dumps(value, ensure_ascii=False) for value in values)
+        print(f"{key}: {old} -> {new}")
+    if not changes:
+        print("No value in params.yaml changed.")
+
+
+@app.command()
+def status() -> None:
+    """Show what would rerun, and why."""
+    from asrlab.pipeline import scan
+    from asrlab.pipeline.project import Project
+    from asrlab.pipeline.stamps import stale_stages
+
+    project = Project()
+    project.check_entries(remember=False)
+    stale = stale_stages(project, scan.compute(project, remember=False))
+    for name, reason in stale.items():
+        print(f"{name:<{max(map(len, stale)) + 2}}{reason}")
+    if not stale:
+        print("Everything is up to date.")
+
+
+@app.command()
+def summary(
+    as_json: Json = False,
+    units: Annotated[int | None, typer.Option(min=2, help="Size of the text vocabulary.")] = None,
+) -> None:
+    """Show the layers and parameter count of the configured model. Needs no corpus."""
+    from asrlab.pipeline.project import Project
+    from asrlab.pipeline.summary import summarize
+
+    found = summarize(Project(), units)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    print(f"{found['model']}, on {found['feature_dim']} features per frame")
+    for head, size in found["units"].items():
+        print(f"{head} units: {size['size']:,} ({size['from']})")
+    for layer in found["layers"]:
+        print(f"  {layer['name']:<30}{layer['type']:<20}{layer['parameters']:>14,}")
+    print(f"{'parameters':<52}{found['parameters']:>14,}")
+
+
+@app.command()
+def transcribe(
+    model: Annotated[Path, typer.Argument(help="A bundle, such as results/model.")],
+    audio: Annotated[list[str], typer.Argument(help="Audio files.")],
+    decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+) -> None:
+    """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
+    from asrlab.inference.recognizer import Recognizer
+
+    recognizer = Recognizer.load(model, device=device, decoder=decoder)
+    failed = False
+    for path in audio:
+        try:
+            print(f"{path}\t{recognizer.transcribe(path)}", flush=True)
+        except AsrlabError as error:
+            log.error("error: %s", error)
+            failed = True
+    if failed:
+        raise typer.Exit(2)
+
+
+@app.command()
+def score(
+    ref: Annotated[Path, typer.Argument(help="References: JSON lines, Kaldi text or trn.")],
+    hyp: Annotated[Path, typer.Argument(help="Hypotheses, in any of those formats.")],
+    as_json: Json = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Count case and punctuation.")] = False,
+) -> None:
+    """Word and character error rates of HYP against REF, matched by id."""
+    from asrlab.scoring.files import score_files
+
+    found = score_files(ref, hyp, exact)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    for rate, units, prefix in (("wer", "words", ""), ("cer", "characters", "character_")):
+        kinds = ("substitutions", "deletions", "insertions")
+        edits = ", ".join(f"{found[prefix + kind]} {kind}" for kind in kinds)
+        print(f"{rate.upper()} {found[rate]:.2f}% ({edits}; {found[units]} {units})")
+
+
+def main() -> None:
+    start_logging()
+    with plain_errors():
+        app(prog_name="asrlab")

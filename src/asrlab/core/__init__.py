@@ -1,0 +1,1 @@
+"""Settings, errors, files and other pieces that every package uses."""

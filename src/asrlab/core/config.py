@@ -1,0 +1,80 @@
+"""Typed, frozen settings, and messages that name the key at fault."""
+
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from asrlab.core.errors import AsrlabError, nearest, suggest
+
+
+class Settings(BaseModel):
+    """Base of every section of `params.yaml`: no unknown keys and no silent conversions."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        strict=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        protected_namespaces=(),
+    )
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def option(default: Any, comment: str = "", **limits: Any) -> Any:
+    """A setting's default, its comment in `params.yaml`, and pydantic limits such as `ge`."""
+    return Field(default, description=comment, **limits)
+
+
+def parse(schema: type[S], values: object, key: str = "") -> S:
+    """Validate `values`, found under the dotted `key`. Keys left out keep their defaults."""
+    try:
+        return schema.model_validate(merge(schema().model_dump(), values))
+    except ValidationError as error:
+        problems = [_explain(schema, key, problem) for problem in error.errors()]
+        raise AsrlabError("\n".join(problems)) from None
+
+
+def merge(base: Any, changes: Any) -> Any:
+    """`base` with `changes` laid over it, section by section."""
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{name: merge(base.get(name), value) for name, value in changes.items()}}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every leaf of nested sections, under its dotted key."""
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _explain(schema: type[Settings], key: str, problem: ErrorDetails) -> str:
+    location = [str(part) for part in problem["loc"]]
+    full = ".".join(filter(None, [key, *location]))
+    owner = schema
+    for name in location[:-1]:
+        inner = owner.model_fields[name].annotation if name in owner.model_fields else None
+        if isinstance(inner, type) and issubclass(inner, Settings):
+            owner = inner
+    value = problem["input"]
+    if problem["type"] == "extra_forbidden":
+        if not owner.model_fields:
+            return f"{full}: unknown key; this section has no settings"
+        valid = full.removesuffix(location[-1]) + nearest(location[-1], owner.model_fields)
+        return f"{full}: unknown key; did you mean '{valid}'?"
+    if problem["type"] == "literal_error" and location[-1] in owner.model_fields:
+        choices = typing.get_args(owner.model_fields[location[-1]].annotation)
+        return f"{full}: {value!r} is not valid; {suggest(value, [str(c) for c in choices])}"
+    if problem["type"] == "value_error":
+        return ": ".join(filter(None, [full, str(problem["ctx"]["error"])]))
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{full}: {value!r} is not valid; it should be a section of `key: value` lines"
+    return f"{full}: {value!r} is not valid; {problem['msg'].replace('Input', 'it', 1)}"

@@ -1,0 +1,95 @@
+"""Reading planned batches of clips into tensors."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset
+
+from asrlab.audio.augment import perturb
+from asrlab.audio.config import AugmentConfig
+from asrlab.audio.loading import Samples, load_audio
+from asrlab.core.errors import AsrlabError
+from asrlab.data.manifest import Utterance
+from asrlab.nn.ctc import Tokens
+
+Request = Sequence[tuple[Utterance, int]]  # each clip of a batch, with its augmentation seed
+
+
+@dataclass(frozen=True)
+class Example:
+    """A clip with what each head should give for it, as text and as ids."""
+
+    utterance: Utterance
+    references: dict[str, str]
+    targets: dict[str, list[int]]
+
+
+def load_clip(root: Path, utterance: Utterance, rate: int) -> Samples:
+    duration = None if utterance.offset is None else utterance.duration
+    path = root / utterance.audio_filepath
+    return load_audio(path, rate, utterance.offset or 0.0, duration, utterance.channel)
+
+
+def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
+    """(batch, longest) samples and (batch,) lengths."""
+    samples = pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True)
+    return samples, torch.tensor([len(clip) for clip in clips])
+
+
+def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> dict[str, Tokens]:
+    """Each head's ids as one tensor, at least one column wide."""
+    targets = {}
+    for head in rows[0]:
+        lengths = [len(row[head]) for row in rows]
+        longest = max(1, *lengths)
+        ids = [row[head] + [0] * (longest - len(row[head])) for row in rows]
+        targets[head] = Tokens(
+            torch.tensor(ids, device=device), torch.tensor(lengths, device=device)
+        )
+    return targets
+
+
+class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
+    """Reads one batch per request, so a worker process needs no copy of the manifest."""
+
+    def __init__(self, root: Path, rate: int, workers: int = 0) -> None:
+        self.root = root
+        self.rate = rate
+        self.workers = workers
+
+    def __getitem__(
+        self, item: tuple[Request, AugmentConfig | None]
+    ) -> tuple[Tensor, Tensor] | AsrlabError:
+        request, augment = item
+        clips = []
+        for utterance, seed in request:
+            try:
+                clip = load_clip(self.root, utterance, self.rate)
+            except AsrlabError as error:
+                return error  # raised in a worker, it would reach the user inside a traceback
+            clips.append(perturb(clip, self.rate, augment, seed) if augment else clip)
+        return pad_samples(clips)
+
+    def read(
+        self,
+        requests: Iterable[Request],
+        device: torch.device,
+        augment: AugmentConfig | None = None,
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Samples and lengths on `device`, in the order asked for."""
+        loader = DataLoader(
+            self,
+            sampler=[(request, augment) for request in requests],
+            batch_size=None,
+            num_workers=self.workers,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # or starting a loader would use up a global draw
+        )
+        for batch in loader:
+            if isinstance(batch, AsrlabError):
+                raise batch
+            yield batch[0].to(device, non_blocking=True), batch[1].to(device, non_blocking=True)

@@ -1,0 +1,23 @@
+"""The best path of the text CTC head, also where that head is only an auxiliary one."""
+
+from typing import ClassVar
+
+from asrlab.core.config import Settings
+from asrlab.models.base import Ctc
+from asrlab.models.search import Hypothesis, ctc_greedy
+from asrlab.nn.encoder import Encoded
+from asrlab.text.vocab import Vocabulary
+
+
+class Config(Settings):
+    pass
+
+
+class Decoder:
+    requires: ClassVar[tuple[type, ...]] = (Ctc,)
+
+    def __init__(self, config: Config, model: Ctc, vocab: Vocabulary) -> None:
+        self.model = model
+
+    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+        return [[best] for best in ctc_greedy(self.model, encoded, "text")]

@@ -1,0 +1,1 @@
+"""One model family per file; the file's name is the value of `model`."""

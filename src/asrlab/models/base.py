@@ -1,0 +1,140 @@
+"""What a model family is, and the capabilities that it can offer to decoders.
+
+A family is one module with a `Config` (a `ModelConfig`) and a `Model` (an `AsrModel`).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import Tensor, nn
+
+from asrlab.core import registry
+from asrlab.core.config import Settings, parse
+from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
+from asrlab.nn.encoder import Encoded
+from asrlab.nn.layers import Output
+
+
+@runtime_checkable
+class Ctc(Protocol):
+    def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
+        """(batch, time, units), over the frames of `encoded.of(head)`."""
+
+
+@runtime_checkable
+class Attention(Protocol):
+    def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
+        """(batch, units) log-probabilities after (batch, n) prefixes; id 0 ends the text."""
+
+
+@runtime_checkable
+class Transducer(Protocol):
+    def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Predictions (batch, n, width) after (batch, n) tokens, and a batch-first state.
+
+        A text starts with id 0 and no state.
+        """
+
+    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        """Logits (..., units) of frames and predictions that broadcast together."""
+
+
+@runtime_checkable
+class Translator(Protocol):
+    def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
+        """Log-probabilities (batch, slots, units) and slot counts; id 0 ends the text."""
+
+
+class ModelConfig(Settings):
+    """Answers what must be known before any stage runs, without building the model."""
+
+    def heads(self) -> tuple[str, ...]:
+        """The vocabularies it needs. A `phone` head is always a CTC head."""
+        return ("text",)
+
+    def capabilities(self) -> tuple[type, ...]:
+        """The protocols that lead to text, the one that greedy search should use first."""
+        return (Ctc,)
+
+    def text_only_file(self) -> str | None:
+        """A file of sentences without audio, for `Batch.text_only`."""
+        return None
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: Tensor  # (batch, time, bins), zero where padded
+    lengths: Tensor  # (batch,)
+    targets: Mapping[str, Tokens]  # by head
+    text_only: Mapping[str, Tokens] | None = None
+
+
+@dataclass(frozen=True)
+class Losses:
+    total: Tensor  # per clip
+    parts: Mapping[str, Tensor]
+
+
+class AsrModel(nn.Module):
+    """Built as `Model(config, feature_dim, vocab_sizes)`, with sizes keyed by head."""
+
+    config: ModelConfig
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """Encoder frames for clips of `lengths` feature frames; at least one each."""
+        raise NotImplementedError
+
+    def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
+        """Out of training, a clip's result must not depend on its batch.
+
+        `chunk` limits attention to chunks of that many encoder frames, where the family can.
+        """
+        raise NotImplementedError
+
+    def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Losses:
+        return self.losses(self.encode(batch.features, batch.lengths), batch)
+
+    def frames_needed(self, targets: Mapping[str, Sequence[int]]) -> int:
+        """The fewest encoder frames that can be aligned with a clip's targets."""
+        if "phone" in targets:
+            return frames_needed(targets["phone"])
+        return frames_needed(targets["text"]) if Ctc in self.config.capabilities() else 1
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+class CtcModel(AsrModel):
+    """A model whose `ctc` layer reads the encoder frames. By default that is its only loss."""
+
+    ctc: Output
+
+    def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
+        return self.ctc.log_probs(encoded.of(head).frames)
+
+    def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        loss = ctc_loss(self.ctc_log_probs(encoded, "text"), encoded.lengths, batch.targets["text"])
+        return Losses(loss, {"ctc": loss})
+
+
+def family_config(name: str, values: object) -> ModelConfig:
+    """Validate the section `models.<name>`."""
+    config: ModelConfig = parse(registry.load("models", name).Config, values, f"models.{name}")
+    return config
+
+
+def build_model(
+    name: str, config: ModelConfig, feature_dim: int, vocab_sizes: Mapping[str, int]
+) -> AsrModel:
+    model: AsrModel = registry.load("models", name).Model(config, feature_dim, vocab_sizes)
+    return model
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,124 @@
+"""ChunkConformer: a causal encoder picks the frames that hold phones, and text is read off those."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Self
+
+import torch.nn.functional as F
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from asrlab.core.config import option
+from asrlab.models.base import AsrModel, Batch, Losses, ModelConfig
+from asrlab.nn.conformer import BlockStack
+from asrlab.nn.ctc import Tokens, ctc_loss, encoder_ctc_loss, move_to_front
+from asrlab.nn.encoder import SUBSAMPLING, Encoded, Encoder, EncoderConfig
+from asrlab.nn.layers import Output
+from asrlab.nn.masks import valid_mask, window_mask
+
+
+class Config(ModelConfig):
+    encoder: EncoderConfig = EncoderConfig(causal=True, conv_norm="layer", blocks=3, dropout=0.0)
+    window: int = option(36, "earlier frames that attention sees", ge=0)
+    delay: int = option(4, "frames that the picker waits before it names a phone", ge=0)
+    picker_blocks: int = option(1, ge=0)
+    helper_blocks: int = option(1, ge=0)
+    decoder_blocks: int = option(1, ge=1)
+    look_ahead: int = option(8, "picked frames, in each decoder block", ge=0)
+    tokens_per_pick: int = option(3, "1 suits Mandarin; English has more letters than phones", ge=1)
+    text_file: str | None = option(None, "sentences without audio; null: the transcripts")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.encoder.kernel and not self.encoder.causal:
+            raise ValueError("this family streams, so encoder.causal must be true")
+        return self
+
+    def heads(self) -> tuple[str, ...]:
+        return ("text", "phone")
+
+    def text_only_file(self) -> str | None:
+        return self.text_file
+
+
+class Model(AsrModel):
+    config: Config
+
+    def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
+        super().__init__()
+        self.config = config
+        width = config.encoder.width
+        self.encoder = Encoder(config.encoder, feature_dim, left_padding=SUBSAMPLING)
+        self.picker_input = nn.Linear(width, width)
+        self.picker = BlockStack(config.encoder, config.picker_blocks)
+        self.phone_ctc = Output(width, vocab_sizes["phone"])
+        self.phone_embedding = nn.Embedding(vocab_sizes["phone"], width)
+        self.helper = BlockStack(config.encoder, config.helper_blocks)
+        self.decoder_input = nn.Linear(width, width)
+        self.decoder = BlockStack(config.encoder, config.decoder_blocks)
+        spread = nn.Sequential(nn.Linear(width, width * config.tokens_per_pick), nn.SiLU())
+        self.spread = spread if config.tokens_per_pick > 1 else nn.Identity()
+        self.text_ctc = Output(width, vocab_sizes["text"])
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.encoder.output_lengths(lengths)
+
+    def _window(self, size: int, ahead: int = 0) -> Tensor:
+        return window_mask(size, self.config.window, ahead, self.device)
+
+    def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
+        heard = self._hear(features, lengths)
+        return replace(heard, heads={"text": self._read_picks(heard)})
+
+    def forward(self, batch: Batch) -> Losses:
+        heard = self._hear(batch.features, batch.lengths)
+        # An untrained picker picks too little for any text to fit, and nothing would be learnt.
+        text = self._read_picks(heard, at_least=batch.targets["phone"].lengths)
+        return self.losses(replace(heard, heads={"text": text}), batch)
+
+    def _hear(self, features: Tensor, lengths: Tensor) -> Encoded:
+        """Frame t is the causal stack's output at t + delay, so it has heard its phone's end."""
+        delay = self.config.delay
+        extended = F.pad(features, (0, 0, 0, delay * SUBSAMPLING))
+        encoded = self.encoder(extended, lengths + delay * SUBSAMPLING, self._window)
+        x = self.picker_input(encoded.frames)
+        x = self.picker(x, encoded.lengths, self._window(x.shape[1]))
+        middle = None if encoded.middle is None else encoded.middle[:, delay:]
+        return Encoded(x[:, delay:], self.output_lengths(lengths), middle)
+
+    def _read_picks(self, heard: Encoded, at_least: Tensor | None = None) -> Encoded:
+        """Keep the frames whose best phone is not blank, padded with zeros to `at_least`."""
+        voiced = self.phone_ctc(heard.frames.detach()).argmax(dim=2) != 0
+        sources, counts = move_to_front(voiced & valid_mask(heard.lengths, voiced.shape[1]))
+        lengths = counts if at_least is None else counts.maximum(at_least)
+        size = max(1, int(lengths.max()))
+        sources = F.pad(sources, (0, size - sources.shape[1]))
+        picks = heard.frames.gather(1, sources.unsqueeze(2).expand(-1, -1, heard.frames.shape[2]))
+        text = self._read(picks * valid_mask(counts, size).unsqueeze(2), lengths)
+        return replace(text, sources=sources.repeat_interleave(self.config.tokens_per_pick, dim=1))
+
+    def _read(self, x: Tensor, lengths: Tensor) -> Encoded:
+        """The context helper and the text decoder, over picked frames or embedded phones."""
+        size = x.shape[1]
+        x = self.decoder_input(self.helper(x, lengths, self._window(size)))
+        x = self.decoder(x, lengths, self._window(size, self.config.look_ahead))
+        frames = self.spread(x).reshape(len(x), -1, x.shape[2])
+        return Encoded(frames, lengths * self.config.tokens_per_pick)
+
+    def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
+        layer = self.phone_ctc if head == "phone" else self.text_ctc
+        return layer.log_probs(encoded.of(head).frames)
+
+    def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        sentences = batch.text_only or batch.targets
+        read = self._read(self.phone_embedding(sentences["phone"].ids), sentences["phone"].lengths)
+        weight = self.config.encoder.middle_weight
+        parts = {
+            "phone_ctc": encoder_ctc_loss(self.phone_ctc, encoded, batch.targets["phone"], weight),
+            "text_ctc": self._text_loss(encoded.of("text"), batch.targets["text"]),
+            "text_only_ctc": self._text_loss(read, sentences["text"]),
+        }
+        return Losses(parts["phone_ctc"] + parts["text_ctc"] + parts["text_only_ctc"], parts)
+
+    def _text_loss(self, read: Encoded, text: Tokens) -> Tensor:
+        return ctc_loss(self.text_ctc.log_probs(read.frames), read.lengths, text)

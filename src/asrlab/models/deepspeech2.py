@@ -1,0 +1,81 @@
+"""DeepSpeech2: 2-D convolutions, then recurrent layers, under CTC."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch.nn.functional as F
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from asrlab.core.config import option
+from asrlab.models.base import CtcModel, ModelConfig
+from asrlab.nn.encoder import Encoded
+from asrlab.nn.layers import Dropout, MaskedBatchNorm, Output
+from asrlab.nn.masks import valid_mask
+from asrlab.nn.recurrent import Cell, RecurrentLayer, clipped_relu
+
+Pair = Annotated[list[PositiveInt], Field(min_length=2, max_length=2)]
+
+
+class Config(ModelConfig):
+    conv_layers: int = option(2, ge=1)
+    conv_channels: int = option(16, ge=1)
+    first_kernel: Pair = option([5, 7], "frequency, time")
+    later_kernel: Pair = option([5, 3])
+    stride: int = option(4, "in time, of the first convolution; each one halves frequency", ge=1)
+    cell: Cell = option("gru", "gru, lstm, rnn (clipped ReLU)")
+    recurrent_layers: int = option(2, ge=1)
+    width: int = option(128, "per direction", ge=1)
+    bidirectional: bool = option(True, "false is the streaming form")
+    dropout: float = option(0.1, ge=0, lt=1)
+
+
+class ConvLayer(nn.Module):
+    """Over (batch, time, frequency, channels); zero where padded, in and out."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: list[int], stride: int) -> None:
+        super().__init__()
+        bins, frames = kernel
+        self.margins = (0, 0, (bins - 1) // 2, bins // 2, (frames - 1) // 2, frames // 2)
+        self.conv = nn.Conv2d(inputs, outputs, (frames, bins), (stride, 2), bias=False)
+        self.norm = MaskedBatchNorm(outputs)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """`lengths` are those of the output."""
+        image = F.pad(x, self.margins).permute(0, 3, 1, 2)
+        x = self.conv(image).permute(0, 2, 3, 1).contiguous()
+        return clipped_relu(self.norm(x, valid_mask(lengths, x.shape[1])))
+
+
+class Model(CtcModel):
+    config: Config
+
+    def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
+        super().__init__()
+        self.config = config
+        channels = config.conv_channels
+        self.convs = nn.ModuleList([ConvLayer(1, channels, config.first_kernel, config.stride)])
+        for _ in range(config.conv_layers - 1):
+            self.convs.append(ConvLayer(channels, channels, config.later_kernel, 1))
+        width = channels * ((feature_dim - 1) // 2**config.conv_layers + 1)
+        self.recurrent = nn.ModuleList()
+        for _ in range(config.recurrent_layers):
+            self.recurrent.append(
+                RecurrentLayer(config.cell, width, config.width, config.bidirectional)
+            )
+            width = config.width * (2 if config.bidirectional else 1)
+        self.dropout = Dropout(config.dropout)
+        self.ctc = Output(width, vocab_sizes["text"])
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths - 1) // self.config.stride + 1
+
+    def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
+        lengths = self.output_lengths(lengths)
+        x = features.unsqueeze(3)
+        for conv in self.convs:
+            x = conv(x, lengths)
+        x = x.flatten(2)
+        for layer in self.recurrent:
+            x = layer(self.dropout(x), lengths)
+        return Encoded(self.dropout(x), lengths)

@@ -1,0 +1,120 @@
+"""A Conformer transducer (RNN-T) with an LSTM or stateless predictor."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from asrlab.core.config import option
+from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Transducer
+from asrlab.nn.ctc import encoder_ctc_loss
+from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
+from asrlab.nn.layers import Dropout, Output
+from asrlab.nn.masks import chunk_mask
+from asrlab.nn.rnnt import rnnt_loss
+
+
+class Config(ModelConfig):
+    encoder: EncoderConfig = EncoderConfig()
+    chunk: int | None = option(None, "the causal form: frames per attention chunk", ge=1)
+    left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
+    predictor: Literal["lstm", "stateless"] = option("stateless", "lstm, stateless")
+    context: int = option(3, "tokens that the stateless predictor sees", ge=1)
+    embedding: int = option(32, ge=1)
+    predictor_width: int = option(96, ge=1)
+    joint_width: int = option(96, ge=1)
+    ctc_weight: float = option(0.5, "share of the auxiliary CTC loss; 0: none", ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.chunk and self.encoder.kernel and not self.encoder.causal:
+            raise ValueError("chunk needs encoder.causal, or chunks would see ahead")
+        return self
+
+    def capabilities(self) -> tuple[type, ...]:
+        return (Transducer, Ctc) if self.ctc_weight else (Transducer,)
+
+
+class LstmPredictor(nn.Module):
+    """Its state is (batch, 2, width): the hidden and the cell vector."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(config.embedding, config.predictor_width, batch_first=True)
+
+    def forward(self, embedded: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        pair = None if state is None else state.transpose(0, 1).contiguous().split(1)
+        outputs, pair = self.lstm(embedded, pair)
+        return outputs, torch.cat(pair).transpose(0, 1)
+
+
+class StatelessPredictor(nn.Module):
+    """Sees the last `context` tokens only. Its state is the embeddings of all but one of them."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.context = config.context
+        self.mix = nn.Linear(config.context * config.embedding, config.predictor_width)
+
+    def forward(self, embedded: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        if state is None:
+            state = embedded.new_zeros(len(embedded), self.context - 1, embedded.shape[2])
+        history = torch.cat([state, embedded], dim=1)
+        outputs = self.mix(history.unfold(1, self.context, 1).flatten(2)).relu()
+        return outputs, history[:, embedded.shape[1] :]
+
+
+class Model(CtcModel):
+    config: Config
+
+    def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
+        super().__init__()
+        self.config = config
+        units = vocab_sizes["text"]
+        self.encoder = Encoder(config.encoder, feature_dim)
+        self.embedding = nn.Embedding(units, config.embedding)
+        self.predictor = (LstmPredictor if config.predictor == "lstm" else StatelessPredictor)(
+            config
+        )
+        self.dropout = Dropout(config.encoder.dropout)
+        self.from_encoder = nn.Linear(config.encoder.width, config.joint_width)
+        self.from_predictor = nn.Linear(config.predictor_width, config.joint_width)
+        self.joint = Output(config.joint_width, units)
+        if config.ctc_weight:
+            self.ctc = Output(config.encoder.width, units)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.encoder.output_lengths(lengths)
+
+    def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
+        pattern = None
+        if size := chunk or self.config.chunk:
+            left = self.config.left_chunks
+            pattern = partial(chunk_mask, chunk=size, left_chunks=left, device=self.device)
+        encoded = self.encoder(features, lengths, pattern)
+        # Projected once here, not at every step of a search. The CTC head reads the frames before.
+        return Encoded(self.from_encoder(encoded.frames), encoded.lengths, heads={"text": encoded})
+
+    def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        outputs, new_state = self.predictor(self.embedding(tokens), state)
+        return self.from_predictor(self.dropout(outputs)), new_state
+
+    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        logits: Tensor = self.joint((frames + predictions).tanh_())
+        return logits
+
+    def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        text = batch.targets["text"]
+        predictions, _ = self.predict(F.pad(text.ids, (1, 0)), None)
+        logits = self.join(encoded.frames.unsqueeze(2), predictions.unsqueeze(1))
+        rnnt = rnnt_loss(logits, encoded.lengths, text).mean()
+        if not self.config.ctc_weight:
+            return Losses(rnnt, {"rnnt": rnnt})
+        ctc = encoder_ctc_loss(
+            self.ctc, encoded.of("text"), text, self.config.encoder.middle_weight
+        )
+        return Losses(rnnt.lerp(ctc, self.config.ctc_weight), {"rnnt": rnnt, "ctc": ctc})

@@ -1,0 +1,45 @@
+"""Multi-head attention on PyTorch's fused kernel."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrlab.nn.layers import sinusoids
+
+
+class Attention(nn.Module):
+    """Self-attention, or attention over `memory`.
+
+    `relative` adds U2's position terms: those of Transformer-XL without its shift step.
+    """
+
+    def __init__(self, width: int, heads: int, relative: bool = False) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.position = nn.Linear(width, width, bias=False) if relative else None
+        if relative:
+            self.content_bias = nn.Parameter(torch.zeros(width))
+            self.position_bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, mask: Tensor, memory: Tensor | None = None) -> Tensor:
+        """`x` (batch, queries, width); `mask` broadcasts to (batch, heads, queries, keys)."""
+        source = x if memory is None else memory
+        keys, values = self.key_value(source).chunk(2, dim=2)
+        if self.position is not None:
+            # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p), and the last term is one per key.
+            positions = self.position(sinusoids(source))
+            bias = self._split(keys * self.content_bias + positions * self.position_bias)
+            bias = bias.sum(dim=3).unsqueeze(2) * bias.shape[3] ** -0.5
+            mask = torch.where(mask, bias, -torch.inf)
+            keys = keys + positions
+        mixed = F.scaled_dot_product_attention(
+            self._split(self.query(x)), self._split(keys), self._split(values), mask
+        )
+        result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return result
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.view(len(x), x.shape[1], self.heads, -1).transpose(1, 2)

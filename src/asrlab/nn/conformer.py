@@ -1,0 +1,105 @@
+"""The Conformer block, which without its convolution is a Transformer block."""
+
+from typing import Literal, Self
+
+import torch.nn.functional as F
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from asrlab.core.config import Settings, option
+from asrlab.nn.attention import Attention
+from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv
+from asrlab.nn.masks import attention_mask, valid_mask
+
+
+class BlockConfig(Settings):
+    width: int = option(96, ge=2)
+    heads: int = option(4, ge=1)
+    feed_forward: int = option(256, "inner width", ge=1)
+    macaron: bool = option(False, "two half-step feed-forwards around the block, not one after")
+    kernel: int = option(15, "of the convolution; 0 makes it a Transformer", ge=0)
+    conv_first: bool = option(True, "convolution before attention")
+    conv_norm: Literal["batch", "layer"] = option("batch", "batch, layer")
+    conv_expansion: int = option(1, "above 1: a pointwise layer this much wider follows it", ge=1)
+    causal: bool = option(False, "the convolution sees no later frame")
+    positions: Literal["none", "absolute", "relative"] = option("none", "none, absolute, relative")
+    dropout: float = option(0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        return self
+
+
+def feed_forward(width: int, inner: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(
+        nn.LayerNorm(width),
+        nn.Linear(width, inner),
+        nn.SiLU(),
+        Dropout(dropout),
+        nn.Linear(inner, width),
+    )
+
+
+class ConvModule(nn.Module):
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        width, inner = config.width, config.width * config.conv_expansion
+        self.norm = nn.LayerNorm(width)
+        self.gate = nn.Linear(width, 2 * width)
+        self.depthwise = TimeConv(width, width, config.kernel, groups=width, causal=config.causal)
+        self.expand = nn.Linear(width, inner) if inner > width else nn.Identity()
+        self.batch_norm = config.conv_norm == "batch"
+        self.inner_norm = MaskedBatchNorm(inner) if self.batch_norm else nn.LayerNorm(inner)
+        self.out = nn.Linear(inner, width)
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        x = F.glu(self.gate(self.norm(x))) * valid.unsqueeze(2)
+        x = self.expand(self.depthwise(x))
+        x = self.inner_norm(x, valid) if self.batch_norm else self.inner_norm(x)
+        result: Tensor = self.out(F.silu(x))
+        return result
+
+
+class ConformerBlock(nn.Module):
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        sizes = (config.width, config.feed_forward, config.dropout)
+        self.conv_first = config.conv_first
+        self.before = feed_forward(*sizes) if config.macaron else None
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.attention = Attention(config.width, config.heads, config.positions == "relative")
+        self.conv = ConvModule(config) if config.kernel else None
+        self.after = feed_forward(*sizes)
+        self.norm = nn.LayerNorm(config.width) if config.kernel else nn.Identity()
+        self.dropout = Dropout(config.dropout)
+
+    def forward(
+        self, x: Tensor, valid: Tensor, mask: Tensor, memory: Tensor | None = None
+    ) -> Tensor:
+        """`x` (batch, time, width). With `memory`, attention looks there and `mask` is over it."""
+        if self.before is not None:
+            x = x.add(self.dropout(self.before(x)), alpha=0.5)
+        if self.conv is not None and self.conv_first:
+            x = x + self.dropout(self.conv(x, valid))
+        x = x + self.dropout(self.attention(self.attention_norm(x), mask, memory))
+        if self.conv is not None and not self.conv_first:
+            x = x + self.dropout(self.conv(x, valid))
+        x = x.add(self.dropout(self.after(x)), alpha=1.0 if self.before is None else 0.5)
+        result: Tensor = self.norm(x)
+        return result
+
+
+class BlockStack(nn.ModuleList):
+    """Blocks that follow an encoder, over frames or over tokens."""
+
+    def __init__(self, config: BlockConfig, count: int) -> None:
+        super().__init__(ConformerBlock(config) for _ in range(count))
+
+    def forward(self, x: Tensor, lengths: Tensor, pattern: Tensor | None = None) -> Tensor:
+        valid = valid_mask(lengths, x.shape[1])
+        mask = attention_mask(valid, pattern)
+        for block in self:
+            x = block(x, valid, mask)
+        return x

@@ -1,0 +1,69 @@
+"""An autoregressive Transformer decoder over encoder frames, and its smoothed loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrlab.nn.attention import Attention
+from asrlab.nn.conformer import feed_forward
+from asrlab.nn.ctc import Tokens
+from asrlab.nn.encoder import Encoded
+from asrlab.nn.layers import Dropout, Output, sinusoids
+from asrlab.nn.masks import attention_mask, chunk_mask, valid_mask
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
+        super().__init__()
+        self.own_norm = nn.LayerNorm(width)
+        self.own = Attention(width, heads)
+        self.source_norm = nn.LayerNorm(width)
+        self.source = Attention(width, heads)
+        self.after = feed_forward(width, inner, dropout)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, mask: Tensor, memory: Tensor, memory_mask: Tensor) -> Tensor:
+        x = x + self.dropout(self.own(self.own_norm(x), mask))
+        x = x + self.dropout(self.source(self.source_norm(x), memory_mask, memory))
+        result: Tensor = x + self.dropout(self.after(x))
+        return result
+
+
+class TransformerDecoder(nn.Module):
+    """Id 0 both starts and ends a sequence."""
+
+    def __init__(
+        self, units: int, blocks: int, width: int, heads: int, inner: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(units, width)
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(
+            DecoderBlock(width, heads, inner, dropout) for _ in range(blocks)
+        )
+        self.norm = nn.LayerNorm(width)
+        self.output = Output(width, units)
+
+    def forward(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
+        """(batch, n) tokens to (batch, n + 1, units): log-probabilities after each prefix of them."""
+        x = self.embedding(F.pad(prefixes, (1, 0)))
+        x = self.dropout(x + sinusoids(x))
+        mask = chunk_mask(x.shape[1], 1, None, x.device)
+        memory_mask = attention_mask(valid_mask(encoded.lengths, encoded.frames.shape[1]))
+        # The encoder may have no positions of its own, and the decoder must keep its place.
+        memory = encoded.frames + sinusoids(encoded.frames)
+        for block in self.blocks:
+            x = block(x, mask, memory, memory_mask)
+        return self.output.log_probs(self.norm(x))
+
+
+def smoothed_loss(log_probs: Tensor, targets: Tokens, smoothing: float) -> Tensor:
+    """KL divergence from targets that spread `smoothing` over the other units, end token included.
+
+    Summed over each sequence and averaged over the batch.
+    """
+    wanted = F.pad(targets.ids, (0, 1)).unsqueeze(2)
+    spread = torch.full_like(log_probs, smoothing / (log_probs.shape[2] - 1))
+    divergence = F.kl_div(log_probs, spread.scatter_(2, wanted, 1 - smoothing), reduction="none")
+    valid = valid_mask(targets.lengths + 1, wanted.shape[1])
+    return (divergence.sum(dim=2) * valid).sum() / len(wanted)

@@ -1,0 +1,1 @@
+"""What keeps Snakemake and DVC in agreement: the graph, stamps, the lock and the launcher."""

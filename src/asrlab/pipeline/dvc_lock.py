@@ -1,0 +1,34 @@
+"""Telling DVC about stages that Snakemake ran."""
+
+import hashlib
+from pathlib import Path
+
+from asrlab.core.console import log
+from asrlab.pipeline.graph import SCAN
+from asrlab.pipeline.project import Project
+from asrlab.pipeline.stamps import differences
+
+
+def is_recorded(stamp: Path) -> bool:
+    """Whether `dvc.lock` holds this stamp, and so the very run that it describes."""
+    if not stamp.is_file() or not Path("dvc.lock").is_file():
+        return False
+    md5 = hashlib.md5(stamp.read_bytes(), usedforsecurity=False).hexdigest()
+    return md5.encode() in Path("dvc.lock").read_bytes()
+
+
+def record_fresh_stages(project: Project) -> None:
+    """`dvc commit` every stage whose stamp holds, and no other."""
+    stages = [stage for stage in project.graph.values() if stage.name != SCAN]
+    fresh = [stage.name for stage in stages if not differences(project, stage)]
+    if not fresh:
+        return
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        with Repo() as repo:
+            for name in (SCAN, *fresh):
+                repo.commit(name, force=True, relink=False)
+    except DvcException as error:
+        log.warning("the results are complete, but DVC could not record them: %s", error)

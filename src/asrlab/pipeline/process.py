@@ -1,0 +1,47 @@
+"""Setting up the process that a stage runs in."""
+
+import ctypes
+import gc
+import importlib
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def import_stage(rule: str, threads: int) -> ModuleType:
+    """Import a stage's module, with the same numerical set-up whichever driver started us."""
+    # Snakemake exports these and DVC does not, and thread count changes the last bits of a sum.
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    gc.disable()  # importing torch makes many objects, and no garbage
+    module = importlib.import_module(f"asrlab.stages.{rule}")
+    gc.freeze()
+    gc.enable()
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(True)  # CPUs are slow on near-zero values
+        torch.set_num_threads(threads)
+        _keep_freed_memory()
+    return module
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large tensors to the kernel at once, and each step faults them back in."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+
+
+def end_with_parent() -> None:
+    """If the driver is killed, do not train on unseen while the next run starts beside us."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,112 @@
+"""A project folder: its params, its stages, and the untracked state beside them."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from asrlab.core import registry
+from asrlab.core.config import parse
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import digest_value, read_json, write_text
+from asrlab.core.locks import try_lock
+from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.yaml import read_yaml
+from asrlab.pipeline.code import INSTALLED, code_digests, package_folder
+from asrlab.pipeline.digests import FileCache
+from asrlab.pipeline.graph import Stage, look_up, read_graph
+from asrlab.stages.params import entries_depend_on, parse_entries, parse_params
+
+PARAMS = Path("params.yaml")
+LOCAL_PARAMS = "params.local.yaml"
+STATE = Path(".asrlab")
+
+_BUSY = (
+    "another run is working in this folder. Wait for it to end; to run several at once, "
+    "use `dvc exp run --temp` or `--queue`."
+)
+
+
+def require_project() -> None:
+    if not Path("dvc.yaml").is_file():
+        raise AsrlabError("there is no dvc.yaml here; run this in the project's top folder")
+
+
+def lock_project() -> IO[str]:
+    """Taken before any write. It lasts until the returned file is closed or the process ends."""
+    if not (lock := try_lock(STATE / "lock")):
+        raise AsrlabError(_BUSY)
+    # DVC starts a process per stage, so between two of them only its own record shows it at work.
+    if "DVC_STAGE" not in os.environ and _dvc_is_running():
+        lock.close()
+        raise AsrlabError(_BUSY)
+    return lock
+
+
+def _dvc_is_running() -> bool:
+    try:
+        writers = read_json(Path(".dvc/tmp/rwlock")).get("write", {})
+    except AsrlabError:
+        return False
+    if not writers:
+        return False
+    import psutil
+
+    for writer in writers.values():
+        with contextlib.suppress(psutil.Error):  # a killed run leaves its record behind
+            if "dvc" in " ".join(psutil.Process(writer["pid"]).cmdline()):
+                return True
+    return False
+
+
+class Project:
+    """The project in the working directory, with `values` or else those of its `params.yaml`."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        require_project()
+        self.values = read_yaml(PARAMS) if values is None else values
+        with blame(PARAMS):
+            self.params = parse_params(self.values)
+        self.graph = read_graph(Path("dvc.yaml"), self.values)
+        for stage in self.graph.values():
+            self.declared(stage)
+        # In `dvc exp run --temp` or `--queue` this folder is a copy, and DVC_ROOT the original.
+        self.home = Path(os.environ.get("DVC_ROOT") or Path.cwd())
+        local = self.home / LOCAL_PARAMS
+        values = read_yaml(local) if local.exists() else {}
+        with blame(LOCAL_PARAMS):
+            self.runtime = parse(RuntimeConfig, values)
+            for name in self.runtime.corpus_dirs:
+                registry.require("corpora", name, "corpus_dirs")
+        self.files = FileCache(STATE / "files.json")
+
+    def declared(self, stage: Stage) -> dict[str, Any]:
+        """The params that `dvc.yaml` lists for a stage, as they are written."""
+        return {key: look_up(self.values, key) for key in stage.params}
+
+    def check_entries(self, remember: bool = True) -> None:
+        """Checking the model sections imports torch, so an unchanged, passed check is skipped."""
+        key = digest_value([entries_depend_on(self.params), self.files.digest(INSTALLED)])
+        passed = self.home / STATE / "checked" / key
+        if not passed.exists():
+            with blame(PARAMS):
+                parse_entries(self.params)
+            if remember:
+                write_text(passed, "")
+
+    @property
+    def corpus_dir(self) -> str | None:
+        """The corpus folder that the user names, if any."""
+        return self.runtime.corpus_dirs.get(self.params.corpus, self.params.corpus_dir) or None
+
+    @cached_property
+    def corpus_root(self) -> Path:
+        """The user's folder, or one that is named after how the corpus makes itself."""
+        if self.corpus_dir:
+            return self.home / Path(self.corpus_dir).expanduser()
+        name = self.params.corpus
+        code = code_digests(package_folder(Path.cwd()), [f"corpora.{name}"], self.files)
+        key = digest_value([self.params.corpora.get(name), code])
+        return self.home / STATE / "corpora" / f"{name}-{key[:12]}"

@@ -1,0 +1,107 @@
+"""The `scan` stage: digests of what DVC does not track itself, one small file per stage.
+
+Those are the corpus, each stage's code, and files that params name. Stages depend on the digests,
+not on where anything is, so a corpus can live outside the repository and move.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from asrlab.core import registry
+from asrlab.core.config import flatten, parse
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import atomic, format_json, read_json, remove, write_bytes
+from asrlab.core.locks import wait_for_lock
+from asrlab.pipeline.code import code_digests, package_folder
+from asrlab.pipeline.digests import FileCache
+from asrlab.pipeline.graph import STAMPS
+from asrlab.pipeline.project import PARAMS, STATE, Project
+from asrlab.stages.job import find_input_file
+
+
+def run(project: Project) -> None:
+    project.check_entries()
+    _prepare_corpus(project)
+    for name, content in compute(project, remember=True).items():
+        if not Path(name).is_file() or Path(name).read_bytes() != content:
+            write_bytes(Path(name), content)
+    _remove_leftovers(project)
+
+
+def compute(project: Project, remember: bool) -> dict[str, bytes]:
+    """What `run` would write, by path. Writes nothing but, with `remember`, the digest caches."""
+    _check_corpus(project)
+    params, package = project.params, package_folder(Path.cwd())
+    selected = {
+        "manifests": [f"corpora.{params.corpus}"],
+        "train": [f"models.{params.model}"],
+        "decode": [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)],
+    }
+    corpus_files = FileCache(project.home / STATE / "corpus-files.json")
+    contents = {}
+    for path in project.graph.scan_files():
+        stage = next(stage for stage in project.graph.values() if path in stage.deps)
+        modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
+        facts: dict[str, Any] = {"code": code_digests(package, modules, project.files)}
+        if stage.rule == "manifests":
+            facts["corpus"] = corpus_files.digest(project.corpus_root)
+        for key, name in flatten(project.declared(stage)):
+            if key.endswith("_file") and name:
+                with blame(f"{PARAMS}: {key}"):
+                    file = find_input_file(name, project.home, project.corpus_root)
+                facts[key] = corpus_files.digest(file)
+        contents[path] = format_json(facts).encode()
+    if remember:
+        corpus_files.save()
+        project.files.save()
+    return contents
+
+
+def _check_corpus(project: Project) -> None:
+    name, root = project.params.corpus, project.corpus_root
+    if project.corpus_dir is None:
+        if not root.is_dir() and not hasattr(registry.load("corpora", name), "prepare"):
+            raise AsrlabError(
+                f"{PARAMS}: corpus_dir: is not set; name the folder that holds {name}"
+            )
+    elif getattr(registry.load("corpora", name), "GENERATED", False):
+        raise AsrlabError(
+            f"{PARAMS}: corpus_dir: is set, but corpus {name} makes its own audio. "
+            "Set corpus to the kind that the folder holds, or corpus_dir to null."
+        )
+    elif not root.is_dir():
+        raise AsrlabError(f"{PARAMS}: corpus_dir: there is no folder {root}")
+    elif (project.home / "data/manifests").resolve().is_relative_to(root.resolve()):
+        raise AsrlabError(
+            f"{PARAMS}: corpus_dir: {root} holds the pipeline's own outputs; "
+            "give the corpus a folder of its own"
+        )
+
+
+def _prepare_corpus(project: Project) -> None:
+    _check_corpus(project)
+    name, root = project.params.corpus, project.corpus_root
+    if root.is_dir():
+        return
+    corpus = registry.load("corpora", name)
+    config = parse(corpus.Config, project.params.corpora[name])
+    with wait_for_lock(root.with_suffix(".lock"), f"preparing corpus {name}"):
+        if not root.is_dir():  # or a parallel experiment has just made it
+            log.info("preparing corpus %s", name)
+            with atomic(root) as partial:
+                corpus.prepare(partial, config)
+
+
+def _remove_leftovers(project: Project) -> None:
+    """Outputs of a decoder that is no longer listed would pass for results of the present model."""
+    current = {Path(stage.stamp) for stage in project.graph.values()}
+    wanted = {out for stage in project.graph.values() for out in stage.outs}
+    for stamp in set(Path(STAMPS).glob("[!.]*.json")) - current:
+        for out, digest in read_json(stamp)["outs"].items():
+            if out not in wanted and project.files.digest(Path(out)) == digest:
+                remove(Path(out))
+                with contextlib.suppress(OSError):
+                    Path(out).parent.rmdir()
+        remove(stamp)

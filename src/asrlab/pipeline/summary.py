@@ -1,0 +1,66 @@
+"""The layers and size of the configured model, without a corpus and without allocating weights."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from asrlab.core.errors import blame
+from asrlab.core.files import read_lines
+from asrlab.models.base import build_model, count_parameters
+from asrlab.pipeline.project import PARAMS, Project
+from asrlab.pipeline.stamps import differences
+from asrlab.stages import paths
+from asrlab.stages.params import parse_entries
+from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
+
+_ASSUMED = {"text": 29, "phone": 50}  # English letters and phones
+_ASSUMED_PINYIN = 228
+
+
+def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
+    params = project.params
+    with blame(PARAMS):
+        config = parse_entries(params)["models"][params.model]
+    sizes = {head: _vocabulary_size(project, head) for head in config.heads()}
+    if units:
+        sizes["text"] = (units, "--units")
+    dimension = params.features.dimension(params.sample_rate)
+    with torch.device("meta"):
+        model = build_model(params.model, config, dimension, {h: n for h, (n, _) in sizes.items()})
+    return {
+        "model": params.model,
+        "parameters": count_parameters(model),
+        "feature_dim": dimension,
+        "units": {head: {"size": size, "from": source} for head, (size, source) in sizes.items()},
+        "layers": [
+            {"name": name, "type": type(layer).__name__, "parameters": count_parameters(layer)}
+            for name, layer in _layers(model)
+        ],
+    }
+
+
+def _vocabulary_size(project: Project, head: str) -> tuple[int, str]:
+    """The size, and where it comes from."""
+    vocab, graph = project.params.vocab, project.graph
+    if not any(differences(project, graph[name]) for name in ("manifests", "vocab")):
+        file = paths.VOCAB / (TEXT_FILE if head == "text" else PHONE_FILE)
+        return sum(1 for _ in read_lines(file)), str(file)
+    if head == "text" and vocab.alphabet:
+        return len(vocab.alphabet) + 1, "vocab.alphabet"
+    if head == "text" and vocab.size:
+        return vocab.size, "vocab.size"
+    pinyin = head == "phone" and project.params.phones.source == "pinyin"
+    return _ASSUMED_PINYIN if pinyin else _ASSUMED[head], "assumed; no vocabulary is built yet"
+
+
+def _layers(module: nn.Module, prefix: str = "") -> list[tuple[str, nn.Module]]:
+    """Parts with weights. Lists of blocks, and the parts that hold them, are opened up."""
+    found = []
+    for name, child in module.named_children():
+        holds_blocks = not prefix and any(isinstance(c, nn.ModuleList) for c in child.children())
+        if isinstance(child, nn.ModuleList) or holds_blocks:
+            found += _layers(child, f"{prefix}{name}.")
+        elif count_parameters(child):
+            found.append((prefix + name, child))
+    return found

@@ -1,0 +1,1 @@
+# The committed params: Conformer-CTC on synthetic English commands

@@ -1,0 +1,1 @@
+"""Error rates and the transcript files they are computed from."""

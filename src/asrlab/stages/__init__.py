@@ -1,0 +1,1 @@
+"""One thin module per pipeline stage, and the params schema."""

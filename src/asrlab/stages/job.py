@@ -1,0 +1,41 @@
+"""What a stage's `run(job)` is handed. The working directory is the project."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrlab.core.config import S, parse
+from asrlab.core.errors import AsrlabError
+from asrlab.core.runtime import RuntimeConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    item: Mapping[str, str]  # this job's cell of a `matrix` in dvc.yaml
+    params: Mapping[str, Any]  # only those that the stage declares, by dotted key
+    key: str  # the digest of its command, params and inputs
+    home: Path  # the main project, which a temporary experiment is a copy of
+    corpus_root: Path
+    scratch: Path  # outlives an interrupted job, and is deleted once the job is recorded as done
+    runtime: RuntimeConfig
+
+    def param(self, key: str) -> Any:
+        if key not in self.params:
+            raise AsrlabError(f"dvc.yaml: stage {self.name} reads `{key}`; add it to its params")
+        return self.params[key]
+
+    def settings(self, key: str, schema: type[S]) -> S:
+        return parse(schema, self.param(key), key)
+
+    def input_file(self, name: str) -> Path:
+        return find_input_file(name, self.home, self.corpus_root)
+
+
+def find_input_file(name: str, home: Path, corpus_root: Path) -> Path:
+    """A param that ends in `_file` is relative to the project or, failing that, to the corpus."""
+    for folder in (home, corpus_root):
+        if (path := folder / Path(name).expanduser()).is_file():
+            return path
+    raise AsrlabError(f"there is no file {name} in the project or in the corpus")

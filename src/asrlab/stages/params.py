@@ -1,0 +1,102 @@
+"""The schema of `params.yaml`. Its defaults are the committed file."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.core import registry
+from asrlab.core.config import Settings, option, parse
+from asrlab.core.errors import AsrlabError, check_version, nearest
+from asrlab.data.config import BatchConfig, FilterConfig, SamplerConfig
+from asrlab.text.estimate import VocabConfig
+from asrlab.text.normalize import TextConfig
+from asrlab.text.phones import PhoneConfig
+from asrlab.training.config import OptimizerConfig, ScheduleConfig
+
+FORMAT_VERSION = 1
+
+# Sections with an entry per module, which brings its own `Config`.
+REGISTRIES: dict[str, registry.Package] = {
+    "corpora": "corpora",
+    "models": "models",
+    "searches": "decoding",
+}
+
+
+class Params(Settings):
+    seed: int = option(1, ge=0)
+    corpus: str = option("synthetic", "one of `corpora` below")
+    corpus_dir: str | None = option(None, "its folder; relative to the project")
+    model: str = option("conformer_ctc", "one of `models` below")
+    lr: float = option(0.01, gt=0)
+    epochs: int = option(12, ge=1)
+    decoders: list[str] = option(
+        ["greedy"], "from `searches`; the first gives the headline figure", min_length=1
+    )
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "auto, cpu, cuda")
+    sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
+    format_version: int = FORMAT_VERSION
+
+    text: TextConfig = option(TextConfig(), "How transcripts are normalised")
+    vocab: VocabConfig = VocabConfig()
+    phones: PhoneConfig = option(PhoneConfig(), "For models with a phone head")
+    features: FeatureConfig = FeatureConfig()
+    filters: FilterConfig = option(FilterConfig(), "For training clips only; null: no limit")
+    batching: SamplerConfig = SamplerConfig()
+    augment: AugmentConfig = AugmentConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    schedule: ScheduleConfig = ScheduleConfig()
+    decoding: BatchConfig = option(BatchConfig(size=120), "Batches of the decode stage")
+    searches: dict[str, Any] = option({})
+    corpora: dict[str, Any] = option({})
+    models: dict[str, Any] = option({}, "Only the section that `model` names affects a run")
+
+
+def parse_params(values: Mapping[str, Any]) -> Params:
+    """Every check that needs no import of a corpus, model or search, and so no torch."""
+    check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "params")
+    params = parse(Params, values)
+    registry.require("corpora", params.corpus, "corpus")
+    registry.require("models", params.model, "model")
+    for decoder in params.decoders:
+        registry.require("decoding", decoder, "decoders")
+    if len(set(params.decoders)) < len(params.decoders):
+        raise AsrlabError("decoders: a name is listed twice")
+    for section, package in REGISTRIES.items():
+        for name in getattr(params, section):
+            if name not in (known := registry.names(package)):
+                raise AsrlabError(
+                    f"{section}.{name}: unknown key; did you mean '{section}.{nearest(name, known)}'?"
+                )
+    return params
+
+
+def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
+    """The remaining checks. Returns the settings of every corpus, model and search, by section."""
+    from asrlab.decoding.base import check_decoders
+
+    entries = {
+        section: {
+            name: parse(
+                registry.load(package, name).Config,
+                getattr(params, section).get(name, {}),
+                f"{section}.{name}",
+            )
+            for name in registry.names(package)
+        }
+        for section, package in REGISTRIES.items()
+    }
+    model = entries["models"][params.model]
+    check_decoders(params.decoders, params.model, model, "decoders")
+    if "phone" in model.heads() and params.phones.source == "none":
+        raise AsrlabError(
+            f"phones.source: is none, but {params.model} has a phone head. "
+            "Set it to espeak, pinyin, or lexicon with phones.lexicon_file."
+        )
+    return entries
+
+
+def entries_depend_on(params: Params) -> dict[str, Any]:
+    """All that `parse_entries` reads. While it stays the same, that check need not be repeated."""
+    keys = {"model", "decoders", "phones", *REGISTRIES}
+    return params.model_dump(include=keys)

@@ -1,0 +1,26 @@
+"""Where stages read and write, relative to the project. `dvc.yaml` declares the same files."""
+
+from pathlib import Path
+
+MANIFESTS = Path("data/manifests")
+REJECTED = MANIFESTS / "rejected.jsonl"
+NORMALIZER = Path("data/normalizer/mean_std.npz")
+VOCAB = Path("data/vocab")
+WEIGHTS = Path("results/train/model.safetensors")
+MODEL_CONFIG = Path("results/train/config.json")
+CURVES = Path("results/train/curves.csv")
+TRAINING_SUMMARY = Path("results/train/summary.json")
+BUNDLE = Path("results/model")
+SCORES = Path("results/scores.json")
+METRICS = Path("results/metrics.json")
+REPORT = Path("results/report.html")
+
+SCORED_SETS = ("dev", "test")
+
+
+def manifest(name: str) -> Path:
+    return MANIFESTS / f"{name}.jsonl"
+
+
+def hypotheses(name: str, decoder: str) -> Path:
+    return Path(f"results/decode/{name}-{decoder}/hyp.jsonl")

@@ -1,0 +1,38 @@
+"""The text vocabulary and the phone vocabulary, from training transcripts only."""
+
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.files import atomic
+from asrlab.data.manifest import read_manifest
+from asrlab.stages import paths
+from asrlab.stages.job import Job
+from asrlab.text.estimate import VocabConfig, estimate_vocabulary
+from asrlab.text.normalize import TextConfig
+from asrlab.text.phones import PhoneConfig, Phonemizer
+from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
+
+
+def run(job: Job) -> None:
+    texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
+    with atomic(paths.VOCAB) as folder:
+        vocabulary = estimate_vocabulary(texts, job.settings("vocab", VocabConfig))
+        vocabulary.save(folder / TEXT_FILE)
+        log.info("text vocabulary: %d units (%s)", len(vocabulary), vocabulary.unit)
+        config = job.settings("phones", PhoneConfig)
+        if config.source == "none":
+            return
+        phonemizer = make_phonemizer(job)
+        if missing := phonemizer.missing(texts):
+            message = f"{len(missing)} training words have no pronunciation: {first_few(missing)}"
+            if config.source == "lexicon":
+                raise AsrlabError(f"{config.lexicon_file}: {message}. Add them, or use espeak.")
+            log.warning("%s; their phone is <unk>", message)
+        phones = estimate_vocabulary([phonemizer(text) for text in texts], VocabConfig(unit="word"))
+        phones.save(folder / PHONE_FILE)
+        log.info("phone vocabulary: %d units", len(phones))
+
+
+def make_phonemizer(job: Job) -> Phonemizer:
+    config = job.settings("phones", PhoneConfig)
+    lexicon = job.input_file(config.lexicon_file) if config.lexicon_file else None
+    return Phonemizer(config, job.settings("text", TextConfig), lexicon)

@@ -1,0 +1,1 @@
+"""Text clean-up, vocabularies and pronunciations."""
