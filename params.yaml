@@ -115,12 +115,13 @@ models:                       # Only the section that `model` names affects a ru
       conv_expansion: 1       # above 1: a pointwise layer this much wider follows it
       causal: true            # the convolution sees no later frame
       positions: none         # none, absolute, relative
-      dropout: 0.1
+      dropout: 0.0
       blocks: 3
       subsampling_channels: [16, 32]
       middle_block: 2         # a second CTC loss after this block; null: none
       middle_weight: 0.3      # its share of the CTC loss
     window: 36                # earlier frames that attention sees
+    delay: 4                  # frames that the picker waits before it names a phone
     picker_blocks: 1
     helper_blocks: 1
     decoder_blocks: 1
@@ -161,22 +162,22 @@ models:                       # Only the section that `model` names affects a ru
     bidirectional: true       # false is the streaming form
     dropout: 0.1
   jasper:
-    stride: 3                 # of the prologue
+    stride: 4                 # of the prologue
     prologue:
       kernel: 11
       channels: 160
       dilation: 1
-      dropout: 0.1
+      dropout: 0.05
     body:                     # B is the number of these rows times `repeats`
-      - {kernel: 7, channels: 160, dilation: 1, dropout: 0.1}
-      - {kernel: 9, channels: 160, dilation: 1, dropout: 0.1}
-      - {kernel: 11, channels: 160, dilation: 1, dropout: 0.1}
-      - {kernel: 13, channels: 160, dilation: 1, dropout: 0.1}
-      - {kernel: 15, channels: 160, dilation: 1, dropout: 0.1}
+      - {kernel: 9, channels: 160, dilation: 1, dropout: 0.05}
+      - {kernel: 11, channels: 160, dilation: 1, dropout: 0.05}
+      - {kernel: 13, channels: 160, dilation: 1, dropout: 0.05}
+      - {kernel: 15, channels: 160, dilation: 1, dropout: 0.05}
+      - {kernel: 17, channels: 160, dilation: 1, dropout: 0.05}
     repeats: 1                # blocks per row
     convolutions: 2           # per block: the R of BxR
     epilogue:
-      - {kernel: 1, channels: 256, dilation: 1, dropout: 0.1}
+      - {kernel: 1, channels: 256, dilation: 1, dropout: 0.05}
     residual: plain           # plain, dense, none
     separable: true           # depthwise then pointwise, as in QuartzNet; not the prologue
   transducer:

@@ -1,4 +1,4 @@
-"""The `asrlab` command: arguments, output and exit codes. Each command imports only what it uses."""
+"""The `asrlab` command: arguments, output and exit codes. A command imports only what it uses."""
 
 import json
 from pathlib import Path

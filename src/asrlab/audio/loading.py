@@ -82,7 +82,10 @@ def _mix(samples: Samples) -> Samples:
 
 def from_array(array: object, source_rate: int, rate: int) -> Samples:
     """Treat an array like a file: floats of full scale 1 or PCM integers, mono or multichannel."""
-    samples = np.asarray(array)
+    try:
+        samples = np.asarray(array)
+    except (ValueError, TypeError) as error:
+        raise AsrlabError(f"audio must be a path or an array of samples ({error})") from None
     if samples.dtype == np.uint8:
         samples = (samples.astype(np.float32) - 128) / 128
     elif samples.dtype in (np.int8, np.int16, np.int32):

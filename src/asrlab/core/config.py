@@ -62,8 +62,9 @@ def _explain(schema: type[Settings], key: str, problem: ErrorDetails) -> str:
     owner = schema
     for name in location[:-1]:
         inner = owner.model_fields[name].annotation if name in owner.model_fields else None
-        if isinstance(inner, type) and issubclass(inner, Settings):
-            owner = inner
+        for kind in (inner, *typing.get_args(inner)):  # a section, or a list of sections
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                owner = kind
     value = problem["input"]
     if problem["type"] == "extra_forbidden":
         if not owner.model_fields:

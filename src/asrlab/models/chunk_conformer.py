@@ -1,4 +1,4 @@
-"""ChunkConformer: a causal encoder picks the frames that hold phones, and text is read off those."""
+"""ChunkConformer: a causal encoder picks frames that hold phones, and text is read off those."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -45,7 +45,7 @@ class TransformerDecoder(nn.Module):
         self.output = Output(width, units)
 
     def forward(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        """(batch, n) tokens to (batch, n + 1, units): log-probabilities after each prefix of them."""
+        """(batch, n) tokens to (batch, n + 1, units): log-probabilities after each prefix."""
         x = self.embedding(F.pad(prefixes, (1, 0)))
         x = self.dropout(x + sinusoids(x))
         mask = chunk_mask(x.shape[1], 1, None, x.device)

@@ -16,7 +16,7 @@ def rnnt_loss(logits: Tensor, lengths: Tensor, targets: Tokens) -> Tensor:
 
 
 def lattice_log_likelihood(blank: Tensor, emit: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
-    """Sum over all paths, given each node's two arcs as (batch, time, tokens + 1) log-probabilities.
+    """Sum over paths, given each node's two arcs as (batch, time, tokens + 1) log-probabilities.
 
     Along time, a row of the lattice is a running sum: with W[t] the blanks up to t,
     alpha[t, u] = W[t] + logcumsumexp(alpha[., u-1] + emit[., u-1] - W)[t]. So the loop is over

@@ -1,6 +1,7 @@
 """Telling DVC about stages that Snakemake ran."""
 
 import hashlib
+import logging
 from pathlib import Path
 
 from asrlab.core.console import log
@@ -26,6 +27,7 @@ def record_fresh_stages(project: Project) -> None:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    logging.getLogger("dvc").setLevel(logging.ERROR)  # it would print a line for each stage
     try:
         with Repo() as repo:
             for name in (SCAN, *fresh):

@@ -17,8 +17,8 @@ FOLDER = Path(__file__).parents[1] / "recipes"
 
 
 def describe_recipes() -> dict[str, str]:
-    """Each built-in recipe with its first line."""
-    files = sorted(FOLDER.glob("*.yaml"), key=lambda file: file.stem)
+    """Each built-in recipe with its first line. Files that start with `_` are only built on."""
+    files = sorted(FOLDER.glob("[!_]*.yaml"), key=lambda file: file.stem)
     return {file.stem: read_text(file).split("\n")[0].removeprefix("# ") for file in files}
 
 

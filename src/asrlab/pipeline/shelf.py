@@ -1,7 +1,7 @@
 """Hard links to finished outputs, by the digest of their inputs.
 
 Both drivers delete a stage's outputs before they start it, and Snakemake decides what to start
-before earlier stages have run. From here a job whose inputs turn out unchanged gets its outputs back.
+before earlier stages have run. A job whose inputs turn out unchanged gets its outputs from here.
 """
 
 import os

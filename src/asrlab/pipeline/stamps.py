@@ -1,7 +1,7 @@
 """Stamps, by which both drivers agree on what is stale.
 
-A finished stage leaves a stamp with digests of its command, params, inputs and outputs. The stamp is
-a cached DVC output too, so it comes back whenever DVC restores the stage.
+A finished stage leaves a stamp with digests of its command, params, inputs and outputs. The stamp
+is a cached DVC output too, so it comes back whenever DVC restores the stage.
 """
 
 import json

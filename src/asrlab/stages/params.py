@@ -65,9 +65,8 @@ def parse_params(values: Mapping[str, Any]) -> Params:
     for section, package in REGISTRIES.items():
         for name in getattr(params, section):
             if name not in (known := registry.names(package)):
-                raise AsrlabError(
-                    f"{section}.{name}: unknown key; did you mean '{section}.{nearest(name, known)}'?"
-                )
+                valid = f"{section}.{nearest(name, known)}"
+                raise AsrlabError(f"{section}.{name}: unknown key; did you mean '{valid}'?")
     return params
 
 

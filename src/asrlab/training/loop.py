@@ -61,7 +61,7 @@ def seed_torch(device: torch.device, *names: object) -> None:
 
 
 class Trainer:
-    """Every random draw derives from the seed and the position, so a resumed run is the same run."""
+    """Random draws derive from the seed and the position, so a resumed run is the same run."""
 
     def __init__(
         self, model: AsrModel, frontend: Frontend, data: TrainingData, settings: TrainingSettings

@@ -1,0 +1,14 @@
+# U2++ with dynamic chunks, at published size. Not trained to the end here.
+based_on: librispeech_u2
+corpus: aishell
+lr: 0.001
+epochs: 360
+vocab: {unit: char, size: 4233}
+features: {dither: 1.0}
+models:
+  u2:
+    encoder: {kernel: 8, conv_norm: layer, causal: true}
+    dynamic_chunks: true
+    decoder_blocks: 3
+    reverse_blocks: 3
+    reverse_weight: 0.3

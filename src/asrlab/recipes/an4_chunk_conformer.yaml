@@ -1,0 +1,8 @@
+# ChunkConformer on AN4, with phones from the corpus's lexicon.
+based_on: _an4.yaml
+model: chunk_conformer
+epochs: 36
+features: {normalize: global}  # a stream has no mean of its own to remove
+models:
+  chunk_conformer:
+    encoder: {dropout: 0.1}

@@ -1,0 +1,6 @@
+# A small bidirectional DeepSpeech2 on AN4.
+based_on: _an4.yaml
+model: deepspeech2
+epochs: 36
+models:
+  deepspeech2: {dropout: 0.2}

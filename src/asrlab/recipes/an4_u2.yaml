@@ -1,0 +1,7 @@
+# U2++ with dynamic chunks on AN4.
+based_on: _an4.yaml
+model: u2
+epochs: 36
+features: {normalize: global}  # a stream has no mean of its own to remove
+models:
+  u2: {ctc_weight: 0.7}

@@ -1,0 +1,15 @@
+# A Conformer-LSTM transducer, at published size. Not trained to the end here.
+based_on: _small_conformer.yaml
+corpus: librispeech
+model: transducer
+phones: {source: none}
+features: {window_ms: 25, normalize: utterance}
+filters: {max_seconds: 17}
+models:
+  transducer:
+    encoder: {blocks: 16, positions: absolute}
+    predictor: lstm
+    embedding: 256
+    predictor_width: 320
+    joint_width: 1024
+    ctc_weight: 0
