@@ -1,0 +1,33 @@
+# Every target sets up .venv first, so Python 3.11 or later, git and make are all it takes.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.installed
+
+.PHONY: run setup test lint test-slow
+
+run: $(READY)
+	"$(BIN)/snakemake" --cores all
+
+setup: $(READY)
+
+test: lint
+	"$(BIN)/pytest" --numprocesses logical --maxprocesses 8 --dist worksteal
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
+
+# Whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
+test-slow: $(READY)
+	"$(BIN)/pytest" -m slow
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "asrlab needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+	@echo 'Ready. For the asrlab, dvc and snakemake commands: source .venv/bin/activate'
+	@git config user.name >/dev/null && git config user.email >/dev/null || \
+		echo '`dvc exp run` needs a git identity: set user.name and user.email with git config.'

@@ -1,0 +1,72 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from asrlab.core.locks import wait_for_lock
+from helpers import TINY, Checkout, write_an4
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # tests run side by side
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def build_once(tmp_path_factory):
+    """`build_once(name, build)`: a folder that the first worker to ask for it fills for all."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+
+    def get(name, build):
+        with wait_for_lock(shared / f"{name}.lock", f"building {name}"):
+            if not (shared / f"{name}.done").exists():
+                shutil.rmtree(shared / name, ignore_errors=True)
+                build(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def speech(build_once):
+    """A corpus to read, not to change."""
+    return build_once("speech", write_an4)
+
+
+@pytest.fixture(scope="session")
+def clone(speech):
+    """`clone(folder)`: a clean, committed project with tiny params, beside a corpus of its own."""
+
+    def make(folder):
+        shutil.copytree(speech, folder / "corpus")
+        checkout = Checkout.create(folder / "my project")
+        checkout.set(*TINY, "corpus_dir=../corpus")
+        checkout.commit()
+        return checkout
+
+    return make
+
+
+@pytest.fixture
+def fresh(clone, tmp_path):
+    return clone(tmp_path)
+
+
+@pytest.fixture
+def finished(build_once, clone, tmp_path):
+    """`finished(command)`: a copy of a project that `command` has run to the end."""
+
+    def copy(command="snakemake --cores all"):
+        source = build_once(command.split()[0], lambda folder: clone(folder).run(command))
+        shutil.copytree(source, tmp_path / source.name, symlinks=True)
+        return Checkout(tmp_path / source.name / "my project")
+
+    return copy

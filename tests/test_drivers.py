@@ -1,0 +1,205 @@
+"""Snakemake and DVC agree: each test runs the real programs on a tiny configuration."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+
+import numpy as np
+import pytest
+import soundfile
+
+from helpers import read_rows, replace_text
+
+SNAKEMAKE, DVC = "snakemake --cores all", "dvc repro"
+OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
+UP_TO_TRAIN = {SNAKEMAKE: f"{SNAKEMAKE} train", DVC: f"{DVC} train"}
+WEIGHTS = "results/model/model.safetensors"
+AFTER_TRAIN = {"bundle", "decode@dev-greedy", "decode@test-greedy", "score", "report"}
+
+either = pytest.mark.parametrize("driver", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
+
+
+def assert_nothing_to_do(project):
+    assert set(json.loads(project.run("dvc status --json"))) == {"scan"}
+    assert "Nothing to be done" in project.run(SNAKEMAKE)
+
+
+def edit_clip(project, split):
+    """Reverse a clip in place, keeping the file's size and time."""
+    clip = read_rows(project / f"data/manifests/{split}.jsonl")[0]
+    path = project / "../corpus" / clip["audio_filepath"]
+    before, (samples, rate) = path.stat(), soundfile.read(path, dtype="int16")
+    soundfile.write(path, np.flip(samples), rate)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def edit_transcript(project, split):
+    key = read_rows(project / f"data/manifests/{split}.jsonl")[0]["id"]
+    path = project / f"../corpus/etc/an4_{split}.transcription"
+    replace_text(path, f"</s> ({key})", f"Z </s> ({key})")
+
+
+@either
+def test_the_other_driver_has_nothing_to_do(finished, driver):
+    project = finished(driver)
+    assert_nothing_to_do(project)
+    assert re.findall(r"Running stage '(.*)'", project.run(DVC)) == ["scan"]
+    assert project.run("asrlab status") == "Everything is up to date.\n"
+
+
+def test_two_clones_give_the_same_bytes(finished):
+    first, second = finished(SNAKEMAKE), finished(DVC)
+    files = [file for top in ("data", "results") for file in (first / top).rglob("*.*")]
+    assert {first / WEIGHTS, first / "results/metrics.json"} < set(files)
+    for file in files:
+        assert file.read_bytes() == (second / file.relative_to(first.path)).read_bytes(), file
+
+
+@either
+def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
+    project = finished(OTHER[driver])
+    before = (project / WEIGHTS).read_bytes()
+    replace_text(project / "params.yaml", "lr: 0.01", "lr: 2e-2")
+    assert re.match(r"train +params changed: lr\n", project.run("asrlab status"))
+    # `score` is spared if the new model happens to give the same text.
+    assert project.executed(driver) | {"score"} == {"train", *AFTER_TRAIN}
+    assert (project / WEIGHTS).read_bytes() != before
+    assert_nothing_to_do(project)
+
+
+@either
+def test_changes_that_training_does_not_see(finished, driver):
+    project = finished(OTHER[driver])
+    project.set("searches.greedy.max_symbols=3", "decoding.size=5", "models.jasper.repeats=2")
+    for name in ("decoding/greedy.py", "decoding/base.py", "models/jasper.py"):
+        replace_text(project / "src/asrlab" / name, "\n\n\n", "\n\n\n# edited\n")
+    edit_clip(project, "test")
+    assert project.executed(driver) | {"score"} == {"manifests", *AFTER_TRAIN}
+    assert_nothing_to_do(project)
+
+
+@either
+@pytest.mark.parametrize("edit", [edit_clip, edit_transcript])
+def test_an_edit_to_training_data_retrains(finished, driver, edit):
+    project = finished(OTHER[driver])
+    edit(project, "train")
+    assert project.executed(UP_TO_TRAIN[driver]) == {"manifests", "normalizer", "vocab", "train"}
+    assert (project / "results/train/model.safetensors").read_bytes() != (
+        project / WEIGHTS
+    ).read_bytes()
+    assert re.match(r"bundle +inputs changed", project.run("asrlab status"))
+
+
+@either
+def test_touching_and_moving_rerun_nothing(finished, driver):
+    project = finished(OTHER[driver])
+    (project / "../corpus").rename(project / "../moved corpus")
+    project.set("corpus_dir=../moved corpus")
+    # Inputs last, so that they are newer than what was made from them.
+    for top in ("results", ".stamps", "data", "src", "workflow", "../moved corpus"):
+        for file in (project / top).rglob("*"):
+            file.touch()
+    assert project.executed(driver) == set()
+
+
+def test_returning_to_an_earlier_lr_restores_it(finished):
+    project = finished()
+    project.commit()
+    before = (project / WEIGHTS).read_bytes()
+    assert "train" in project.executed("dvc exp run -S lr=0.02 --name faster")
+    table = project.run("dvc exp show --csv").splitlines()
+    assert {"lr", "dev.wer", "test.wer"} < set(table[0].split(","))
+    column = table[0].split(",").index("lr")
+    assert [row.split(",")[column] for row in table[1:]] == ["0.02", "0.01", "0.02"]
+    assert project.executed("dvc exp run -S lr=0.01") == set()
+    assert (project / WEIGHTS).read_bytes() == before
+    assert_nothing_to_do(project)
+
+
+@contextlib.contextmanager
+def paused_in_training(project, driver):
+    """A run that is stopped just after its first checkpoint."""
+    process = project.start(UP_TO_TRAIN[driver])
+    try:
+        while not list((project / ".asrlab/checkpoints").glob("train-*/last.safetensors")):
+            assert process.poll() is None, process.communicate()[0]
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGSTOP)
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@either
+def test_a_killed_run_resumes(fresh, driver):
+    fresh.set("epochs=25")
+    with paused_in_training(fresh, driver):
+        pass
+    assert not (fresh / ".stamps/train.json").exists()
+    assert re.match(r"train +it has not run", fresh.run("asrlab status"))
+    output = fresh.run(UP_TO_TRAIN[OTHER[driver]])
+    assert "resuming from step" in output
+    assert re.findall(r"^(\S+): finished in", output, re.MULTILINE) == ["train"]
+    epochs = (fresh / "results/train/curves.csv").read_text().splitlines()[1:]
+    assert [int(row.split(",")[0]) for row in epochs] == list(range(1, 26))
+
+
+@either
+def test_a_second_run_is_refused(finished, driver):
+    project = finished()
+    project.set("epochs=25")
+    params = (project / "params.yaml").read_bytes()
+    with paused_in_training(project, driver) as first:
+        assert "another run is working" in project.run(f"{SNAKEMAKE} --config lr=0.5", fails=True)
+        assert re.search("another run is working|is busy", project.run(DVC, fails=True))
+        assert (project / "params.yaml").read_bytes() == params
+        os.killpg(first.pid, signal.SIGCONT)
+        output = first.communicate()[0]
+        assert first.returncode == 0, output
+    assert project.json("results/train/summary.json")["epochs"] == 25
+    assert "train" not in json.loads(project.run("dvc status --json"))
+
+
+def test_experiments_in_copies_use_their_own_code_and_params(finished):
+    project = finished()
+    project.commit()
+    code, mark = project / "src/asrlab/stages/train.py", '"seed": settings.seed,'
+    original = code.read_text()
+    for lr in ("0.02", "0.03"):
+        code.write_text(original.replace(mark, f'"seed": "queued with {lr}",'))
+        project.run(f"dvc exp run train --queue --name at-{lr} -S lr={lr}")
+    code.write_text(original)
+    project.run("dvc exp run --run-all")
+    assert project.executed("dvc exp run train --temp --name at-0.04 -S lr=0.04") == {"train"}
+    assert project.json("results/train/summary.json")["lr"] == 0.01
+    for lr, seed in {0.02: "queued with 0.02", 0.03: "queued with 0.03", 0.04: 1}.items():
+        project.run(f"dvc exp apply at-{lr}")
+        summary = project.json("results/train/summary.json")
+        assert (summary["lr"], summary["seed"]) == (lr, seed)
+
+
+@either
+def test_bad_params_stop_the_run_before_any_stage(fresh, driver):
+    replace_text(fresh / "params.yaml", "dynamic_chunks:", "dynamic_chunk:")
+    output = fresh.run(driver, fails=True)
+    assert "models.u2.dynamic_chunk: unknown key; did you mean 'models.u2.dynamic_chunks'" in output
+    assert "Traceback" not in output
+    assert not (fresh / "data/manifests").exists()
+
+
+def test_config_is_written_to_params_but_not_by_a_dry_run(fresh):
+    def snapshot():
+        kept = (f for f in fresh.path.rglob("*") if f.is_file())
+        return {f: f.read_bytes() for f in kept if not {".snakemake", "__pycache__"} & {*f.parts}}
+
+    before = snapshot()
+    assert "rule train" in fresh.run(f"{SNAKEMAKE} --dry-run --config lr=5e-4")
+    assert snapshot() == before
+    fresh.run(f"{SNAKEMAKE} scan --config lr=5e-4")
+    wanted = before[fresh / "params.yaml"].decode().replace("lr: 0.01", "lr: 0.0005")
+    assert (fresh / "params.yaml").read_text().split() == wanted.split()

@@ -1,0 +1,64 @@
+"""Whole trainings, and one step of each published-size model. Run by `make test-slow`.
+
+Accuracy is checked on dev, so that a failure here never steers a change by the test set.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from asrlab.audio.frontend import Frontend
+from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.manifest import Utterance
+from asrlab.models.base import build_model, family_config
+from asrlab.pipeline.recipes import compose, describe_recipes
+from asrlab.stages.params import parse_params
+from asrlab.training.loop import Trainer, TrainingData, TrainingSettings
+from helpers import Checkout, read_rows, sclite
+
+pytestmark = pytest.mark.slow
+
+PUBLISHED = [name for name in describe_recipes() if name.startswith(("librispeech", "aishell"))]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_size_recipe_takes_a_step(name, speech):
+    p = parse_params(compose(name, []))
+    config = family_config(p.model, p.models[p.model])
+    sizes = {"text": p.vocab.size or 29, "phone": 228}
+    model = build_model(p.model, config, p.features.dimension(p.sample_rate), sizes)
+    targets = {head: [3, 4, 5] for head in config.heads()}
+    clips = [
+        Example(Utterance(f, f, "", "", duration=1), {}, targets) for f in ("m1-0.wav", "m1-3.wav")
+    ]
+    data = TrainingData(AudioReader(speech / "wav/train/m1", p.sample_rate), {}, clips, clips)
+    settings = TrainingSettings(1, p.lr, p.epochs, p.batching, p.augment, p.optimizer, p.schedule)
+    trainer = Trainer(model, Frontend(p.features, p.sample_rate, None), data, settings)
+    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
+    before = [weight.detach().clone() for weight in matrices]
+    assert 0 < trainer.step(next(trainer._batches()))["loss"] < torch.inf
+    assert not any(map(torch.equal, before, matrices))
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+def test_the_default_run_learns(tmp_path):
+    project = Checkout.create(tmp_path / "project", threads=None)
+    project.run("asrlab recipe default")
+    project.run("snakemake --cores all")
+    assert project.json("results/metrics.json")["dev"]["wer"] <= 10
+
+
+@pytest.mark.skipif("AN4_DIR" not in os.environ, reason="set AN4_DIR to a copy of AN4")
+def test_the_an4_recipe_learns_and_sclite_agrees(tmp_path):
+    project = Checkout.create(tmp_path / "project", threads=None)
+    project.run("asrlab recipe an4", f"corpus_dir={Path(os.environ['AN4_DIR']).resolve()}")
+    project.run("snakemake --cores all")
+    sets = {s: read_rows(project / f"data/manifests/{s}.jsonl") for s in ("train", "dev", "test")}
+    assert (len(sets["train"]) + len(sets["dev"]), len(sets["test"])) == (948, 130)
+    scores = project.json("results/scores.json")["dev"]["greedy"]
+    assert scores["wer"] <= 15
+    files = (sets["dev"], read_rows(project / "results/decode/dev-greedy/hyp.jsonl"))
+    edits = sclite(*({row["id"]: row["text"] for row in rows} for rows in files), tmp_path)
+    assert round(100 * sum(edits.values()) / scores["words"], 2) == scores["wer"]

@@ -1,0 +1,129 @@
+"""Losses and layers against torchaudio, torch and their formulas."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchaudio
+
+from asrlab.nn.attention import Attention
+from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
+from asrlab.nn.decoder import smoothed_loss
+from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv, sinusoids
+from asrlab.nn.masks import chunk_mask, valid_mask, window_mask
+from asrlab.nn.recurrent import RecurrentLayer
+from asrlab.nn.rnnt import rnnt_loss
+
+
+@pytest.mark.parametrize(
+    ("frames", "tokens", "scale"),
+    [([7, 3, 1], [4, 5, 2], 1), ([9, 9], [3, 1], 10), ([400, 250], [60, 11], 3)],
+)
+def test_transducer_loss_and_gradient_match_torchaudio(frames, tokens, scale):
+    frames, tokens = torch.tensor(frames), torch.tensor(tokens)
+    logits = (scale * torch.randn(len(frames), max(frames), max(tokens) + 1, 9)).requires_grad_()
+    ids = torch.randint(1, 9, (len(frames), max(tokens))) * valid_mask(tokens, max(tokens))
+    wanted = torchaudio.functional.rnnt_loss(
+        logits, ids.int(), frames.int(), tokens.int(), blank=0, reduction="none"
+    )
+    found = rnnt_loss(logits, frames, Tokens(ids, tokens))
+    torch.testing.assert_close(found, wanted, rtol=1e-5, atol=1e-4)
+    gradients = [torch.autograd.grad(loss.sum(), logits)[0] for loss in (found, wanted)]
+    torch.testing.assert_close(*gradients, rtol=5e-3, atol=1e-4)  # torchaudio sums in float32
+
+
+def test_transducer_loss_of_no_text_is_that_of_all_blanks():
+    logits = torch.randn(1, 5, 2, 4)
+    found = rnnt_loss(logits, torch.tensor([4]), Tokens(torch.tensor([[0]]), torch.tensor([0])))
+    torch.testing.assert_close(found[0], -logits.log_softmax(dim=3)[0, :4, 0, 0].sum())
+
+
+def test_ctc_loss_sums_over_all_paths():
+    log_probs = torch.randn(1, 5, 3).log_softmax(dim=2)
+    paths = [
+        path
+        for path in itertools.product(range(3), repeat=5)
+        if [token for token, _ in itertools.groupby(path) if token] == [1, 1, 2]
+    ]
+    wanted = -torch.stack([log_probs[0, range(5), path].sum() for path in paths]).logsumexp(0)
+    target = Tokens(torch.tensor([[1, 1, 2]]), torch.tensor([3]))
+    torch.testing.assert_close(ctc_loss(log_probs, torch.tensor([5]), target), wanted)
+    assert frames_needed([1, 1, 2]) == 4
+
+
+def test_smoothed_loss_follows_its_formula():
+    log_probs = torch.randn(2, 3, 5).log_softmax(dim=2)
+    wanted = 0
+    for clip, step, token in [(0, 0, 3), (0, 1, 4), (0, 2, 0), (1, 0, 2), (1, 1, 0)]:
+        target = torch.tensor([0.9 if unit == token else 0.1 / 4 for unit in range(5)])
+        wanted += (target * (target.log() - log_probs[clip, step])).sum() / 2
+    targets = Tokens(torch.tensor([[3, 4], [2, 0]]), torch.tensor([2, 1]))
+    torch.testing.assert_close(smoothed_loss(log_probs, targets, 0.1), wanted)
+
+
+def test_relative_attention_follows_its_formula():
+    layer, x = Attention(8, 2, relative=True), torch.randn(1, 6, 8)
+    torch.nn.init.normal_(layer.content_bias)
+    torch.nn.init.normal_(layer.position_bias)
+    query, (keys, values) = layer.query(x[0]), layer.key_value(x[0]).chunk(2, dim=1)
+    positions, heads = layer.position(sinusoids(x)), []
+    for h in (slice(0, 4), slice(4, 8)):
+        scores = (query + layer.content_bias)[:, h] @ keys[:, h].T
+        scores += (query + layer.position_bias)[:, h] @ positions[:, h].T
+        heads.append((scores / 2).softmax(dim=1) @ values[:, h])
+    found = layer(x, torch.ones(1, 1, 1, 6, dtype=torch.bool))[0]
+    torch.testing.assert_close(found, layer.out(torch.cat(heads, dim=1)))
+
+
+def test_lstm_layer_matches_torch():
+    ours, x = RecurrentLayer("lstm", 5, 4, True).eval(), torch.randn(1, 7, 5)
+    theirs = torch.nn.LSTM(5, 4, batch_first=True, bidirectional=True)
+
+    def reorder(rows):  # torch has the input gate first and the output gate last
+        forget, write, read, new = rows.detach().chunk(4)
+        return torch.cat([write, forget, new, read])
+
+    for direction, suffix in enumerate(["l0", "l0_reverse"]):
+        weights = {
+            "weight_ih": ours.project.weight.chunk(2)[direction] / (1 + ours.norm.eps) ** 0.5,
+            "weight_hh": ours.recurrent[direction].weight,
+            "bias_ih": ours.norm.bias.chunk(2)[direction],
+            "bias_hh": torch.zeros(16),
+        }
+        for name, rows in weights.items():
+            getattr(theirs, f"{name}_{suffix}").data.copy_(reorder(rows))
+    torch.testing.assert_close(ours(x, torch.tensor([7])), theirs(x)[0])
+
+
+def test_the_plain_rnn_is_clipped_and_shares_its_input_weights():
+    layer = RecurrentLayer("rnn", 5, 4, True).eval()
+    assert layer.project.weight.shape == (4, 5)
+    assert layer(1e4 * torch.randn(1, 9, 5), torch.tensor([9])).max() == 24
+
+
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 1, 1), (1, 2, 4)])
+def test_time_conv_matches_conv1d(stride, dilation, groups):
+    layer = TimeConv(4, 4, 5, stride=stride, dilation=dilation, groups=groups)
+    x = torch.randn(2, 11, 4)
+    wanted = F.conv1d(x.mT, layer.weight, layer.bias, stride, 2 * dilation, dilation, groups)
+    torch.testing.assert_close(layer(x), wanted.mT)
+
+
+def test_batch_norm_statistics_leave_padding_out():
+    x, valid = torch.randn(2, 6, 3), valid_mask(torch.tensor([6, 2]), 6)
+    ours, theirs = MaskedBatchNorm(3), torch.nn.BatchNorm1d(3)
+    torch.testing.assert_close(ours(x, valid)[valid], theirs(x[valid]))
+    torch.testing.assert_close(ours.running_var, theirs.running_var)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    dropped = Dropout(0.2)(torch.ones(400_001))
+    assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.004)
+    assert dropped.mean() == pytest.approx(1, abs=0.005)
+
+
+def test_masks():
+    assert chunk_mask(8, 2, 1, "cpu")[4].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+    assert chunk_mask(8, 2, None, "cpu")[4].tolist() == [1, 1, 1, 1, 1, 1, 0, 0]
+    assert window_mask(8, 1, 2, "cpu")[4].tolist() == [0, 0, 0, 1, 1, 1, 1, 0]

@@ -1,0 +1,141 @@
+"""What people do with a finished run: the command line, `Recognizer` and the report."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from asrlab import AsrlabError, Recognizer
+from helpers import REPOSITORY, read_rows, replace_text
+
+
+@pytest.fixture
+def bundle(finished, tmp_path):
+    """Moved away from a project that no longer exists."""
+    project = finished()
+    (project / "results/model").rename(tmp_path / "shipped")
+    shutil.copyfile(project / "results/decode/test-greedy/hyp.jsonl", tmp_path / "hyp.jsonl")
+    shutil.rmtree(project.path)
+    return tmp_path / "shipped"
+
+
+def asrlab(*arguments):
+    command = [sys.executable, "-m", "asrlab", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=REPOSITORY)
+
+
+def test_files_arrays_and_the_pipeline_give_the_same_text(bundle, speech):
+    recognizer, rows = Recognizer.load(bundle), read_rows(bundle.parent / "hyp.jsonl")
+    assert any(row["text"] for row in rows)
+    for row in rows:
+        file = speech / f"wav/test/f3/{row['id']}.wav"
+        samples, rate = soundfile.read(file, dtype="int16")
+        assert recognizer.transcribe(file).text == row["text"]
+        assert recognizer.transcribe(samples, rate) == row["text"]
+        assert recognizer.transcribe(torch.tensor(samples[None] / 32768), rate) == row["text"]
+
+
+def test_very_short_audio_gives_a_result_and_very_long_audio_is_refused(bundle):
+    recognizer = Recognizer.load(bundle)
+    for length in (0, 1, 500):
+        assert len(recognizer.transcribe(np.zeros(length))) <= 5
+    with pytest.raises(AsrlabError, match="over 300 s"):
+        recognizer.transcribe(np.zeros(301 * 16000, np.float32))
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "mean_std.npz", "vocab.txt"])
+def test_a_damaged_bundle_is_explained(bundle, name):
+    content = (bundle / name).read_bytes()
+    (bundle / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(AsrlabError, match="vocabulary" if name == "vocab.txt" else name):
+        Recognizer.load(bundle)
+    (bundle / name).unlink()
+    with pytest.raises(AsrlabError, match=name):
+        Recognizer.load(bundle)
+
+
+def test_a_bundle_from_a_newer_release_is_refused(bundle):
+    replace_text(bundle / "config.json", '"format_version": 1', '"format_version": 2')
+    with pytest.raises(AsrlabError, match="upgrade"):
+        Recognizer.load(bundle)
+
+
+def test_transcribe_goes_on_after_a_bad_file(bundle, speech):
+    file, text = speech / "wav/test/f3/f3-0.wav", read_rows(bundle.parent / "hyp.jsonl")[0]["text"]
+    done = asrlab("transcribe", bundle, "absent.wav", file)
+    assert (done.returncode, done.stdout) == (2, f"{file}\t{text}\n")
+    assert done.stderr == "error: absent.wav: no such file\n"
+
+
+def test_score_agrees_with_the_metrics(finished):
+    project = finished()
+    files = (
+        project / "data/manifests/test.jsonl",
+        project / "results/decode/test-greedy/hyp.jsonl",
+    )
+    found = json.loads(asrlab("score", *files, "--json").stdout)
+    assert project.json("results/metrics.json")["test"] == {k: found[k] for k in ("wer", "cer")}
+    assert asrlab("score", *files).stdout.startswith(f"WER {found['wer']:.2f}% (")
+
+
+def test_summary_counts_what_was_trained(finished):
+    project = finished()
+    found = json.loads(project.run("asrlab summary --json"))
+    assert found["parameters"] == project.json("results/train/summary.json")["parameters"]
+
+
+def test_outputs_name_no_place(finished):
+    project = finished()
+    for top in ("data", "results", ".stamps"):
+        for file in (project / top).rglob("*.*"):
+            assert b"my project" not in file.read_bytes(), file
+
+
+def test_the_report_keeps_text_as_text(finished):
+    project = finished()
+    hypotheses = project / "results/decode/dev-greedy/hyp.jsonl"
+    rows = (row | {"text": "<script>x"} for row in read_rows(hypotheses))
+    hypotheses.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    project.run("python3 workflow/launch.py report")
+    page = (project / "results/report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;x" in page
+    assert "<script" not in page
+    assert page.count('src="') == page.count('src="data:image/svg+xml') == 2
+
+
+def test_dvc_plots_the_curves(finished):
+    plots = json.loads(finished().run("dvc plots show --json"))["data"]
+    assert {"loss", "dev_error"} <= plots.keys()
+    assert "dev_wer" in json.dumps(plots["dev_error"])
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["transcribe", "--help"], ["recipe"]])
+def test_help_does_not_import_torch(arguments):
+    code = "import sys; sys.modules['torch'] = None; from asrlab.cli import main; main()"
+    output = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
+    assert ("an4_jasper" if arguments == ["recipe"] else "Usage: asrlab") in output
+
+
+def test_a_new_family_is_the_one_file_in_the_docs(fresh):
+    page = (REPOSITORY / "docs/models.md").read_text(encoding="utf-8")
+    source = page.split("## Adding a family")[1].split("```python\n")[1].split("```")[0]
+    (fresh / "src/asrlab/models/tiny_gru.py").write_text(source)
+    fresh.run("asrlab recipe params.yaml model=tiny_gru models.tiny_gru.width=8")
+    fresh.run("snakemake --cores all")
+    assert fresh.json("results/model/config.json")["model_settings"] == {"width": 8}
+    assert fresh.json("results/metrics.json")["test"]["wer"] > 0
+
+
+def test_mandarin_goes_through_pinyin_to_characters(fresh):
+    sizes = "{language: zh, train_clips: 12, dev_clips: 2, test_clips: 2}"
+    fresh.set("corpus=synthetic", "corpus_dir=null", f"corpora.synthetic={sizes}")
+    fresh.set("model=chunk_conformer", "epochs=1", "phones.source=pinyin")
+    fresh.run("snakemake --cores all")
+    assert "的" in (fresh / "results/model/vocab.txt").read_text(encoding="utf-8").split()
+    assert {"d", "e5"} < {*(fresh / "results/model/phones.txt").read_text().split()}
+    assert fresh.json("results/metrics.json")["dev"].keys() == {"wer", "cer", "per"}
