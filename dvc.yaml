@@ -1,16 +1,17 @@
 # The one declaration of every stage's command, inputs, params and outputs. The Snakemake rules
 # take these facts from here. A stage sees only the params listed for it; its file in data/scan
-# stands for its code. docs/architecture.md explains scan and the stamps.
+# stands for its code; `exec` lets it notice that its driver has died. docs/architecture.md
+# explains scan and the stamps.
 stages:
   scan:
-    cmd: python3 workflow/launch.py scan
+    cmd: exec python3 workflow/launch.py scan
     always_changed: true
     outs:
       - data/scan:
           persist: true  # or a second, refused run would delete it under the first
 
   manifests:
-    cmd: python3 workflow/launch.py manifests
+    cmd: exec python3 workflow/launch.py manifests
     deps:
       - data/scan/manifests.json
     params:
@@ -25,7 +26,7 @@ stages:
       - .stamps/manifests.json
 
   normalizer:
-    cmd: python3 workflow/launch.py normalizer
+    cmd: exec python3 workflow/launch.py normalizer
     deps:
       - data/scan/normalizer.json
       - data/manifests/train.jsonl
@@ -37,7 +38,7 @@ stages:
       - .stamps/normalizer.json
 
   vocab:
-    cmd: python3 workflow/launch.py vocab
+    cmd: exec python3 workflow/launch.py vocab
     deps:
       - data/scan/vocab.json
       - data/manifests/train.jsonl
@@ -50,7 +51,7 @@ stages:
       - .stamps/vocab.json
 
   train:
-    cmd: python3 workflow/launch.py train
+    cmd: exec python3 workflow/launch.py train
     deps:
       - data/scan/train.json
       - data/manifests/train.jsonl
@@ -82,7 +83,7 @@ stages:
       - .stamps/train.json
 
   bundle:
-    cmd: python3 workflow/launch.py bundle
+    cmd: exec python3 workflow/launch.py bundle
     deps:
       - data/scan/bundle.json
       - data/normalizer/mean_std.npz
@@ -100,7 +101,7 @@ stages:
     matrix:
       set: [dev, test]
       decoder: ${decoders}
-    cmd: python3 workflow/launch.py decode@${key}
+    cmd: exec python3 workflow/launch.py decode@${key}
     deps:
       - data/scan/decode.json
       - data/manifests/${item.set}.jsonl
@@ -113,7 +114,7 @@ stages:
       - .stamps/decode@${key}.json
 
   score:
-    cmd: python3 workflow/launch.py score
+    cmd: exec python3 workflow/launch.py score
     deps:
       - data/scan/score.json
       - data/manifests/dev.jsonl
@@ -131,7 +132,7 @@ stages:
           cache: false
 
   report:
-    cmd: python3 workflow/launch.py report
+    cmd: exec python3 workflow/launch.py report
     deps:
       - data/scan/report.json
       - data/manifests

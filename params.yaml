@@ -148,7 +148,7 @@ models:                       # Only the section that `model` names affects a ru
     ctc_units: text           # text, or phone with a translator to text
     head_blocks: 0            # blocks of the CTC head; they see the whole clip
     translator_blocks: 2
-    slots_per_phone: 2        # text tokens that the translator can give per phone
+    slots_per_phone: 3        # text tokens that the translator can give per phone
     stream_frames: null       # encode pieces of this many frames alone
   deepspeech2:
     conv_layers: 2

@@ -104,6 +104,7 @@ class Checkout:
             [str(Path(sys.executable).parent), os.environ["PATH"]]
         )
         environment["DVC_SITE_CACHE_DIR"] = str(self.path.parent / "dvc-site")
+        environment.pop("SHELL", None)  # as in a container, where DVC falls back to /bin/sh
         environment["GIT_CONFIG_GLOBAL"] = os.devnull
         for role in ("AUTHOR", "COMMITTER"):
             environment |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}

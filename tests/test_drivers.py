@@ -98,6 +98,7 @@ def test_touching_and_moving_rerun_nothing(finished, driver):
     project = finished(OTHER[driver])
     (project / "../corpus").rename(project / "../moved corpus")
     project.set("corpus_dir=../moved corpus")
+    replace_text(project / "params.yaml", "window_ms: 25.0", "window_ms: 25")
     # Inputs last, so that they are newer than what was made from them.
     for top in ("results", ".stamps", "data", "src", "workflow", "../moved corpus"):
         for file in (project / top).rglob("*"):
@@ -120,14 +121,13 @@ def test_returning_to_an_earlier_lr_restores_it(finished):
 
 
 @contextlib.contextmanager
-def paused_in_training(project, driver):
-    """A run that is stopped just after its first checkpoint."""
+def in_training(project, driver):
+    """A run that has just written its first checkpoint."""
     process = project.start(UP_TO_TRAIN[driver])
     try:
         while not list((project / ".asrlab/checkpoints").glob("train-*/last.safetensors")):
             assert process.poll() is None, process.communicate()[0]
             time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGSTOP)
         yield process
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -135,14 +135,19 @@ def paused_in_training(project, driver):
         process.wait()
 
 
-@either
-def test_a_killed_run_resumes(fresh, driver):
+@pytest.mark.parametrize(
+    ("killed", "next_driver", "kill"),
+    [(SNAKEMAKE, DVC, os.killpg), (DVC, SNAKEMAKE, os.kill), (SNAKEMAKE, SNAKEMAKE, os.kill)],
+    ids=["snakemake-dvc", "dvc-snakemake", "snakemake-snakemake"],
+)
+def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
     fresh.set("epochs=25")
-    with paused_in_training(fresh, driver):
-        pass
+    with in_training(fresh, killed) as process:
+        kill(process.pid, signal.SIGKILL)
+        process.communicate()  # returns once the stage has gone too
     assert not (fresh / ".stamps/train.json").exists()
     assert re.match(r"train +it has not run", fresh.run("asrlab status"))
-    output = fresh.run(UP_TO_TRAIN[OTHER[driver]])
+    output = fresh.run(UP_TO_TRAIN[next_driver])
     assert "resuming from step" in output
     assert re.findall(r"^(\S+): finished in", output, re.MULTILINE) == ["train"]
     epochs = (fresh / "results/train/curves.csv").read_text().splitlines()[1:]
@@ -152,17 +157,47 @@ def test_a_killed_run_resumes(fresh, driver):
 @either
 def test_a_second_run_is_refused(finished, driver):
     project = finished()
-    project.set("epochs=25")
+    project.commit()
+    project.set("epochs=25", "vocab.unit=word")
     params = (project / "params.yaml").read_bytes()
-    with paused_in_training(project, driver) as first:
+    with in_training(project, driver) as first:
+        os.killpg(first.pid, signal.SIGSTOP)
         assert "another run is working" in project.run(f"{SNAKEMAKE} --config lr=0.5", fails=True)
-        assert re.search("another run is working|is busy", project.run(DVC, fails=True))
+        assert "is busy" in project.run(DVC, fails=True)
+        assert "is busy" in project.run("dvc exp run", fails=True)
         assert (project / "params.yaml").read_bytes() == params
         os.killpg(first.pid, signal.SIGCONT)
         output = first.communicate()[0]
         assert first.returncode == 0, output
     assert project.json("results/train/summary.json")["epochs"] == 25
+    assert "hello" in (project / "data/vocab/vocab.txt").read_text().split()
     assert "train" not in json.loads(project.run("dvc status --json"))
+
+
+def test_params_edited_under_dvc_are_not_given_the_old_outputs(finished):
+    project = finished()
+    project.set("epochs=25")
+    with in_training(project, DVC) as process:
+        replace_text(project / "params.yaml", "lr: 0.01", "lr: 0.02")
+        assert "params.yaml changed while train ran" in process.communicate()[0]
+    assert "train" in json.loads(project.run("dvc status --json"))
+    replace_text(project / "params.yaml", "lr: 0.02", "lr: 0.01")
+    assert project.executed(UP_TO_TRAIN[DVC]) == set()
+    assert project.json("results/train/summary.json")["epochs"] == 25
+
+
+def test_code_edited_after_the_scan_is_not_filed_as_the_old_code(finished):
+    project = finished()
+    replace_text(project / "src/asrlab/text/estimate.py", "sorted(kept)", "kept")
+    assert "changed since this run" in project.run("python3 workflow/launch.py vocab", fails=True)
+    assert not (project / ".stamps/vocab.json").exists()
+
+
+def test_the_outputs_of_a_dropped_decoder_are_removed(finished):
+    project = finished()
+    project.set("decoders=[ctc_greedy]")
+    project.run("python3 workflow/launch.py scan")
+    assert not list((project / "results/decode").iterdir())
 
 
 def test_experiments_in_copies_use_their_own_code_and_params(finished):

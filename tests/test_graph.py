@@ -42,7 +42,7 @@ def test_dvc_resolves_the_same_stages(project):
 
 def test_snakemake_has_the_same_jobs(project, fresh):
     output = fresh.run("snakemake --cores all --dry-run --printshellcmds")
-    jobs = re.findall(r"(?:input: ([^\n]*)\n +)?output: ([^\n]*)\n.*?exec ([^\n]*)", output, re.S)
+    jobs = re.findall(r"(?:input: ([^\n]*)\n +)?output: ([^\n]*)\n.*?(exec [^\n]*)", output, re.S)
     found = {
         command: ({*inputs.split(", ")}, {*outputs.split(", ")})
         for inputs, outputs, command in jobs

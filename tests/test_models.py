@@ -43,7 +43,7 @@ FORMS = {name: {} for name in registry.names("models")} | {
     "u2-transformer": {"encoder": {"kernel": 0, "positions": "absolute"}, "reverse_blocks": 0},
     "u2-attention": {"ctc_weight": 0, "dynamic_chunks": False, "reverse_blocks": 0},
     "transducer-lstm": {"predictor": "lstm", "ctc_weight": 0},
-    "transducer-causal": {"encoder": {"causal": True}, "chunk": 4, "left_chunks": 2},
+    "transducer-causal": {"encoder": {"causal": True}, "chunk": 5, "left_chunks": 2},
     "conformer_ctc-phones": {
         "ctc_units": "phone",
         "head_blocks": 1,
@@ -170,9 +170,9 @@ def test_every_weight_learns_even_beside_a_tiny_clip_with_no_text(form):
 @pytest.mark.parametrize(
     ("form", "chunk", "settled"),
     [
-        ("u2", 4, 20),
-        ("u2-published", 4, 20),
-        ("u2-transformer", 4, 20),
+        ("u2", 5, 20),
+        ("u2-published", 5, 20),
+        ("u2-transformer", 5, 20),
         ("transducer-causal", None, 20),
         ("chunk_conformer", None, 21),
         ("chunk_conformer-published", None, 25),

@@ -45,6 +45,8 @@ def test_missing_and_empty_texts_count():
 def test_mixed_script():
     found = score({"1": "打开wifi router"}, {"1": "打关wifi rooter"})
     assert (found["words"], found["wer"], found["characters"]) == (4, 50, 13)
+    unknown = score({"1": "打开厨房"}, {"1": "打开<unk>房"})
+    assert unknown["wer"] == unknown["cer"] == 25
 
 
 def test_a_hypothesis_without_a_reference_is_refused():

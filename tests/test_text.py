@@ -39,7 +39,7 @@ def test_han_counts_by_character_and_latin_by_word():
 
 
 @pytest.mark.parametrize(
-    ("unit", "size"), [("char", None), ("word", None), ("bpe", 48), ("unigram", 39)]
+    ("unit", "size"), [("char", None), ("word", None), ("bpe", 48), ("unigram", 38)]
 )
 def test_text_survives_a_saved_vocabulary(tmp_path, unit, size):
     estimate_vocabulary(TEXTS, VocabConfig(unit=unit, size=size)).save(tmp_path / "vocab.txt")

@@ -19,7 +19,7 @@ from asrlab.models.base import build_model, family_config
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig
 from asrlab.training.loop import Trainer, TrainingData, TrainingSettings
-from asrlab.training.selection import TOO_SHORT, select_examples
+from asrlab.training.selection import TOO_FEW_PHONES, TOO_SHORT, select_examples
 from helpers import SENTENCES
 
 VOCAB = estimate_vocabulary(SENTENCES, VocabConfig())
@@ -134,6 +134,19 @@ def test_clips_that_cannot_be_aligned_are_dropped_with_a_reason(trainer):
 
     assert reasons(1.0) == {"long": "above filters.max_seconds"}
     assert reasons(1.1) == {"tight": TOO_SHORT, "long": "above filters.max_seconds"}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("chunk_conformer", {}), ("conformer_ctc", {"ctc_units": "phone"})]
+)
+def test_text_that_its_phones_cannot_carry_is_dropped_with_a_reason(trainer, name, settings):
+    model = build_model(name, family_config(name, settings), 40, {"text": 9, "phone": 9})
+    clips = [
+        replace(example(str(size), 2, ""), targets={"text": [*range(1, size + 1)], "phone": [1, 2]})
+        for size in (6, 7)
+    ]
+    _, dropped = select_examples(clips, FilterConfig(), 1, model, trainer().frontend)
+    assert [(clip.id, clip.reason) for clip in dropped] == [("7", TOO_FEW_PHONES)]
 
 
 def test_asking_for_an_absent_gpu_is_a_clear_error(monkeypatch):

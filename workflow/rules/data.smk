@@ -9,7 +9,7 @@ rule scan:
     params:
         command=pipeline.command("scan"),
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule manifests:
@@ -24,7 +24,7 @@ rule manifests:
         command=pipeline.command("manifests"),
     threads: pipeline.threads
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule normalizer:
@@ -39,7 +39,7 @@ rule normalizer:
         command=pipeline.command("normalizer"),
     threads: pipeline.threads
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule vocab:
@@ -53,4 +53,4 @@ rule vocab:
     params:
         command=pipeline.command("vocab"),
     shell:
-        "exec {params.command}"
+        "{params.command}"

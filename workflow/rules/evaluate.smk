@@ -13,7 +13,7 @@ rule decode:
         decoder="|".join(pipeline.decoders),
     threads: pipeline.threads
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule score:
@@ -27,7 +27,7 @@ rule score:
     params:
         command=pipeline.command("score"),
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule report:
@@ -41,4 +41,4 @@ rule report:
     params:
         command=pipeline.command("report"),
     shell:
-        "exec {params.command}"
+        "{params.command}"

@@ -10,7 +10,7 @@ rule train:
         command=pipeline.command("train"),
     threads: pipeline.threads
     shell:
-        "exec {params.command}"
+        "{params.command}"
 
 
 rule bundle:
@@ -24,4 +24,4 @@ rule bundle:
     params:
         command=pipeline.command("bundle"),
     shell:
-        "exec {params.command}"
+        "{params.command}"

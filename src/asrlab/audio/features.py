@@ -45,6 +45,7 @@ class FeatureExtractor(nn.Module):
         return (samples - self.size).clamp(min=0) // self.hop + 1
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        longest = int(self.frame_counts(torch.tensor(samples.shape[1])))
         samples = F.pad(samples, (0, max(0, self.size - samples.shape[1])))
         if self.training and self.config.dither:
             samples = samples + torch.randn_like(samples) * (self.config.dither / INT16_SCALE)
@@ -57,7 +58,7 @@ class FeatureExtractor(nn.Module):
             if self.config.kind == "mfcc":
                 features = features @ self.cosines
         counts = self.frame_counts(lengths)
-        orders = [features]
+        orders = [features[:, :longest]]
         for _ in range(self.config.deltas):
             orders.append(_deltas(orders[-1], counts))
         return zero_padding(torch.cat(orders, dim=2), counts), counts

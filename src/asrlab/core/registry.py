@@ -28,4 +28,9 @@ def require(package: Package, name: object, key: str) -> None:
 def load(package: Package, name: str) -> ModuleType:
     """Import one entry. Every entry has a `Config`."""
     require(package, name, package)
-    return importlib.import_module(f"asrlab.{package}.{name}")
+    module = importlib.import_module(f"asrlab.{package}.{name}")
+    if not hasattr(module, "Config"):
+        raise AsrlabError(
+            f"asrlab/{package}/{name}.py has no `Config`. If it is a helper, name it _{name}.py."
+        )
+    return module

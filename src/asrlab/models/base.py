@@ -105,6 +105,10 @@ class AsrModel(nn.Module):
             return frames_needed(targets["phone"])
         return frames_needed(targets["text"]) if Ctc in self.config.capabilities() else 1
 
+    def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
+        """False if the model reads text off phones, and these phones are too few for this text."""
+        return True
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

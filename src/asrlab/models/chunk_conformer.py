@@ -1,6 +1,6 @@
 """ChunkConformer: a causal encoder picks frames that hold phones, and text is read off those."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from asrlab.core.config import option
 from asrlab.models.base import AsrModel, Batch, Losses, ModelConfig
 from asrlab.nn.conformer import BlockStack
-from asrlab.nn.ctc import Tokens, ctc_loss, encoder_ctc_loss, move_to_front
+from asrlab.nn.ctc import Tokens, ctc_loss, encoder_ctc_loss, frames_needed, move_to_front
 from asrlab.nn.encoder import SUBSAMPLING, Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Output
 from asrlab.nn.masks import valid_mask, window_mask
@@ -63,6 +63,9 @@ class Model(AsrModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
+    def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
+        return frames_needed(targets["text"]) <= len(targets["phone"]) * self.config.tokens_per_pick
+
     def _window(self, size: int, ahead: int = 0) -> Tensor:
         return window_mask(size, self.config.window, ahead, self.device)
 
@@ -79,7 +82,8 @@ class Model(AsrModel):
     def _hear(self, features: Tensor, lengths: Tensor) -> Encoded:
         """Frame t is the causal stack's output at t + delay, so it has heard its phone's end."""
         delay = self.config.delay
-        extended = F.pad(features, (0, 0, 0, delay * SUBSAMPLING))
+        lengths = lengths.clamp(min=SUBSAMPLING)  # or nothing would be left after the delay
+        extended = F.pad(features, (0, 0, 0, (delay + 1) * SUBSAMPLING))
         encoded = self.encoder(extended, lengths + delay * SUBSAMPLING, self._window)
         x = self.picker_input(encoded.frames)
         x = self.picker(x, encoded.lengths, self._window(x.shape[1]))

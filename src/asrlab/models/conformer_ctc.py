@@ -1,6 +1,6 @@
 """Conformer-CTC: straight to text, or to phones and through a non-autoregressive translator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -23,7 +23,7 @@ class Config(ModelConfig):
     ctc_units: Literal["text", "phone"] = option("text", "text, or phone with a translator to text")
     head_blocks: int = option(0, "blocks of the CTC head; they see the whole clip", ge=0)
     translator_blocks: int = option(2, ge=1)
-    slots_per_phone: int = option(2, "text tokens that the translator can give per phone", ge=1)
+    slots_per_phone: int = option(3, "text tokens that the translator can give per phone", ge=1)
     stream_frames: int | None = option(None, "encode pieces of this many frames alone", ge=1)
 
     def heads(self) -> tuple[str, ...]:
@@ -86,6 +86,11 @@ class Model(CtcModel):
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
+
+    def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
+        if self.config.ctc_units == "text":
+            return True
+        return len(targets["text"]) <= len(targets["phone"]) * self.config.slots_per_phone
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         encoded: Encoded

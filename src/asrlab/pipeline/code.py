@@ -26,6 +26,8 @@ def code_digests(package: Path, modules: Iterable[str], cache: FileCache) -> dic
             continue
         seen.add(module)
         source = package / f"{module.replace('.', '/')}.py"
+        if not source.is_file():
+            source = source.with_suffix("") / "__init__.py"
         if not source.is_file():  # `from a.b import c` where c is not a module
             continue
         for file in (source, source.with_suffix(".html")):

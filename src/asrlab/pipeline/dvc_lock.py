@@ -1,5 +1,6 @@
-"""Telling DVC about stages that Snakemake ran."""
+"""Telling DVC about stages that Snakemake runs."""
 
+import contextlib
 import hashlib
 import logging
 from pathlib import Path
@@ -16,6 +17,23 @@ def is_recorded(stamp: Path) -> bool:
         return False
     md5 = hashlib.md5(stamp.read_bytes(), usedforsecurity=False).hexdigest()
     return md5.encode() in Path("dvc.lock").read_bytes()
+
+
+def reserve_outputs(project: Project) -> contextlib.ExitStack:
+    """Enter every output in DVC's own lock file, until the result is closed.
+
+    `dvc exp run` checks out old outputs before it starts a stage, so before our lock can refuse it.
+    """
+    from dvc.exceptions import DvcException
+    from dvc.fs import localfs
+    from dvc.rwlock import rwlock
+
+    held, folder = contextlib.ExitStack(), Path(".dvc/tmp").absolute()
+    outs = [str(Path(out).absolute()) for s in project.graph.values() for out in (*s.outs, s.stamp)]
+    with contextlib.suppress(DvcException, OSError):  # a dead run's entry must not stop this one
+        folder.mkdir(exist_ok=True)
+        held.enter_context(rwlock(str(folder), localfs, "snakemake", [], outs, hardlink=False))
+    return held
 
 
 def record_fresh_stages(project: Project) -> None:

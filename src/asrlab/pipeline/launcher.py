@@ -79,7 +79,9 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -
     )
     # Parallel experiments share earlier stages; the second waits rather than share a checkpoint.
     with wait_for_lock(scratch.with_suffix(".lock"), f"at the same {stage.name} stage"):
-        import_stage(stage.rule, runtime.thread_count()).run(job)
+        module = import_stage(stage.rule, runtime.thread_count())
+        scan.require_unchanged(project, stage)
+        module.run(job)
         write_stamp(project, stage, inputs)
         shelve(stage, key)
         remove(scratch)

@@ -96,6 +96,11 @@ class Project:
             if remember:
                 write_text(passed, "")
 
+    @cached_property
+    def corpus_files(self) -> FileCache:
+        """Digests of users' files, shared with temporary experiments."""
+        return FileCache(self.home / STATE / "corpus-files.json")
+
     @property
     def corpus_dir(self) -> str | None:
         """The corpus folder that the user names, if any."""

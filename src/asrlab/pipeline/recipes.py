@@ -47,7 +47,7 @@ def parse_override(text: str) -> dict[str, Any]:
     if not equals or not key:
         raise AsrlabError(f"'{text}' is not KEY=VALUE; only the first argument can name a recipe")
     is_path = key.endswith(("_dir", "_file")) and written not in ("", "null")
-    value = written if is_path else parse_yaml(written, key)
+    value: Any = written if is_path else parse_yaml(written, key)
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)

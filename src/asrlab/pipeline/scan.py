@@ -15,9 +15,8 @@ from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import atomic, format_json, read_json, remove, write_bytes
 from asrlab.core.locks import wait_for_lock
 from asrlab.pipeline.code import code_digests, package_folder
-from asrlab.pipeline.digests import FileCache
-from asrlab.pipeline.graph import STAMPS
-from asrlab.pipeline.project import PARAMS, STATE, Project
+from asrlab.pipeline.graph import STAMPS, Stage
+from asrlab.pipeline.project import PARAMS, Project
 from asrlab.stages.job import find_input_file
 
 
@@ -33,30 +32,44 @@ def run(project: Project) -> None:
 def compute(project: Project, remember: bool) -> dict[str, bytes]:
     """What `run` would write, by path. Writes nothing but, with `remember`, the digest caches."""
     _check_corpus(project)
-    params, package = project.params, package_folder(Path.cwd())
+    contents = {}
+    for path in project.graph.scan_files():
+        stage = next(stage for stage in project.graph.values() if path in stage.deps)
+        contents[path] = _describe(project, stage)
+    if remember:
+        project.corpus_files.save()
+        project.files.save()
+    return contents
+
+
+def require_unchanged(project: Project, stage: Stage) -> None:
+    """A stage can start hours after the scan, and must not be filed under what was there then."""
+    for path in set(stage.deps) & set(project.graph.scan_files()):
+        if Path(path).read_bytes() != _describe(project, stage):
+            raise AsrlabError(
+                f"the code or an input file of {stage.name} has changed since this run began. "
+                "Run again; finished stages are kept."
+            )
+
+
+def _describe(project: Project, stage: Stage) -> bytes:
+    params = project.params
     selected = {
         "manifests": [f"corpora.{params.corpus}"],
         "train": [f"models.{params.model}"],
         "decode": [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)],
     }
-    corpus_files = FileCache(project.home / STATE / "corpus-files.json")
-    contents = {}
-    for path in project.graph.scan_files():
-        stage = next(stage for stage in project.graph.values() if path in stage.deps)
-        modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
-        facts: dict[str, Any] = {"code": code_digests(package, modules, project.files)}
-        if stage.rule == "manifests":
-            facts["corpus"] = corpus_files.digest(project.corpus_root)
-        for key, name in flatten(project.declared(stage)):
-            if key.endswith("_file") and name:
-                with blame(f"{PARAMS}: {key}"):
-                    file = find_input_file(name, project.home, project.corpus_root)
-                facts[key] = corpus_files.digest(file)
-        contents[path] = format_json(facts).encode()
-    if remember:
-        corpus_files.save()
-        project.files.save()
-    return contents
+    modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
+    code = code_digests(package_folder(Path.cwd()), modules, project.files)
+    facts: dict[str, Any] = {"code": code}
+    if stage.rule == "manifests":
+        facts["corpus"] = project.corpus_files.digest(project.corpus_root)
+    for key, name in flatten(project.declared(stage)):
+        if key.endswith("_file") and name:
+            with blame(f"{PARAMS}: {key}"):
+                file = find_input_file(name, project.home, project.corpus_root)
+            facts[key] = project.corpus_files.digest(file)
+    return format_json(facts).encode()
 
 
 def _check_corpus(project: Project) -> None:

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -19,7 +20,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan
-from asrlab.pipeline.dvc_lock import record_fresh_stages
+from asrlab.pipeline.dvc_lock import record_fresh_stages, reserve_outputs
 from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
 from asrlab.pipeline.params_file import set_top_level
@@ -36,6 +37,7 @@ class Pipeline:
         start_logging()
         self._workflow = workflow
         self._lock: IO[str] | None = None
+        self._reserved = ExitStack()
         self._changes: dict[str, Any] = {}
         with plain_errors():
             if workflow.is_main_process:
@@ -123,6 +125,13 @@ class Pipeline:
         project = self._project
         with plain_errors():
             self._lock = lock_project()
+            self._reserved = reserve_outputs(project)
+            if (self._workflow.resource_settings.cores or self.threads) < self.threads:
+                log.warning(
+                    "stages use %d threads whatever --cores says, so that both drivers give the "
+                    "same bytes; set `threads` in params.local.yaml to use fewer",
+                    self.threads,
+                )
             if self._changes:
                 set_top_level(self._changes)
             # Jobs read this copy, so editing params.yaml during a run cannot split it in two.
@@ -134,6 +143,7 @@ class Pipeline:
 
     def finish(self) -> None:
         """Record what is done in `dvc.lock`, against the params as they now stand on disk."""
+        self._reserved.close()
         try:
             record_fresh_stages(Project())
         except AsrlabError as error:

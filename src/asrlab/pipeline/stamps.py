@@ -31,9 +31,18 @@ def describe_inputs(
     params = sorted(flatten(project.declared(stage)))
     return {
         "cmd": stage.cmd,
-        "params": {key: digest_value(value) for key, value in params},
+        "params": {key: digest_value(_as_dvc_compares(value)) for key, value in params},
         "deps": {path: digest(path) for path in project.graph.inputs(stage)},
     }
+
+
+def _as_dvc_compares(value: Any) -> Any:
+    """To DVC, 25 and 25.0 are one value."""
+    if isinstance(value, list):
+        return [_as_dvc_compares(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_dvc_compares(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def write_stamp(project: Project, stage: Stage, inputs: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 # What the AN4 recipes share.
 corpus: an4
 lr: 0.02
-phones: {source: lexicon, lexicon_file: etc/an4.dic}
+vocab: {unit: word}  # about 100 words are all that is ever said
 features: {normalize: utterance_mean}
 batching: {size: 40}
 schedule: {warmup_steps: 100}

@@ -2,6 +2,7 @@
 based_on: _an4.yaml
 model: chunk_conformer
 epochs: 36
+phones: {source: lexicon, lexicon_file: etc/an4.dic}
 features: {normalize: global}  # a stream has no mean of its own to remove
 models:
   chunk_conformer:

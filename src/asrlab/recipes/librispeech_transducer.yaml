@@ -4,7 +4,7 @@ corpus: librispeech
 model: transducer
 phones: {source: none}
 features: {window_ms: 25, normalize: utterance}
-filters: {max_seconds: 17}
+filters: {max_seconds: 17}  # to bound the joint network's memory
 models:
   transducer:
     encoder: {blocks: 16, positions: absolute}

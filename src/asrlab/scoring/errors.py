@@ -8,6 +8,7 @@ from kaldialign import edit_distance
 
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.text.normalize import join_words, split_words
+from asrlab.text.vocab import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,12 @@ def word_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
 
 
 def character_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
-    """The gap between two words counts as one character, except beside Han."""
-    return count_errors((join_words(r.split()), join_words(h.split())) for r, h in pairs)
+    """The gap between two words counts as one character, except beside Han. So does `<unk>`."""
+
+    def characters(text: str) -> str:
+        return join_words(text.replace(UNKNOWN, "\ufffd").split())
+
+    return count_errors((characters(ref), characters(hyp)) for ref, hyp in pairs)
 
 
 def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[str, Any]:

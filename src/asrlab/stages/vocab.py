@@ -7,7 +7,7 @@ from asrlab.data.manifest import read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
-from asrlab.text.normalize import TextConfig
+from asrlab.text.normalize import TextConfig, split_words
 from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
 
@@ -26,6 +26,8 @@ def run(job: Job) -> None:
             message = f"{len(missing)} training words have no pronunciation: {first_few(missing)}"
             if config.source == "lexicon":
                 raise AsrlabError(f"{config.lexicon_file}: {message}. Add them, or use espeak.")
+            if 2 * len(missing) > len({word for text in texts for word in split_words(text)}):
+                raise AsrlabError(f"phones.source: {config.source} does not suit: {message}")
             log.warning("%s; their phone is <unk>", message)
         phones = estimate_vocabulary([phonemizer(text) for text in texts], VocabConfig(unit="word"))
         phones.save(folder / PHONE_FILE)

@@ -14,7 +14,7 @@ from asrlab.training.config import OptimizerConfig
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Bring the singular values of (count, rows <= columns) near 1 in five Newton-Schulz steps."""
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
@@ -100,7 +100,9 @@ class Optimizers:
         }
 
     def load_state_tensors(self, tensors: dict[str, Tensor]) -> None:
-        states = [part.state_dict() | {"state": defaultdict(dict)} for part in self._parts]
+        states: list[Any] = [
+            part.state_dict() | {"state": defaultdict(dict)} for part in self._parts
+        ]
         for key, value in tensors.items():
             number, index, name = key.split(".")
             states[int(number)]["state"][int(index)][name] = value

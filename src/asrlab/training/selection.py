@@ -14,6 +14,7 @@ from asrlab.data.manifest import Rejected
 from asrlab.models.base import AsrModel
 
 TOO_SHORT = "too few encoder frames for its text"
+TOO_FEW_PHONES = "too few phones for its text (see slots_per_phone or tokens_per_pick)"
 
 
 def select_examples(
@@ -32,6 +33,8 @@ def select_examples(
         reason = filters.reason(clip.duration, len(example.targets["text"]))
         if not reason and model.frames_needed(example.targets) > available:
             reason = TOO_SHORT
+        if not reason and not model.can_spell(example.targets):
+            reason = TOO_FEW_PHONES
         if reason:
             dropped.append(Rejected(clip.id, reason, clip.audio_filepath, "train"))
         else:
