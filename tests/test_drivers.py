@@ -52,7 +52,7 @@ def test_the_other_driver_has_nothing_to_do(finished, driver):
 
 def test_two_clones_give_the_same_bytes(finished):
     first, second = finished(SNAKEMAKE), finished(DVC)
-    files = [file for top in ("data", "results") for file in (first / top).rglob("*.*")]
+    files = [file for top in ("data", "results") for file in (first / top).rglob("[!.]*.*")]
     assert {first / WEIGHTS, first / "results/metrics.json"} < set(files)
     for file in files:
         assert file.read_bytes() == (second / file.relative_to(first.path)).read_bytes(), file

@@ -125,7 +125,8 @@ def test_a_new_family_is_the_one_file_in_the_docs(fresh):
     page = (REPOSITORY / "docs/models.md").read_text(encoding="utf-8")
     source = page.split("## Adding a family")[1].split("```python\n")[1].split("```")[0]
     (fresh / "src/asrlab/models/tiny_gru.py").write_text(source)
-    fresh.run("asrlab recipe params.yaml model=tiny_gru models.tiny_gru.width=8")
+    # PYTHONPATH stands for the editable install that `make setup` gives a checkout.
+    fresh.run("env PYTHONPATH=src asrlab recipe params.yaml model=tiny_gru models.tiny_gru.width=8")
     fresh.run("snakemake --cores all")
     assert fresh.json("results/model/config.json")["model_settings"] == {"width": 8}
     assert fresh.json("results/metrics.json")["test"]["wer"] > 0
