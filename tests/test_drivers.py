@@ -163,8 +163,9 @@ def test_a_second_run_is_refused(finished, driver):
     with in_training(project, driver) as first:
         os.killpg(first.pid, signal.SIGSTOP)
         assert "another run is working" in project.run(f"{SNAKEMAKE} --config lr=0.5", fails=True)
-        assert "is busy" in project.run(DVC, fails=True)
-        assert "is busy" in project.run("dvc exp run", fails=True)
+        refusal = "another DVC process is running" if driver == SNAKEMAKE else "is busy"
+        assert refusal in project.run(DVC, fails=True)
+        assert refusal in project.run("dvc exp run", fails=True)
         assert (project / "params.yaml").read_bytes() == params
         os.killpg(first.pid, signal.SIGCONT)
         output = first.communicate()[0]

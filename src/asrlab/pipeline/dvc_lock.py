@@ -1,11 +1,12 @@
 """Telling DVC about stages that Snakemake runs."""
 
-import contextlib
 import hashlib
 import logging
 from pathlib import Path
+from typing import IO
 
 from asrlab.core.console import log
+from asrlab.core.locks import wait_for_lock
 from asrlab.pipeline.graph import SCAN
 from asrlab.pipeline.project import Project
 from asrlab.pipeline.stamps import differences
@@ -19,21 +20,13 @@ def is_recorded(stamp: Path) -> bool:
     return md5.encode() in Path("dvc.lock").read_bytes()
 
 
-def reserve_outputs(project: Project) -> contextlib.ExitStack:
-    """Enter every output in DVC's own lock file, until the result is closed.
+def lock_dvc() -> IO[str]:
+    """Take DVC's own lock, until the result is closed.
 
-    `dvc exp run` checks out old outputs before it starts a stage, so before our lock can refuse it.
+    `dvc exp run` edits the params and checks out old outputs before it starts a stage, so before
+    the project's lock can refuse it.
     """
-    from dvc.exceptions import DvcException
-    from dvc.fs import localfs
-    from dvc.rwlock import rwlock
-
-    held, folder = contextlib.ExitStack(), Path(".dvc/tmp").absolute()
-    outs = [str(Path(out).absolute()) for s in project.graph.values() for out in (*s.outs, s.stamp)]
-    with contextlib.suppress(DvcException, OSError):  # a dead run's entry must not stop this one
-        folder.mkdir(exist_ok=True)
-        held.enter_context(rwlock(str(folder), localfs, "snakemake", [], outs, hardlink=False))
-    return held
+    return wait_for_lock(Path(".dvc/tmp/lock"), "using DVC")
 
 
 def record_fresh_stages(project: Project) -> None:

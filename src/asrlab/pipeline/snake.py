@@ -20,7 +20,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan
-from asrlab.pipeline.dvc_lock import record_fresh_stages, reserve_outputs
+from asrlab.pipeline.dvc_lock import lock_dvc, record_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
 from asrlab.pipeline.params_file import set_top_level
@@ -37,7 +37,7 @@ class Pipeline:
         start_logging()
         self._workflow = workflow
         self._lock: IO[str] | None = None
-        self._reserved = ExitStack()
+        self._dvc_lock = ExitStack()
         self._changes: dict[str, Any] = {}
         with plain_errors():
             if workflow.is_main_process:
@@ -125,7 +125,7 @@ class Pipeline:
         project = self._project
         with plain_errors():
             self._lock = lock_project()
-            self._reserved = reserve_outputs(project)
+            self._dvc_lock.enter_context(lock_dvc())
             if (self._workflow.resource_settings.cores or self.threads) < self.threads:
                 log.warning(
                     "stages use %d threads whatever --cores says, so that both drivers give the "
@@ -143,7 +143,7 @@ class Pipeline:
 
     def finish(self) -> None:
         """Record what is done in `dvc.lock`, against the params as they now stand on disk."""
-        self._reserved.close()
+        self._dvc_lock.close()
         try:
             record_fresh_stages(Project())
         except AsrlabError as error:
