@@ -50,6 +50,18 @@ stages:
       - data/vocab
       - .stamps/vocab.json
 
+  lm:
+    cmd: exec python3 workflow/launch.py lm
+    deps:
+      - data/scan/lm.json
+      - data/manifests/train.jsonl
+    params:
+      - text
+      - lm
+    outs:
+      - data/lm/lm.arpa
+      - .stamps/lm.json
+
   train:
     cmd: exec python3 workflow/launch.py train
     deps:
@@ -82,17 +94,40 @@ stages:
       - results/train/curves.csv
       - .stamps/train.json
 
+  tune:
+    cmd: exec python3 workflow/launch.py tune
+    deps:
+      - data/scan/tune.json
+      - data/manifests/dev.jsonl
+      - data/normalizer/mean_std.npz
+      - data/vocab
+      - data/lm/lm.arpa
+      - results/train/model.safetensors
+      - results/train/config.json
+    params:
+      - device
+      - decoders
+      - searches
+      - decoding
+    outs:
+      - results/tune.json
+      - .stamps/tune.json
+
   bundle:
     cmd: exec python3 workflow/launch.py bundle
     deps:
       - data/scan/bundle.json
+      - data/manifests/train.jsonl
       - data/normalizer/mean_std.npz
       - data/vocab
+      - data/lm/lm.arpa
       - results/train/model.safetensors
       - results/train/config.json
+      - results/tune.json
     params:
       - decoders
       - searches
+      - decoding.piece_seconds
     outs:
       - results/model
       - .stamps/bundle.json

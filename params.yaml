@@ -5,7 +5,7 @@ corpus_dir: null              # its folder; relative to the project
 model: conformer_ctc          # one of `models` below
 lr: 0.01
 epochs: 12
-decoders: [greedy]            # from `searches`; the first gives the headline figure
+decoders: [beam, greedy]      # from `searches`; the first gives the headline figure
 device: auto                  # auto, cpu, cuda
 sample_rate: 16000            # all audio is resampled to it
 format_version: 1
@@ -79,14 +79,48 @@ schedule:
   milestones: [50, 100]       # step: after these epochs...
   factors: [0.5, 0.2]         # ...lr is multiplied by these
 
-decoding:                     # Batches of the decode stage
-  size: 120.0
+lm:                           # The n-gram language model of the beam searches
+  unit: word                  # word, char
+  order: 3
+  prune: [0]                  # drop 2-grams, 3-grams... seen at most this often
+  text_files: []              # more text, one sentence per line
+  arpa_file: null             # use this model instead of estimating one
+
+decoding:
+  size: 120.0                 # of a batch
   unit: seconds               # seconds (padded), utterances
+  stream: false               # score the model as it streams
+  chunk: null                 # of that stream, in frames; null: the model's own
+  piece_seconds: null         # long audio is cut into these; null: as in training
+  tune_clips: 500             # most dev clips that `tune` uses
 
 searches:
+  attention:
+    size: 16                  # texts kept
+    margin: 15.0              # skip tokens this far below the likeliest, in nats
+    lm_weight: null           # null: tuned on dev
+    word_bonus: null          # null: tuned on dev
+    known_words: false        # give only words of the language model, and hotwords
+    hotword_bonus: 1.5        # per character of a matched hotword
+  beam:
+    size: 16                  # texts kept
+    margin: 15.0              # skip tokens this far below the likeliest, in nats
+    lm_weight: null           # null: tuned on dev
+    word_bonus: null          # null: tuned on dev
+    known_words: false        # give only words of the language model, and hotwords
+    hotword_bonus: 1.5        # per character of a matched hotword
+    max_symbols: 10           # transducer: most tokens per frame
   ctc_greedy: {}
   greedy:
     max_symbols: 10           # transducer: most tokens per frame
+  rescore:
+    size: 16                  # texts kept
+    margin: 15.0              # skip tokens this far below the likeliest, in nats
+    lm_weight: null           # null: tuned on dev
+    word_bonus: null          # null: tuned on dev
+    known_words: false        # give only words of the language model, and hotwords
+    hotword_bonus: 1.5        # per character of a matched hotword
+    attention_weight: 0.5     # share of the decoders; CTC has the rest
 
 corpora:
   aishell: {}

@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from asrlab.core.locks import wait_for_lock
+from families import train_bundle
 from helpers import TINY, Checkout, write_an4
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -39,6 +40,15 @@ def build_once(tmp_path_factory):
 def speech(build_once):
     """A corpus to read, not to change."""
     return build_once("speech", write_an4)
+
+
+@pytest.fixture(scope="session")
+def by_heart(build_once, speech):
+    """The bundle of a streaming model that knows `SENTENCES` in the voice m1."""
+    return (
+        build_once("by-heart", lambda folder: train_bundle("u2", speech, folder, shifted=True))
+        / "bundle"
+    )
 
 
 @pytest.fixture(scope="session")

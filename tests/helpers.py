@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from asrlab.audio.loading import load_audio
 from asrlab.pipeline.recipes import apply_recipe
 from asrlab.text.espeak import espeak
 
@@ -25,6 +26,7 @@ TINY = [
     "corpora.an4.dev_speakers=1",
     "epochs=2",
     "device=cpu",
+    "decoders=[greedy]",
     "schedule.warmup_steps=1",
     "models.conformer_ctc.encoder={width: 16, feed_forward: 16, blocks: 1, middle_block: null}",
 ]
@@ -44,6 +46,15 @@ def write_an4(root):
                 soundfile.write(root / f"wav/{files[-1]}.wav", np.pad(spoken, 2000), espeak().rate)
         (root / f"etc/an4_{split}.fileids").write_text("\n".join(files) + "\n")
         (root / f"etc/an4_{split}.transcription").write_text("\n".join(lines) + "\n")
+
+
+def join_clips(speech, pause):
+    """The clips of m1 at 16 kHz, each followed by `pause` seconds; and their starts and ends."""
+    clips = [load_audio(file, 16000) for file in sorted(speech.glob("wav/train/m1/*.wav"))]
+    padded = [np.pad(clip, (0, int(pause * 16000))) for clip in clips]
+    ends = np.cumsum([len(clip) for clip in padded]) / 16000
+    spans = [(end - len(clip) / 16000, end - pause) for clip, end in zip(padded, ends, strict=True)]
+    return np.round(np.concatenate(padded) * 32768) / 32768, spans
 
 
 def replace_text(path, old, new):

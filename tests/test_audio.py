@@ -88,10 +88,10 @@ def test_arrays_are_read_like_files():
         clean.tolist(),
     ]
     for form in forms:
-        np.testing.assert_allclose(from_array(form, 16000, 16000), clean, atol=1e-4)
+        np.testing.assert_allclose(from_array(form), clean, atol=1e-4)
     for bad in (np.full(99, np.nan), np.zeros((2, 3, 99)), np.array(["a"]), [[0.0], [0.0, 1.0]]):
         with pytest.raises(AsrlabError):
-            from_array(bad, 16000, 16000)
+            from_array(bad)
 
 
 @pytest.mark.parametrize(("rate", "mels"), [(16000, 40), (16000, 80), (8000, 23), (22050, 64)])

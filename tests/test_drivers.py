@@ -1,6 +1,7 @@
 """Snakemake and DVC agree: each test runs the real programs on a tiny configuration."""
 
 import contextlib
+import gzip
 import json
 import os
 import re
@@ -17,7 +18,7 @@ SNAKEMAKE, DVC = "snakemake --cores all", "dvc repro"
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
 UP_TO_TRAIN = {SNAKEMAKE: f"{SNAKEMAKE} train", DVC: f"{DVC} train"}
 WEIGHTS = "results/model/model.safetensors"
-AFTER_TRAIN = {"bundle", "decode@dev-greedy", "decode@test-greedy", "score", "report"}
+AFTER_TRAIN = {"tune", "bundle", "decode@dev-greedy", "decode@test-greedy", "score", "report"}
 
 either = pytest.mark.parametrize("driver", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
 
@@ -81,6 +82,31 @@ def test_changes_that_training_does_not_see(finished, driver):
     assert_nothing_to_do(project)
 
 
+def test_language_models_are_tracked_and_never_retrain(finished):
+    project = finished()
+    (project / "more.txt").write_text("Call, NOW!\n")
+    project.set("decoders=[beam]", "lm.text_files=[more.txt]", "decoding.tune_clips=2")
+    assert project.executed("dvc repro bundle") == {"lm", "tune", "bundle"}
+    assert "\tcall now\t" in (project / "results/model/lm.arpa").read_text()
+    tuned, stored = (
+        project.json("results/tune.json")["beam"],
+        project.json("results/model/config.json"),
+    )
+    best = min(tuned["tried"], key=lambda row: row["wer"])
+    assert all(stored["searches"]["beam"][k] == best[k] for k in ("lm_weight", "word_bonus"))
+    (project / "more.txt").write_text("call later\n")
+    assert re.match(r"lm +inputs changed: lm.text_files\n", project.run("asrlab status"))
+
+    own = (project / "data/lm/lm.arpa").read_text().replace("call", "CALL")
+    (project / "own.gz").write_bytes(gzip.compress(own.encode()))
+    project.set(
+        "lm={text_files: [], arpa_file: own.gz}", "searches.beam={lm_weight: 2, word_bonus: 0}"
+    )
+    assert "1 words of the language model were converted: CALL" in project.run(SNAKEMAKE)
+    assert project.json("results/model/config.json")["searches"]["beam"]["lm_weight"] == 2
+    assert (project / "logs/train.log").read_text().count("train: finished") == 1
+
+
 @either
 @pytest.mark.parametrize("edit", [edit_clip, edit_transcript])
 def test_an_edit_to_training_data_retrains(finished, driver, edit):
@@ -90,7 +116,7 @@ def test_an_edit_to_training_data_retrains(finished, driver, edit):
     assert (project / "results/train/model.safetensors").read_bytes() != (
         project / WEIGHTS
     ).read_bytes()
-    assert re.match(r"bundle +inputs changed", project.run("asrlab status"))
+    assert re.search(r"\nbundle +inputs changed", project.run("asrlab status"))
 
 
 @either
@@ -146,7 +172,7 @@ def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
         kill(process.pid, signal.SIGKILL)
         process.communicate()  # returns once the stage has gone too
     assert not (fresh / ".stamps/train.json").exists()
-    assert re.match(r"train +it has not run", fresh.run("asrlab status"))
+    assert re.search(r"^train +it has not run", fresh.run("asrlab status"), re.MULTILINE)
     output = fresh.run(UP_TO_TRAIN[next_driver])
     assert "resuming from step" in output
     assert re.findall(r"^(\S+): finished in", output, re.MULTILINE) == ["train"]

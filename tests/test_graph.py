@@ -33,7 +33,7 @@ def test_dvc_resolves_the_same_stages(project):
             )
             for stage in repo.index.stages
         }
-    assert len(found) == 12
+    assert len(found) == 14
     assert found == {
         name: (s.cmd, {*s.params}, {*s.deps}, {*s.outs} if name == SCAN else {*s.outs, s.stamp})
         for name, s in project.graph.items()
@@ -63,12 +63,13 @@ def test_a_stage_depends_on_the_code_it_runs(project, fresh):
         after = scan.compute(project, remember=False)
         return {Path(path).stem for path in after if after[path] != before[path]}
 
-    assert changed_by("models/u2.py") == changed_by("nn/decoder.py") == {"train", "decode"}
+    assert changed_by("models/u2.py") == changed_by("nn/decoder.py") == {"train", "tune", "decode"}
     assert changed_by("training/optimizers.py") == {"train"}
-    assert changed_by("decoding/ctc_greedy.py") == {"decode"}
+    assert changed_by("decoding/ctc_greedy.py") == {"tune", "decode"}
+    assert changed_by("lm/estimate.py") == {"lm"}
     assert changed_by("corpora/an4.py") == {"manifests"}
     assert changed_by("stages/report.html") == {"report"}
-    assert changed_by("models/jasper.py") == changed_by("cli.py") == set()
+    assert changed_by("models/jasper.py") == changed_by("cli/batch.py") == set()
 
 
 def test_a_file_that_a_param_names_is_tracked(project, fresh):

@@ -1,123 +1,56 @@
-"""The contract of a model family. It covers each file in `models/`, and the forms listed here."""
+"""The contract of a model family. It covers each file in `models/`, and the forms in `families`."""
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
-from asrlab import Recognizer
-from asrlab.audio.config import AugmentConfig, FeatureConfig
-from asrlab.audio.frontend import Frontend
+from asrlab import AsrlabError, Recognizer
 from asrlab.audio.loading import load_audio
-from asrlab.audio.normalizer import Normalizer
-from asrlab.core import registry
-from asrlab.core.config import merge
-from asrlab.data.config import SamplerConfig
-from asrlab.data.dataset import pad_samples, pad_targets
-from asrlab.inference.bundle import BundleConfig, write_bundle
-from asrlab.models.base import Batch, Ctc, build_model, family_config
+from asrlab.data.dataset import pad_targets
+from asrlab.models.base import Batch, Ctc
 from asrlab.models.search import ctc_greedy, greedy
 from asrlab.models.u2 import draw_chunk
 from asrlab.scoring.errors import character_errors
-from asrlab.text.estimate import VocabConfig, estimate_vocabulary
-from asrlab.text.normalize import TextConfig
-from asrlab.text.phones import PhoneConfig, Phonemizer
-from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
-from asrlab.training.config import OptimizerConfig, ScheduleConfig
-from asrlab.training.loop import Trainer, TrainingData, TrainingSettings
+from families import FORMS, STREAMING, build, train_bundle
 from helpers import SENTENCES
 
-FORMS = {name: {} for name in registry.names("models")} | {
-    "jasper-dense": {
-        "residual": "dense",
-        "separable": False,
-        "body": [{"kernel": 5, "channels": 32}, {"kernel": 4, "channels": 48}],
-        "repeats": 2,
-        "epilogue": [{"kernel": 5, "channels": 48, "dilation": 2}],
-    },
-    "deepspeech2-lstm": {"cell": "lstm", "conv_layers": 1, "recurrent_layers": 1},
-    "deepspeech2-rnn": {"cell": "rnn", "conv_layers": 3, "width": 64},
-    "deepspeech2-forward": {"bidirectional": False, "width": 64},
-    "u2-published": {
-        "encoder": {"macaron": True, "conv_first": False, "positions": "relative", "kernel": 8}
-    },
-    "u2-transformer": {"encoder": {"kernel": 0, "positions": "absolute"}, "reverse_blocks": 0},
-    "u2-attention": {"ctc_weight": 0, "dynamic_chunks": False, "reverse_blocks": 0},
-    "transducer-lstm": {"predictor": "lstm", "ctc_weight": 0},
-    "transducer-causal": {"encoder": {"causal": True}, "chunk": 5, "left_chunks": 2},
-    "conformer_ctc-phones": {
-        "ctc_units": "phone",
-        "head_blocks": 1,
-        "translator_blocks": 1,
-        "encoder": {"conv_expansion": 2},
-    },
-    "conformer_ctc-blocks": {"stream_frames": 8, "head_blocks": 1},
-    "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
-}
-SMALL = {"encoder": {"width": 48, "feed_forward": 64, "blocks": 2, "middle_block": 1}}
-SIZES = {"text": 12, "phone": 9}
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
 
 
-def build(form, sizes=SIZES):
-    name = form.split("-")[0]
-    small = SMALL if "encoder" in registry.load("models", name).Config.model_fields else {}
-    return build_model(name, family_config(name, merge(small, FORMS[form])), 40, sizes)
-
-
-def overfit(model, batch, is_done):
-    optimizer, schedule = OptimizerConfig(), ScheduleConfig(warmup_steps=10, decay_share=0.9)
-    settings = TrainingSettings(1, 0.02, 0, SamplerConfig(), AugmentConfig(), optimizer, schedule)
-    trainer = Trainer(model, None, TrainingData(None, {}, [], []), settings)
-    trainer.total_steps = 300
-    for step in range(1, trainer.total_steps + 1):
-        trainer.step(batch)
-        if step % 10 == 0 and is_done():
-            return
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("form", FORMS)
 def test_it_learns_eight_clips_and_survives_saving(form, device, speech, tmp_path):
+    heard = train_bundle(form, speech, tmp_path, device)
+    assert character_errors(zip(SENTENCES, heard, strict=True)).errors <= 1
     files = sorted(speech.glob("wav/train/m1/*.wav"))
-    samples = pad_samples([load_audio(file, 16000) for file in files])
-    raw = zip(*Frontend(FeatureConfig(), 16000, None)(*samples), strict=True)
-    normalizer = Normalizer.estimate(values[:length].numpy() for values, length in raw)
-    features, lengths = (
-        x.to(device) for x in Frontend(FeatureConfig(), 16000, normalizer)(*samples)
-    )
-    texts = {"text": SENTENCES, "phone": [*map(Phonemizer(PhoneConfig(), TextConfig()), SENTENCES)]}
-    vocabs = {
-        head: estimate_vocabulary(texts[head], VocabConfig(unit=unit))
-        for head, unit in {"text": "char", "phone": "word"}.items()
-    }
-    model = build(form, {head: len(vocab) for head, vocab in vocabs.items()}).to(device)
-    heads = model.config.heads()
-    rows = [{head: vocabs[head].encode(texts[head][i]) for head in heads} for i in range(8)]
-
-    @torch.no_grad()
-    def hear():
-        found = greedy(model, model.eval().encode(features, lengths))
-        return [vocabs["text"].decode(hypothesis.tokens) for hypothesis in found]
-
-    overfit(model, Batch(features, lengths, pad_targets(rows, device)), lambda: hear() == SENTENCES)
-    assert character_errors(zip(SENTENCES, hear(), strict=True)).errors <= 1
-
-    save_file(model.state_dict(), tmp_path / "weights")
-    normalizer.save(tmp_path / "normalizer", FeatureConfig(), 16000)
-    vocabs["text"].save(tmp_path / "vocab" / TEXT_FILE)
-    vocabs["phone"].save(tmp_path / "vocab" / PHONE_FILE)
-    config = BundleConfig(
-        model=form.split("-")[0], model_settings=model.config.model_dump(), heads=list(heads)
-    )
-    parts = (tmp_path / name for name in ("weights", "normalizer", "vocab"))
-    write_bundle(tmp_path / "bundle", config, *parts)
-    recognizer = Recognizer.load(tmp_path / "bundle", device=device)
+    recognizer = Recognizer.load(tmp_path / "bundle", device=device, decoder="greedy")
     transcripts = [recognizer.transcribe(file) for file in files]
-    assert transcripts == hear()
-    assert (transcripts[0].phones is not None) == ("phone" in heads)
+    assert transcripts == heard
+    assert (transcripts[0].phones is not None) == ("phone" in build(form).config.heads())
+
+    recognizer = Recognizer.load(tmp_path / "bundle", device=device, known_words=True)
+    transcripts = list(recognizer.transcribe_many(files))
+    assert transcripts == SENTENCES
+    for transcript in transcripts:
+        if form in ("u2-attention", "conformer_ctc-phones"):
+            assert transcript.words is None
+            continue
+        assert [word.text for word in transcript.words] == transcript.split()
+        times = [0, *(t for word in transcript.words for t in (word.start, word.end))]
+        assert times == sorted(times)
+        assert times[-1] <= transcript.end
+    if form not in STREAMING:
+        with pytest.raises(AsrlabError, match=r"cannot stream: \w+"):
+            recognizer.stream()
+        return
+    for file, offline in zip(files, transcripts, strict=True):
+        stream = recognizer.stream(chunk=100 if form.startswith("u2") else None)
+        for packet in np.array_split(load_audio(file, 16000), 7):
+            stream.feed(packet)
+        assert stream.finish()[-1] == offline
 
 
 def random_batch(lengths, heads):

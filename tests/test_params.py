@@ -55,6 +55,16 @@ def test_the_committed_params_have_every_key():
             ["model=transducer", "models.transducer.ctc_weight=0", "decoders=[ctc_greedy]"],
             "ctc_greedy needs a Ctc output for text, and transducer has none",
         ),
+        (["decoders=[rescore]"], "rescore needs an Attention output"),
+        (
+            ["model=u2", "models.u2.ctc_weight=0", "decoders=[rescore]"],
+            "rescore needs a Ctc output",
+        ),
+        (["decoding.stream=true"], "decoding.stream: conformer_ctc cannot stream: it attends"),
+        (["model=u2", "decoding.stream=true", "features.normalize=utterance"], "normalize: global"),
+        (["decoding.chunk=4"], "stream must be true"),
+        (["lm.prune=[2, 1]"], "lm: prune must not fall"),
+        (["lm.unit=char", "searches.beam.known_words=true"], "needs lm.unit to be word"),
         (["format_version=2"], "If a newer asrlab wrote it, upgrade"),
     ],
 )

@@ -40,23 +40,23 @@ def test_files_arrays_and_the_pipeline_give_the_same_text(bundle, speech):
         assert recognizer.transcribe(torch.tensor(samples[None] / 32768), rate) == row["text"]
 
 
-def test_very_short_audio_gives_a_result_and_very_long_audio_is_refused(bundle):
+def test_very_short_audio_gives_a_result(bundle):
     recognizer = Recognizer.load(bundle)
     for length in (0, 1, 500):
-        assert len(recognizer.transcribe(np.zeros(length))) <= 5
-    with pytest.raises(AsrlabError, match="over 300 s"):
-        recognizer.transcribe(np.zeros(301 * 16000, np.float32))
+        assert len(recognizer.transcribe(np.linspace(0.1, 0.2, length))) <= 5
 
 
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "mean_std.npz", "vocab.txt"])
+@pytest.mark.parametrize(
+    "name", ["config.json", "model.safetensors", "mean_std.npz", "vocab.txt", "lm.arpa"]
+)
 def test_a_damaged_bundle_is_explained(bundle, name):
     content = (bundle / name).read_bytes()
     (bundle / name).write_bytes(content[: len(content) // 2])
     with pytest.raises(AsrlabError, match="vocabulary" if name == "vocab.txt" else name):
-        Recognizer.load(bundle)
+        Recognizer.load(bundle, decoder="beam")
     (bundle / name).unlink()
     with pytest.raises(AsrlabError, match=name):
-        Recognizer.load(bundle)
+        Recognizer.load(bundle, decoder="beam")
 
 
 def test_a_bundle_from_a_newer_release_is_refused(bundle):
@@ -136,6 +136,7 @@ def test_mandarin_goes_through_pinyin_to_characters(fresh):
     sizes = "{language: zh, train_clips: 12, dev_clips: 2, test_clips: 2}"
     fresh.set("corpus=synthetic", "corpus_dir=null", f"corpora.synthetic={sizes}")
     fresh.set("model=chunk_conformer", "epochs=1", "phones.source=pinyin")
+    fresh.set("decoders=[beam]", "decoding.stream=true")
     fresh.run("snakemake --cores all")
     assert "的" in (fresh / "results/model/vocab.txt").read_text(encoding="utf-8").split()
     assert {"d", "e5"} < {*(fresh / "results/model/phones.txt").read_text().split()}

@@ -1,19 +1,27 @@
 """A reproducible speech-recognition pipeline. Only the names below are public."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from asrlab.core.errors import AsrlabError
 
 if TYPE_CHECKING:
-    from asrlab.inference.recognizer import Recognizer, Transcript
+    from asrlab.inference.recognizer import Recognizer
+    from asrlab.inference.stream import Stream
+    from asrlab.inference.transcript import Transcript, Word
 
-__all__ = ["AsrlabError", "Recognizer", "Transcript"]
+__all__ = ["AsrlabError", "Recognizer", "Stream", "Transcript", "Word"]
+
+_HOMES = {
+    "Recognizer": "recognizer",
+    "Stream": "stream",
+    "Transcript": "transcript",
+    "Word": "transcript",
+}
 
 
 def __getattr__(name: str) -> object:
     # Imported on first use, so that commands which need no torch do not wait for it.
-    if name in __all__:
-        from asrlab.inference import recognizer
-
-        return getattr(recognizer, name)
+    if name in _HOMES:
+        return getattr(import_module(f"asrlab.inference.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'asrlab' has no attribute {name!r}")

@@ -1,3 +1,17 @@
+rule lm:
+    """Estimate the n-gram language model, or check the user's own."""
+    input:
+        pipeline.inputs("lm"),
+    output:
+        pipeline.outputs("lm"),
+    log:
+        pipeline.log("lm"),
+    params:
+        command=pipeline.command("lm"),
+    shell:
+        "{params.command}"
+
+
 rule train:
     """Train, or resume an interrupted run."""
     input:
@@ -8,6 +22,21 @@ rule train:
         pipeline.log("train"),
     params:
         command=pipeline.command("train"),
+    threads: pipeline.threads
+    shell:
+        "{params.command}"
+
+
+rule tune:
+    """Pick the language model's weight and the word bonus on dev."""
+    input:
+        pipeline.inputs("tune"),
+    output:
+        pipeline.outputs("tune"),
+    log:
+        pipeline.log("tune"),
+    params:
+        command=pipeline.command("tune"),
     threads: pipeline.threads
     shell:
         "{params.command}"

@@ -44,6 +44,11 @@ class FeatureExtractor(nn.Module):
             return samples // self.hop + 1
         return (samples - self.size).clamp(min=0) // self.hop + 1
 
+    def context_frames(self) -> int:
+        """How many frames at either end of a clip would change if it were longer."""
+        centred = self.size // self.hop + 1 if self.config.kind == "mel" else 0
+        return centred + 2 * self.config.deltas
+
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         longest = int(self.frame_counts(torch.tensor(samples.shape[1])))
         samples = F.pad(samples, (0, max(0, self.size - samples.shape[1])))

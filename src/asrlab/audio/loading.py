@@ -4,13 +4,16 @@ soundfile and soxr are imported where they are used, so that the training loop c
 a host that lacks them.
 """
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.core.errors import AsrlabError
+from asrlab.core.errors import AsrlabError, blame
 
 Samples = NDArray[np.float32]
 
@@ -34,6 +37,33 @@ def decode_audio(
     path: Path, offset: float = 0.0, duration: float | None = None, channel: int | None = None
 ) -> tuple[Samples, int]:
     """Mono samples at the file's own rate, and that rate. The length in a header is not trusted."""
+    with _open(path) as file:
+        blocks = _read_blocks(file, path, offset, duration, channel)
+        return np.concatenate(list(blocks)), int(file.samplerate)
+
+
+def stream_audio(
+    path: Path,
+    rate: int,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
+) -> Iterator[Samples]:
+    """The samples of `load_audio` in blocks, so that a recording of any length fits in memory."""
+    with _open(path) as file:
+        with blame(path):
+            resampler = Resampler(file.samplerate, rate)
+        yield from map(resampler.convert, _read_blocks(file, path, offset, duration, channel))
+        yield resampler.flush()
+
+
+def count_channels(path: Path) -> int:
+    with _open(path) as file:
+        return int(file.channels)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
     import soundfile
 
     if not path.is_file():
@@ -43,14 +73,7 @@ def decode_audio(
     try:
         # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
         with path.open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
-            rate = int(file.samplerate)
-            if channel is not None and not 0 <= channel < file.channels:
-                raise AsrlabError(f"{path}: has {file.channels} channels, so no channel {channel}")
-            if offset:
-                file.seek(min(round(offset * rate), file.frames))
-            samples = _read_blocks(
-                file, None if duration is None else round(duration * rate), channel
-            )
+            yield file
     except soundfile.LibsndfileError as error:
         raise AsrlabError(
             f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
@@ -58,21 +81,26 @@ def decode_audio(
         ) from None
     except OSError as error:
         raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
-    if not np.isfinite(samples).all():
-        raise AsrlabError(f"{path}: has NaN or infinite samples")
-    return samples, rate
 
 
-def _read_blocks(file: Any, frames: int | None, channel: int | None) -> Samples:
-    blocks = [np.zeros(0, np.float32)]
-    while frames is None or frames > 0:
-        size = min(_BLOCK_FRAMES, frames or _BLOCK_FRAMES)
-        block = file.read(size, dtype="float32", always_2d=True)
-        blocks.append(_mix(block) if channel is None else block[:, channel])
-        if len(block) < size:
-            break
-        frames = None if frames is None else frames - size
-    return np.concatenate(blocks)
+def _read_blocks(
+    file: Any, path: Path, offset: float, duration: float | None, channel: int | None
+) -> Iterator[Samples]:
+    """At least one block, which may be empty."""
+    if channel is not None and not 0 <= channel < file.channels:
+        raise AsrlabError(f"{path}: has {file.channels} channels, so no channel {channel}")
+    if offset:
+        file.seek(min(round(offset * file.samplerate), file.frames))
+    left = sys.maxsize if duration is None else round(duration * file.samplerate)
+    while True:
+        block = file.read(min(_BLOCK_FRAMES, left), dtype="float32", always_2d=True)
+        samples = _mix(block) if channel is None else block[:, channel]
+        if not np.isfinite(samples).all():
+            raise AsrlabError(f"{path}: has NaN or infinite samples")
+        yield samples
+        left -= len(block)
+        if len(block) < _BLOCK_FRAMES or not left:
+            return
 
 
 def _mix(samples: Samples) -> Samples:
@@ -80,10 +108,10 @@ def _mix(samples: Samples) -> Samples:
     return samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.float32)
 
 
-def from_array(array: object, source_rate: int, rate: int) -> Samples:
+def from_array(array: object, channel: int | None = None) -> Samples:
     """Treat an array like a file: floats of full scale 1 or PCM integers, mono or multichannel."""
     try:
-        samples = np.asarray(array)
+        samples = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
     except (ValueError, TypeError) as error:
         raise AsrlabError(f"audio must be a path or an array of samples ({error})") from None
     if samples.dtype == np.uint8:
@@ -98,16 +126,20 @@ def from_array(array: object, source_rate: int, rate: int) -> Samples:
     if samples.ndim == 2 and min(samples.shape) <= MAX_CHANNELS:
         # The longer axis is time: soundfile puts it first, torchaudio and librosa last.
         samples = samples.T if samples.shape[0] < samples.shape[1] else samples
+        if channel is not None and 0 <= channel < samples.shape[1]:
+            samples, channel = samples[:, [channel]], None
         samples = _mix(samples) if samples.size else samples.ravel()
+    elif channel == 0:
+        channel = None
     if samples.ndim != 1:
         raise AsrlabError(
             f"audio must be one clip of at most {MAX_CHANNELS} channels, not shape {samples.shape}"
         )
+    if channel is not None:
+        raise AsrlabError(f"audio has no channel {channel}")
     if not np.isfinite(samples).all():
         raise AsrlabError("audio has NaN or infinite samples")
-    if not source_rate >= 1000:
-        raise AsrlabError(f"sample_rate must be in Hz and at least 1000, not {source_rate}")
-    return resample(samples, source_rate, rate)
+    return samples
 
 
 def resample(samples: Samples, source_rate: float, rate: float) -> Samples:
@@ -116,3 +148,24 @@ def resample(samples: Samples, source_rate: float, rate: float) -> Samples:
     import soxr
 
     return np.asarray(soxr.resample(samples, source_rate, rate), dtype=np.float32)
+
+
+class Resampler:
+    """`resample` for audio that comes in blocks."""
+
+    def __init__(self, source_rate: float, rate: float) -> None:
+        if not 1000 <= source_rate <= 1e6:
+            raise AsrlabError(f"the sample rate must be 1,000 to 1,000,000 Hz, not {source_rate}")
+        self._stream = None
+        if source_rate != rate:
+            import soxr
+
+            self._stream = soxr.ResampleStream(source_rate, rate, 1)
+
+    def convert(self, samples: Samples, last: bool = False) -> Samples:
+        if self._stream is None:
+            return samples
+        return np.asarray(self._stream.resample_chunk(np.ascontiguousarray(samples), last))
+
+    def flush(self) -> Samples:
+        return self.convert(np.zeros(0, np.float32), last=True)

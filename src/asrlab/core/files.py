@@ -1,11 +1,14 @@
 """Reading text as people save it, and writing files that are whole or absent."""
 
 import codecs
+import gzip
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,31 +22,51 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_BLOCK_CHARACTERS = 1 << 20
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 or UTF-32 with a byte-order mark, with every line end as `\\n`."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
-    encoding = next((e for bom, e in _BYTE_ORDER_MARKS.items() if raw.startswith(bom)), "utf-8")
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise AsrlabError(f"{path}, line {line}: not valid text; save it as UTF-8") from None
-    if "\0" in text:
-        raise AsrlabError(f"{path}: not UTF-8 text (it has NUL bytes); save it as UTF-8")
-    # Joining files with `cat` leaves a mark at the start of each part, and DOS ends with ^Z.
-    return re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
+    """UTF-8, or UTF-16 or UTF-32 with a byte-order mark, perhaps gzipped. Lines end in `\\n`."""
+    return "".join(_decode(path))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if stripped := line.strip():
-            yield number, stripped
+    """Each line that is not blank, stripped, with its number. The file is never held whole."""
+    first = 1
+    for block in _decode(path):
+        for number, line in enumerate(block.split("\n"), first):
+            if stripped := line.strip():
+                yield number, stripped
+        first += block.count("\n")
+
+
+def _decode(path: Path) -> Iterator[str]:
+    """The text in blocks of whole lines."""
+    number = 1
+    try:
+        with path.open("rb") as file:
+            raw: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            start = raw.peek(4)
+            found = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+            text = io.TextIOWrapper(raw, next(found, "utf-8"), errors="surrogateescape")
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+                if not block.isascii() and (bad := _UNDECODED.search(block)):
+                    number += block.count("\n", 0, bad.start())
+                    raise UnicodeError
+                if "\0" in block:
+                    raise AsrlabError(
+                        f"{path}: not UTF-8 text (it has NUL bytes); save it as UTF-8"
+                    )
+                number += block.count("\n")
+                # `cat` leaves a mark at the start of each joined file, and DOS ends one with ^Z.
+                yield block.replace("\ufeff", "").removesuffix("\x1a")
+    except UnicodeError:
+        raise AsrlabError(f"{path}, line {number}: not valid text; save it as UTF-8") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise AsrlabError(f"{path}: the gzip file is cut short or damaged") from None
+    except OSError as error:
+        raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
 
 
 def parse_json_object(text: str, source: object) -> dict[str, Any]:

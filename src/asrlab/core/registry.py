@@ -9,7 +9,7 @@ from asrlab.core.errors import AsrlabError, suggest
 
 Package = Literal["corpora", "models", "decoding"]
 
-_SHARED_MODULES = {"base", "search"}
+_SHARED_MODULES = {"base", "config", "search"}
 
 
 def names(package: Package) -> list[str]:

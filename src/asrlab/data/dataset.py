@@ -29,9 +29,7 @@ class Example:
 
 
 def load_clip(root: Path, utterance: Utterance, rate: int) -> Samples:
-    duration = None if utterance.offset is None else utterance.duration
-    path = root / utterance.audio_filepath
-    return load_audio(path, rate, utterance.offset or 0.0, duration, utterance.channel)
+    return load_audio(root / utterance.audio_filepath, rate, *utterance.extent)
 
 
 def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:

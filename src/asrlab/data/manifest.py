@@ -29,6 +29,11 @@ class Utterance:
     offset: float | None = None  # seconds into the file; None means that the clip is the whole file
     channel: int | None = None
 
+    @property
+    def extent(self) -> tuple[float, float | None, int | None]:
+        """The offset, duration and channel to ask the audio loader for."""
+        return self.offset or 0.0, None if self.offset is None else self.duration, self.channel
+
 
 @dataclass(frozen=True, slots=True)
 class Rejected:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
+from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
 from asrlab.core.errors import AsrlabError
 from asrlab.models.base import ModelConfig
@@ -11,9 +12,13 @@ from asrlab.nn.encoder import Encoded
 
 
 class Decoder(Protocol):
-    """Built as `Decoder(config, model, vocab)`."""
+    """Built as `Decoder(config, model, vocab, lm, hotwords)`.
+
+    Only one whose `Config` is a `BeamConfig` is given a language model or hotwords.
+    """
 
     requires: ClassVar[tuple[type, ...]]  # capabilities, any one of which will do
+    # It may also have `also_requires`: capabilities that it needs besides.
 
     def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
         """An n-best list for each clip, best first."""
@@ -22,17 +27,31 @@ class Decoder(Protocol):
 def check_decoders(names: Sequence[str], model: str, config: ModelConfig, key: str) -> None:
     """Refuse a search that this model, as configured, cannot serve."""
 
-    def needs(name: str) -> tuple[type, ...]:
-        decoder: type[Decoder] = registry.load("decoding", name).Decoder
-        return decoder.requires
+    def lacks(name: str) -> str:
+        decoder = registry.load("decoding", name).Decoder
+        needs = [decoder.requires, *([also] for also in getattr(decoder, "also_requires", ()))]
+        unmet = next((need for need in needs if set(need).isdisjoint(config.capabilities())), ())
+        return " or ".join(capability.__name__ for capability in unmet)
 
     for name in names:
         registry.require("decoding", name, key)
-        offered = set(config.capabilities())
-        if offered.isdisjoint(needs(name)):
-            usable = [n for n in registry.names("decoding") if not offered.isdisjoint(needs(n))]
-            wanted = " or ".join(capability.__name__ for capability in needs(name))
+        if wanted := lacks(name):
+            usable = [other for other in registry.names("decoding") if not lacks(other)]
             raise AsrlabError(
-                f"{key}: {name} needs a {wanted} output for text, and {model} has none with these "
-                f"settings. It can use: {', '.join(usable)}"
+                f"{key}: {name} needs {'an' if wanted[0] in 'AEIOU' else 'a'} {wanted} output for "
+                f"text, and {model} has none with these settings. It can use: {', '.join(usable)}"
             )
+
+
+def stream_chunk(model: str, config: ModelConfig, features: FeatureConfig) -> int:
+    """The model's usual chunk. Refuses one that cannot stream, with every reason."""
+    reasons = []
+    try:
+        chunk = config.stream_chunk()
+    except AsrlabError as error:
+        reasons.append(str(error))
+    if features.normalize != "global":
+        reasons.append("its features need the whole clip; train it with features.normalize: global")
+    if reasons:
+        raise AsrlabError(f"{model} cannot stream: {'. Also, '.join(reasons)}")
+    return chunk

@@ -6,7 +6,6 @@ from asrlab.core.config import Settings
 from asrlab.models.base import Ctc
 from asrlab.models.search import Hypothesis, ctc_greedy
 from asrlab.nn.encoder import Encoded
-from asrlab.text.vocab import Vocabulary
 
 
 class Config(Settings):
@@ -16,7 +15,7 @@ class Config(Settings):
 class Decoder:
     requires: ClassVar[tuple[type, ...]] = (Ctc,)
 
-    def __init__(self, config: Config, model: Ctc, vocab: Vocabulary) -> None:
+    def __init__(self, config: Config, model: Ctc, *_: object) -> None:
         self.model = model
 
     def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:

@@ -6,7 +6,6 @@ from asrlab.core.config import Settings, option
 from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
 from asrlab.models.search import MAX_SYMBOLS, Hypothesis, greedy
 from asrlab.nn.encoder import Encoded
-from asrlab.text.vocab import Vocabulary
 
 
 class Config(Settings):
@@ -16,7 +15,7 @@ class Config(Settings):
 class Decoder:
     requires: ClassVar[tuple[type, ...]] = (Ctc, Transducer, Translator, Attention)
 
-    def __init__(self, config: Config, model: AsrModel, vocab: Vocabulary) -> None:
+    def __init__(self, config: Config, model: AsrModel, *_: object) -> None:
         self.config = config
         self.model = model
 

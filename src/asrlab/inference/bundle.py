@@ -1,6 +1,7 @@
 """The model bundle: a folder with everything that transcribing needs, under relative names."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 NORMALIZER_FILE = "mean_std.npz"
+LM_FILE = "lm.arpa"
 
 
 class BundleConfig(Settings):
@@ -28,21 +30,39 @@ class BundleConfig(Settings):
     text: TextConfig = TextConfig()
     decoders: list[str] = option(["greedy"], min_length=1)
     searches: dict[str, Any] = option({})
+    has_lm: bool = False
+    piece_seconds: float = option(15.0, ge=1, le=150)
 
 
-def write_bundle(
-    folder: Path, config: BundleConfig, weights: Path, normalizer: Path, vocab: Path
-) -> None:
+# The keys that stages after `train` fill in.
+DECODING_KEYS = {"decoders", "searches", "has_lm", "piece_seconds"}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A model's settings, and where its files are."""
+
+    config: BundleConfig
+    weights: Path
+    normalizer: Path
+    vocab: Path  # a folder
+    lm: Path | None = None
+
+
+def write_bundle(folder: Path, bundle: Bundle) -> None:
+    config = bundle.config.model_copy(update={"has_lm": bundle.lm is not None})
     with atomic(folder) as partial:
         write_json(partial / CONFIG_FILE, config.model_dump())
-        shutil.copyfile(weights, partial / WEIGHTS_FILE)
-        shutil.copyfile(normalizer, partial / NORMALIZER_FILE)
-        for file in vocab.glob("[!.]*"):
+        shutil.copyfile(bundle.weights, partial / WEIGHTS_FILE)
+        shutil.copyfile(bundle.normalizer, partial / NORMALIZER_FILE)
+        if bundle.lm:
+            shutil.copyfile(bundle.lm, partial / LM_FILE)
+        for file in bundle.vocab.glob("[!.]*"):
             if file.name != PHONE_FILE or "phone" in config.heads:
                 shutil.copyfile(file, partial / file.name)
 
 
-def read_bundle_config(folder: Path) -> BundleConfig:
+def read_bundle(folder: Path) -> Bundle:
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise AsrlabError(
@@ -52,4 +72,6 @@ def read_bundle_config(folder: Path) -> BundleConfig:
     values = read_json(path)
     check_version(values.get("format_version"), FORMAT_VERSION, path)
     with blame(path):
-        return parse(BundleConfig, values)
+        config = parse(BundleConfig, values)
+    lm = folder / LM_FILE if config.has_lm else None
+    return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm)

@@ -1,117 +1,118 @@
-"""`Recognizer`: the one path from audio to text, for the pipeline, the command line and Python."""
+"""`Recognizer`: the public face of a trained model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self
 
-import torch
 from numpy.typing import ArrayLike
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
-from asrlab.audio.frontend import Frontend
-from asrlab.audio.loading import Samples, from_array, load_audio
-from asrlab.audio.normalizer import Normalizer
-from asrlab.core import registry
-from asrlab.core.config import parse
-from asrlab.core.devices import choose_device
-from asrlab.core.errors import AsrlabError, blame
-from asrlab.data.dataset import pad_samples
-from asrlab.data.manifest import MAX_CLIP_SECONDS
-from asrlab.decoding.base import Decoder, check_decoders
-from asrlab.inference.bundle import CONFIG_FILE, NORMALIZER_FILE, WEIGHTS_FILE, read_bundle_config
-from asrlab.models.base import AsrModel, Ctc, build_model, family_config
-from asrlab.models.search import ctc_greedy
-from asrlab.text.vocab import load_vocabularies
+from asrlab.audio.loading import Resampler, Samples, from_array, stream_audio
+from asrlab.core.errors import AsrlabError
+from asrlab.decoding.base import check_decoders
+from asrlab.decoding.config import DecodingConfig
+from asrlab.inference.acoustic import AcousticModel
+from asrlab.inference.align import align
+from asrlab.inference.bundle import read_bundle
+from asrlab.inference.engine import Engine, is_beam_search, load_language_model
+from asrlab.inference.recordings import transcribe_recordings
+from asrlab.inference.stream import ENDPOINT_SECONDS, Stream
+from asrlab.inference.transcript import Transcript
+
+Place = str | os.PathLike[str]
+Audio = Place | ArrayLike
 
 
-class Transcript(str):
-    """The recognised text. It is a string, and also carries what else the model gave."""
-
-    phones: str | None = None  # space-separated, from a model with a phone head
-
-    @property
-    def text(self) -> str:
-        return str(self)
+def load_engine(
+    folder: Path,
+    device: str,
+    decoder: str | None,
+    lm: Path | None = None,
+    hotwords: Iterable[str] = (),
+    **settings: Any,
+) -> Engine:
+    bundle = read_bundle(folder)
+    acoustic = AcousticModel(bundle, device)
+    name, model = decoder or bundle.config.decoders[0], None
+    check_decoders([name], bundle.config.model, acoustic.model.config, "decoder")
+    if lm:
+        model = load_language_model(lm, match=acoustic)
+    elif bundle.lm and is_beam_search(name):
+        model = load_language_model(bundle.lm)
+    return Engine(acoustic, name, model, hotwords, settings)
 
 
 class Recognizer:
-    """A trained model. Public: `load`, `transcribe` and `sample_rate`."""
+    """A trained model. Make one with `load`."""
 
-    def __init__(self, bundle: Path, device: str, decoder: str | None) -> None:
-        config = read_bundle_config(bundle)
-        with blame(bundle / CONFIG_FILE):
-            settings = family_config(config.model, config.model_settings)
-        name = decoder or config.decoders[0]
-        check_decoders([name], config.model, settings, "decoder")
-        self.sample_rate = rate = config.sample_rate
-        self._vocabularies = load_vocabularies(bundle, config.vocab_unit, settings.heads())
-        sizes = {head: len(vocabulary) for head, vocabulary in self._vocabularies.items()}
-        with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
-            self._model = build_model(
-                config.model, settings, config.features.dimension(rate), sizes
-            )
-        _load_weights(self._model, bundle / WEIGHTS_FILE)
-        self._model.to(choose_device(device)).eval()
-        normalizer = Normalizer.load(bundle / NORMALIZER_FILE, config.features, rate)
-        self._frontend = Frontend(config.features, rate, normalizer).to(self._model.device).eval()
-        search = registry.load("decoding", name)
-        with blame(bundle / CONFIG_FILE):
-            options = parse(search.Config, config.searches.get(name, {}), f"searches.{name}")
-        self._decoder: Decoder = search.Decoder(options, self._model, self._vocabularies["text"])
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.sample_rate = engine.acoustic.rate
 
     @classmethod
     def load(
-        cls, bundle: str | os.PathLike[str], *, device: str = "auto", decoder: str | None = None
+        cls,
+        bundle: Place,
+        *,
+        device: str = "auto",
+        decoder: str | None = None,
+        lm: Place | None = None,
+        hotwords: Iterable[str] = (),
+        **search: Any,
     ) -> Self:
-        """Open a bundle folder. `decoder` defaults to the first that it was built with."""
-        return cls(Path(bundle), device, decoder)
+        """Open a bundle folder. `search` takes the keys of `searches.<decoder>` in the params."""
+        phrases = [hotwords] if isinstance(hotwords, str) else hotwords
+        own = None if lm is None else Path(lm)
+        return cls(load_engine(Path(bundle), device, decoder, own, phrases, **search))
 
     def transcribe(
-        self, audio: str | os.PathLike[str] | ArrayLike, sample_rate: int | None = None
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        nbest: int = 1,
     ) -> Transcript:
         """Transcribe a file, or an array at `sample_rate` (by default the model's own rate)."""
+        (result,) = self.transcribe_many([audio], sample_rate, channel=channel, nbest=nbest)
+        if isinstance(result, AsrlabError):
+            raise result
+        return result
+
+    def transcribe_many(
+        self,
+        audios: Iterable[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        nbest: int = 1,
+    ) -> Iterator[Transcript | AsrlabError]:
+        """In batches, and in order. A bad item gives its error in place of a transcript."""
+        if isinstance(audios, str | os.PathLike):
+            raise AsrlabError("transcribe_many takes a list; for one file, use transcribe")
+        recordings = (self._read(audio, sample_rate, channel) for audio in audios)
+        return transcribe_recordings(self._engine, recordings, DecodingConfig(), nbest)
+
+    def stream(
+        self,
+        sample_rate: int | None = None,
+        *,
+        chunk: int | None = None,
+        endpoint_seconds: float | None = ENDPOINT_SECONDS,
+    ) -> Stream:
+        """Start a live transcription. An utterance ends after `endpoint_seconds` with no token."""
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        return Stream(self._engine, rate, chunk, endpoint_seconds)
+
+    def align(
+        self, audio: Audio, text: str, sample_rate: int | None = None, *, channel: int | None = None
+    ) -> Transcript:
+        """`text`, normalised, with the time of each word in `audio`."""
+        return align(self._engine.acoustic, self._read(audio, sample_rate, channel), text)
+
+    def _read(self, audio: Audio, rate: int | None, channel: int | None) -> Iterator[Samples]:
         if isinstance(audio, str | os.PathLike):
-            samples = load_audio(Path(audio), self.sample_rate, duration=MAX_CLIP_SECONDS + 1)
-            source = os.fspath(audio)
+            yield from stream_audio(Path(audio), self.sample_rate, channel=channel)
         else:
-            array = audio.detach().cpu() if isinstance(audio, torch.Tensor) else audio
-            rate = self.sample_rate if sample_rate is None else sample_rate
-            samples, source = from_array(array, rate, self.sample_rate), "audio"
-        if len(samples) > MAX_CLIP_SECONDS * self.sample_rate:
-            raise AsrlabError(
-                f"{source}: is over {MAX_CLIP_SECONDS} s long; cut it into shorter clips"
-            )
-        return transcribe_batch(self, [samples])[0]
-
-
-@torch.inference_mode()
-def transcribe_batch(recognizer: Recognizer, clips: Sequence[Samples]) -> list[Transcript]:
-    """Clips at the model's rate. Not public: the decode stage plans its own batches."""
-    model, vocabularies = recognizer._model, recognizer._vocabularies
-    samples, lengths = pad_samples(clips)
-    encoded = model.encode(
-        *recognizer._frontend(samples.to(model.device), lengths.to(model.device))
-    )
-    best = (hypotheses[0] for hypotheses in recognizer._decoder(encoded))
-    transcripts = [Transcript(vocabularies["text"].decode(found.tokens)) for found in best]
-    if "phone" in vocabularies:
-        phones = ctc_greedy(cast(Ctc, model), encoded, "phone")
-        for transcript, found in zip(transcripts, phones, strict=True):
-            transcript.phones = vocabularies["phone"].decode(found.tokens)
-    return transcripts
-
-
-def _load_weights(model: AsrModel, path: Path) -> None:
-    try:
-        weights = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise AsrlabError(f"{path}: cannot be loaded ({error})") from None
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        detail = str(error).splitlines()[-1].strip()[:200]
-        raise AsrlabError(
-            f"{path}: does not fit the bundle's config and vocabulary ({detail})"
-        ) from None
+            resampler = Resampler(self.sample_rate if rate is None else rate, self.sample_rate)
+            yield resampler.convert(from_array(audio, channel), last=True)

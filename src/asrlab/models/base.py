@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from asrlab.core import registry
 from asrlab.core.config import Settings, parse
+from asrlab.core.errors import AsrlabError
+from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.layers import Output
@@ -27,6 +29,9 @@ class Ctc(Protocol):
 class Attention(Protocol):
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
         """(batch, units) log-probabilities after (batch, n) prefixes; id 0 ends the text."""
+
+    def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
+        """(batch,) log-probabilities of whole texts, mixed with any right-to-left decoder's."""
 
 
 @runtime_checkable
@@ -47,6 +52,15 @@ class Translator(Protocol):
         """Log-probabilities (batch, slots, units) and slot counts; id 0 ends the text."""
 
 
+@runtime_checkable
+class Streaming(Protocol):
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        """The (1, time, width) frames, perhaps none, that the next features of a stream settle."""
+
+    def read_stream(self, frames: Tensor) -> Encoded:
+        """From all the frames so far, what `encode` gives under the same `chunk`."""
+
+
 class ModelConfig(Settings):
     """Answers what must be known before any stage runs, without building the model."""
 
@@ -57,6 +71,10 @@ class ModelConfig(Settings):
     def capabilities(self) -> tuple[type, ...]:
         """The protocols that lead to text, the one that greedy search should use first."""
         return (Ctc,)
+
+    def stream_chunk(self) -> int:
+        """A `Streaming` model's usual chunk, in encoder frames. Any other says why it has none."""
+        raise AsrlabError("this family has no streaming form")
 
     def text_only_file(self) -> str | None:
         """A file of sentences without audio, for `Batch.text_only`."""
@@ -92,6 +110,9 @@ class AsrModel(nn.Module):
         `chunk` limits attention to chunks of that many encoder frames, where the family can.
         """
         raise NotImplementedError
+
+    def read_stream(self, frames: Tensor) -> Encoded:
+        return Encoded(frames, torch.tensor([frames.shape[1]], device=frames.device))
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         raise NotImplementedError

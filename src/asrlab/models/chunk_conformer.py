@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from asrlab.core.config import option
 from asrlab.models.base import AsrModel, Batch, Losses, ModelConfig
+from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
 from asrlab.nn.ctc import Tokens, ctc_loss, encoder_ctc_loss, frames_needed, move_to_front
 from asrlab.nn.encoder import SUBSAMPLING, Encoded, Encoder, EncoderConfig
@@ -36,6 +37,9 @@ class Config(ModelConfig):
 
     def heads(self) -> tuple[str, ...]:
         return ("text", "phone")
+
+    def stream_chunk(self) -> int:
+        return 4
 
     def text_only_file(self) -> str | None:
         return self.text_file
@@ -71,6 +75,17 @@ class Model(AsrModel):
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         heard = self._hear(features, lengths)
+        return replace(heard, heads={"text": self._read_picks(heard)})
+
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        delay = self.config.delay
+        features = F.pad(features, (0, 0, 0, cache.final * delay * SUBSAMPLING))
+        x = self.picker_input(self.encoder.stream(features, cache, 1, self._window))
+        x = self.picker.stream(x, cache, self._window)
+        return x[:, max(0, delay - cache.count(self, x.shape[1])) :]
+
+    def read_stream(self, frames: Tensor) -> Encoded:
+        heard = super().read_stream(frames)
         return replace(heard, heads={"text": self._read_picks(heard)})
 
     def forward(self, batch: Batch) -> Losses:

@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
 from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Translator
 from asrlab.models.search import greedy_phones
+from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
 from asrlab.nn.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.encoder import SUBSAMPLING, Encoded, Encoder, EncoderConfig
@@ -31,6 +33,11 @@ class Config(ModelConfig):
 
     def capabilities(self) -> tuple[type, ...]:
         return (Ctc,) if self.ctc_units == "text" else (Translator,)
+
+    def stream_chunk(self) -> int:
+        if not self.stream_frames:
+            raise AsrlabError("it attends to the whole clip; train it with stream_frames")
+        return self.stream_frames
 
 
 class PhoneTranslator(nn.Module):
@@ -93,11 +100,22 @@ class Model(CtcModel):
         return len(targets["text"]) <= len(targets["phone"]) * self.config.slots_per_phone
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        encoded: Encoded
-        if self.config.stream_frames:
-            encoded = self._encode_pieces(features, lengths, self.config.stream_frames)
-        else:
-            encoded = self.encoder(features, lengths)
+        if frames := self.config.stream_frames:
+            return self._add_head(self._encode_pieces(features, lengths, frames))
+        return self._add_head(self.encoder(features, lengths))
+
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        frames = self.config.stream_chunk()  # the size that it was trained on, whatever `chunk` is
+        features = cache.windows(self, features, frames * SUBSAMPLING, frames * SUBSAMPLING)
+        if features.shape[1] < SUBSAMPLING - 1:
+            return features.new_zeros(1, 0, self.config.encoder.width)
+        lengths = torch.tensor([features.shape[1]], device=self.device)
+        return self._encode_pieces(features, lengths, frames).clip(0).frames
+
+    def read_stream(self, frames: Tensor) -> Encoded:
+        return self._add_head(super().read_stream(frames))
+
+    def _add_head(self, encoded: Encoded) -> Encoded:
         head = self.head_blocks(self.head_input(encoded.frames), encoded.lengths)
         return replace(encoded, heads={self.config.ctc_units: replace(encoded, frames=head)})
 

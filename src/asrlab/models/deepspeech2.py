@@ -1,14 +1,17 @@
 """DeepSpeech2: 2-D convolutions, then recurrent layers, under CTC."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, cast
 
+import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
 from asrlab.models.base import CtcModel, ModelConfig
+from asrlab.nn.cache import Cache
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, Output
 from asrlab.nn.masks import valid_mask
@@ -29,6 +32,13 @@ class Config(ModelConfig):
     bidirectional: bool = option(True, "false is the streaming form")
     dropout: float = option(0.1, ge=0, lt=1)
 
+    def stream_chunk(self) -> int:
+        if self.bidirectional:
+            raise AsrlabError(
+                "it also reads the clip backwards; train it with bidirectional: false"
+            )
+        return 4
+
 
 class ConvLayer(nn.Module):
     """Over (batch, time, frequency, channels); zero where padded, in and out."""
@@ -42,9 +52,20 @@ class ConvLayer(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """`lengths` are those of the output."""
-        image = F.pad(x, self.margins).permute(0, 3, 1, 2)
-        x = self.conv(image).permute(0, 2, 3, 1).contiguous()
+        x = self._convolve(F.pad(x, self.margins))
         return clipped_relu(self.norm(x, valid_mask(lengths, x.shape[1])))
+
+    def stream(self, x: Tensor, cache: Cache) -> Tensor:
+        size, stride = self.conv.kernel_size[0], self.conv.stride[0]
+        x = cache.windows(self, x, size, stride, *self.margins[4:])
+        if x.shape[1] < size:
+            return x.new_zeros(1, 0, (x.shape[2] + 1) // 2, self.conv.out_channels)
+        x = self._convolve(F.pad(x, self.margins[:4]))
+        return clipped_relu(self.norm(x, x.new_ones(x.shape[:2])))
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        image: Tensor = self.conv(x.permute(0, 3, 1, 2))
+        return image.permute(0, 2, 3, 1).contiguous()
 
 
 class Model(CtcModel):
@@ -79,3 +100,14 @@ class Model(CtcModel):
         for layer in self.recurrent:
             x = layer(self.dropout(x), lengths)
         return Encoded(self.dropout(x), lengths)
+
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        x = features.unsqueeze(3)
+        for conv in self.convs:
+            x = cast(ConvLayer, conv).stream(x, cache)
+        if not x.shape[1]:
+            return x.new_zeros(1, 0, self.config.width)
+        x, lengths = x.flatten(2), torch.tensor([x.shape[1]], device=x.device)
+        for layer in self.recurrent:
+            x = layer(x, lengths, cache)
+        return x

@@ -1,6 +1,7 @@
 """Greedy search for each capability. Training validates with these, and `decoding/` wraps them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import cast
 
 import torch
@@ -13,12 +14,24 @@ from asrlab.nn.encoder import Encoded
 from asrlab.nn.masks import valid_mask
 
 MAX_SYMBOLS = 10
+TOKENS_PER_FRAME = 2  # where an attention decoder's text is cut if it never ends
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]
     frames: list[int] | None = None  # the encoder frame at which each token starts, where known
+    probabilities: list[float] | None = field(default=None, compare=False)  # of a transducer's
+    scores: Mapping[str, float] = field(default_factory=dict)  # natural logarithms, weighted
+
+    @property
+    def score(self) -> float:
+        return sum(self.scores.values())
+
+    def first(self, count: int) -> "Hypothesis":
+        frames = self.frames and self.frames[:count]
+        probabilities = self.probabilities and self.probabilities[:count]
+        return Hypothesis(self.tokens[:count], frames, probabilities, self.scores)
 
 
 def greedy(model: AsrModel, encoded: Encoded, max_symbols: int = MAX_SYMBOLS) -> list[Hypothesis]:
@@ -58,33 +71,37 @@ def _ctc_path(model: Ctc, encoded: Encoded, head: str) -> tuple[Tensor, Tensor]:
 
 def transducer_greedy(model: Transducer, encoded: Encoded, max_symbols: int) -> list[Hypothesis]:
     """All clips advance together. A blank moves to the next frame and is not fed back."""
-    tokens: list[list[int]] = [[] for _ in encoded.lengths]
-    frames: list[list[int]] = [[] for _ in encoded.lengths]
+    emitted: list[tuple[list[int], list[int], list[float]]] = [
+        ([], [], []) for _ in encoded.lengths
+    ]
     prediction, state = model.predict(torch.zeros_like(encoded.lengths).unsqueeze(1), None)
     for time, frame in enumerate(encoded.frames.split(1, dim=1)):
         active = encoded.lengths > time
         for _ in range(max_symbols):
-            best = model.join(frame, prediction).argmax(dim=2)
+            logits = model.join(frame, prediction)
+            best = logits.argmax(dim=2)
             active = active & (best[:, 0] != 0)
             if not active.any():
                 break
             new_prediction, new_state = model.predict(best, state)
             prediction[active], state[active] = new_prediction[active], new_state[active]
+            chances = logits.softmax(dim=2).amax(dim=2)[:, 0].tolist()
             for clip, token in enumerate((best[:, 0] * active).tolist()):
                 if token:
-                    tokens[clip].append(token)
-                    frames[clip].append(time)
-    return [Hypothesis(*pair) for pair in zip(tokens, frames, strict=True)]
+                    tokens, frames, probabilities = emitted[clip]
+                    tokens.append(token)
+                    frames.append(time)
+                    probabilities.append(chances[clip])
+    return [Hypothesis(*lists) for lists in emitted]
 
 
 def attention_greedy(model: Attention, encoded: Encoded) -> list[Hypothesis]:
-    """A text that never ends is cut at two tokens per encoder frame."""
     prefixes = encoded.lengths.new_zeros(len(encoded.lengths), 0)
     active = torch.ones_like(encoded.lengths, dtype=torch.bool)
     while active.any():
         best = model.next_token(encoded, prefixes).argmax(dim=1) * active
         prefixes = torch.cat([prefixes, best.unsqueeze(1)], dim=1)
-        active = (best != 0) & (2 * encoded.lengths > prefixes.shape[1])
+        active = (best != 0) & (TOKENS_PER_FRAME * encoded.lengths > prefixes.shape[1])
     return _until_end(prefixes)
 
 

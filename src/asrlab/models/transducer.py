@@ -10,7 +10,9 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
 from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Transducer
+from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import encoder_ctc_loss
 from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Dropout, Output
@@ -37,6 +39,13 @@ class Config(ModelConfig):
 
     def capabilities(self) -> tuple[type, ...]:
         return (Transducer, Ctc) if self.ctc_weight else (Transducer,)
+
+    def stream_chunk(self) -> int:
+        if not self.chunk:
+            raise AsrlabError(
+                "it attends to the whole clip; train it with a chunk and encoder.causal"
+            )
+        return self.chunk
 
 
 class LstmPredictor(nn.Module):
@@ -91,11 +100,19 @@ class Model(CtcModel):
         return self.encoder.output_lengths(lengths)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        pattern = None
-        if size := chunk or self.config.chunk:
-            left = self.config.left_chunks
-            pattern = partial(chunk_mask, chunk=size, left_chunks=left, device=self.device)
-        encoded = self.encoder(features, lengths, pattern)
+        pattern = partial(self._pattern, chunk=chunk or self.config.chunk)
+        return self._project(self.encoder(features, lengths, pattern))
+
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))
+
+    def read_stream(self, frames: Tensor) -> Encoded:
+        return self._project(super().read_stream(frames))
+
+    def _pattern(self, frames: int, chunk: int | None) -> Tensor | None:
+        return chunk_mask(frames, chunk, self.config.left_chunks, self.device) if chunk else None
+
+    def _project(self, encoded: Encoded) -> Encoded:
         # Projected once here, not at every step of a search. The CTC head reads the frames before.
         return Encoded(self.from_encoder(encoded.frames), encoded.lengths, heads={"text": encoded})
 

@@ -9,9 +9,11 @@ from pydantic import model_validator
 from torch import Tensor
 
 from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
 from asrlab.models.base import Attention, Batch, Ctc, CtcModel, Losses, ModelConfig
+from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens, encoder_ctc_loss
-from asrlab.nn.decoder import TransformerDecoder, smoothed_loss
+from asrlab.nn.decoder import TransformerDecoder, smoothed_loss, text_log_probs
 from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Output
 from asrlab.nn.masks import chunk_mask, reverse_each
@@ -39,6 +41,13 @@ class Config(ModelConfig):
 
     def capabilities(self) -> tuple[type, ...]:
         return (Ctc, Attention) if self.ctc_weight else (Attention,)
+
+    def stream_chunk(self) -> int:
+        if not self.dynamic_chunks:
+            raise AsrlabError("it was trained on whole clips; train it with dynamic_chunks: true")
+        if not self.ctc_weight:
+            raise AsrlabError("it has no CTC head to follow the audio; train it with a ctc_weight")
+        return 16
 
 
 def draw_chunk(frames: int) -> int:
@@ -69,6 +78,9 @@ class Model(CtcModel):
         encoded: Encoded = self.encoder(features, lengths, partial(self._pattern, chunk=chunk))
         return encoded
 
+    def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
+        return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))
+
     def _pattern(self, frames: int, chunk: int | None) -> Tensor | None:
         if chunk is None and self.training and self.config.dynamic_chunks:
             chunk = draw_chunk(frames)
@@ -77,6 +89,14 @@ class Model(CtcModel):
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
         log_probs: Tensor = self.decoder(encoded, prefixes)
         return log_probs[:, -1]
+
+    def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
+        forwards = text_log_probs(self.decoder(encoded, texts.ids), texts)
+        if not self.config.reverse_blocks:
+            return forwards
+        texts = Tokens(reverse_each(*texts), texts.lengths)
+        backwards = text_log_probs(self.reverse_decoder(encoded, texts.ids), texts)
+        return forwards.lerp(backwards, self.config.reverse_weight)
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         config, text = self.config, batch.targets["text"]

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.nn.cache import Cache
 from asrlab.nn.layers import sinusoids
 
 
@@ -24,13 +25,15 @@ class Attention(nn.Module):
             self.content_bias = nn.Parameter(torch.zeros(width))
             self.position_bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor, mask: Tensor, memory: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, mask: Tensor, memory: Tensor | None = None, cache: Cache | None = None
+    ) -> Tensor:
         """`x` (batch, queries, width); `mask` broadcasts to (batch, heads, queries, keys)."""
-        source = x if memory is None else memory
-        keys, values = self.key_value(source).chunk(2, dim=2)
+        pairs = self.key_value(x if memory is None else memory)
+        keys, values = (cache.append(self, pairs) if cache else pairs).chunk(2, dim=2)
         if self.position is not None:
             # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p), and the last term is one per key.
-            positions = self.position(sinusoids(source))
+            positions = self.position(sinusoids(keys))
             bias = self._split(keys * self.content_bias + positions * self.position_bias)
             bias = bias.sum(dim=3).unsqueeze(2) * bias.shape[3] ** -0.5
             mask = torch.where(mask, bias, -torch.inf)

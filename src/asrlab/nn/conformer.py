@@ -1,6 +1,7 @@
 """The Conformer block, which without its convolution is a Transformer block."""
 
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Literal, Self, cast
 
 import torch.nn.functional as F
 from pydantic import model_validator
@@ -8,8 +9,11 @@ from torch import Tensor, nn
 
 from asrlab.core.config import Settings, option
 from asrlab.nn.attention import Attention
+from asrlab.nn.cache import Cache
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv
 from asrlab.nn.masks import attention_mask, valid_mask
+
+Pattern = Callable[[int], Tensor | None]  # from a number of frames to what each may attend to
 
 
 class BlockConfig(Settings):
@@ -54,9 +58,9 @@ class ConvModule(nn.Module):
         self.inner_norm = MaskedBatchNorm(inner) if self.batch_norm else nn.LayerNorm(inner)
         self.out = nn.Linear(inner, width)
 
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+    def forward(self, x: Tensor, valid: Tensor, cache: Cache | None) -> Tensor:
         x = F.glu(self.gate(self.norm(x))) * valid.unsqueeze(2)
-        x = self.expand(self.depthwise(x))
+        x = self.expand(self.depthwise(x, cache))
         x = self.inner_norm(x, valid) if self.batch_norm else self.inner_norm(x)
         result: Tensor = self.out(F.silu(x))
         return result
@@ -76,23 +80,28 @@ class ConformerBlock(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, x: Tensor, valid: Tensor, mask: Tensor, memory: Tensor | None = None
+        self,
+        x: Tensor,
+        valid: Tensor,
+        mask: Tensor,
+        memory: Tensor | None = None,
+        cache: Cache | None = None,
     ) -> Tensor:
         """`x` (batch, time, width). With `memory`, attention looks there and `mask` is over it."""
         if self.before is not None:
             x = x.add(self.dropout(self.before(x)), alpha=0.5)
         if self.conv is not None and self.conv_first:
-            x = x + self.dropout(self.conv(x, valid))
-        x = x + self.dropout(self.attention(self.attention_norm(x), mask, memory))
+            x = x + self.dropout(self.conv(x, valid, cache))
+        x = x + self.dropout(self.attention(self.attention_norm(x), mask, memory, cache))
         if self.conv is not None and not self.conv_first:
-            x = x + self.dropout(self.conv(x, valid))
+            x = x + self.dropout(self.conv(x, valid, cache))
         x = x.add(self.dropout(self.after(x)), alpha=1.0 if self.before is None else 0.5)
         result: Tensor = self.norm(x)
         return result
 
 
 class BlockStack(nn.ModuleList):
-    """Blocks that follow an encoder, over frames or over tokens."""
+    """Blocks over frames or over tokens."""
 
     def __init__(self, config: BlockConfig, count: int) -> None:
         super().__init__(ConformerBlock(config) for _ in range(count))
@@ -102,4 +111,15 @@ class BlockStack(nn.ModuleList):
         mask = attention_mask(valid, pattern)
         for block in self:
             x = block(x, valid, mask)
+        return x
+
+    def stream(self, x: Tensor, cache: Cache, pattern: Pattern) -> Tensor:
+        """The next frames of one stream. `pattern` must let none of them see past the last."""
+        if not x.shape[1]:
+            return x
+        past = cache.count(self, x.shape[1])
+        mask = cast(Tensor, pattern(past + x.shape[1]))[past:]
+        valid = mask.new_ones(x.shape[:2])
+        for block in self:
+            x = block(x, valid, mask, cache=cache)
         return x

@@ -57,6 +57,12 @@ class TransformerDecoder(nn.Module):
         return self.output.log_probs(self.norm(x))
 
 
+def text_log_probs(log_probs: Tensor, texts: Tokens) -> Tensor:
+    """(batch,): what a decoder's output gives each whole text, end token included."""
+    chosen = log_probs.gather(2, F.pad(texts.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+    return (chosen * valid_mask(texts.lengths + 1, chosen.shape[1])).sum(dim=1)
+
+
 def smoothed_loss(log_probs: Tensor, targets: Tokens, smoothing: float) -> Tensor:
     """KL divergence from targets that spread `smoothing` over the other units, end token included.
 

@@ -1,6 +1,5 @@
 """The acoustic encoder of the Conformer families: 4x subsampling, then blocks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,14 +9,13 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from asrlab.core.config import option
-from asrlab.nn.conformer import BlockConfig, ConformerBlock
+from asrlab.nn.cache import Cache
+from asrlab.nn.conformer import BlockConfig, BlockStack, Pattern
 from asrlab.nn.layers import Dropout, sinusoids
 from asrlab.nn.masks import attention_mask, valid_mask
 
 SUBSAMPLING = 4
 _REACH = 7  # feature frames behind one encoder frame
-
-Pattern = Callable[[int], Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,17 @@ class Encoded:
 
     def of(self, head: str) -> "Encoded":
         return self.heads.get(head, self)
+
+    def clip(self, index: int) -> "Encoded":
+        """One clip as a batch of its own, without padding."""
+        rows, kept = slice(index, index + 1), slice(max(1, int(self.lengths[index])))
+        sources = None if self.sources is None else self.sources[rows, kept]
+        heads = {name: head.clip(index) for name, head in self.heads.items()}
+        return Encoded(self.frames[rows, kept], self.lengths[rows], None, sources, heads)
+
+    def repeat(self, count: int) -> "Encoded":
+        """A batch of one clip as a batch of `count`, for scoring several texts."""
+        return Encoded(self.frames.expand(count, -1, -1), self.lengths.expand(count))
 
 
 class EncoderConfig(BlockConfig):
@@ -60,7 +69,7 @@ class Encoder(nn.Module):
         self.second = nn.Conv2d(first, second, 3, stride=2)
         self.project = nn.Linear(second * ((feature_dim - 3) // SUBSAMPLING), config.width)
         self.dropout = Dropout(config.dropout)
-        self.blocks = nn.ModuleList(ConformerBlock(config) for _ in range(config.blocks))
+        self.blocks = BlockStack(config, config.blocks)
         self.norm = nn.LayerNorm(config.width)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
@@ -69,12 +78,9 @@ class Encoder(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor, pattern: Pattern | None = None) -> Encoded:
         """`features` (batch, time, bins), zero where padded. `pattern(frames)` limits attention."""
-        x = self._subsample(features)
-        if self.config.positions != "none":
-            x = x * self.config.width**0.5
-        if self.config.positions == "absolute":
-            x = x + sinusoids(x)
-        x = self.dropout(x)
+        missing = max(0, _REACH - self.left_padding - features.shape[1])
+        x = self._subsample(F.pad(features, (0, 0, self.left_padding, missing)))
+        x = self.dropout(self._add_positions(x, 0))
         lengths = self.output_lengths(lengths)
         valid = valid_mask(lengths, x.shape[1])
         mask = attention_mask(valid, pattern(x.shape[1]) if pattern else None)
@@ -85,9 +91,25 @@ class Encoder(nn.Module):
                 middle = self.norm(x)
         return Encoded(self.norm(x), lengths, middle)
 
+    def stream(self, features: Tensor, cache: Cache, chunk: int, pattern: Pattern) -> Tensor:
+        """The frames of each whole `chunk` that these features complete."""
+        stride = chunk * SUBSAMPLING
+        size = stride + _REACH - SUBSAMPLING
+        features = cache.windows(self, features, size, stride, self.left_padding)
+        if features.shape[1] < _REACH:
+            return features.new_zeros(1, 0, self.config.width)
+        x = self._subsample(features)
+        x = self._add_positions(x, cache.count(self, x.shape[1]))
+        result: Tensor = self.norm(self.blocks.stream(x, cache, pattern))
+        return result
+
+    def _add_positions(self, x: Tensor, first: int) -> Tensor:
+        if self.config.positions != "none":
+            x = x * self.config.width**0.5
+        return x + sinusoids(x, first) if self.config.positions == "absolute" else x
+
     def _subsample(self, features: Tensor) -> Tensor:
-        missing = max(0, _REACH - self.left_padding - features.shape[1])
-        image = F.pad(features, (0, 0, self.left_padding, missing)).unsqueeze(3).permute(0, 3, 1, 2)
+        image = features.unsqueeze(3).permute(0, 3, 1, 2)
         image = self.first(image).contiguous(memory_format=torch.channels_last).relu_()
         image = self.second(image).relu_()
         result: Tensor = self.project(image.permute(0, 2, 3, 1).flatten(2))

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.nn.cache import Cache
+
 
 class Dropout(nn.Module):
     """On a CPU, drawing random numbers is the cost of dropout, so one draw serves four elements."""
@@ -66,11 +68,16 @@ class TimeConv(nn.Conv1d):
         self.before = reach if causal else reach // 2
         self.after = reach - self.before
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
         if self.kernel_size[0] == self.stride[0] == self.groups == 1:
             return F.linear(x, self.weight.squeeze(2), self.bias)
+        if cache:
+            size = self.before + 1 + self.after
+            x = cache.windows(self, x, size, self.stride[0], self.before, self.after)
+        else:
+            x = F.pad(x, (0, 0, self.before, self.after))
         # Seen as a channels-last image one pixel wide, which needs no transpose and runs faster.
-        image = F.pad(x, (0, 0, self.before, self.after)).unsqueeze(2).permute(0, 3, 1, 2)
+        image = x.unsqueeze(2).permute(0, 3, 1, 2)
         stride, dilation = (self.stride[0], 1), (self.dilation[0], 1)
         image = F.conv2d(
             image, self.weight.unsqueeze(3), self.bias, stride, 0, dilation, self.groups
@@ -86,9 +93,9 @@ class Output(nn.Linear):
         return logits.float().log_softmax(dim=-1)
 
 
-def sinusoids(x: Tensor) -> Tensor:
+def sinusoids(x: Tensor, first: int = 0) -> Tensor:
     """(time, channels) positions for `x`, computed each time so that there is no length limit."""
     steps, width = x.shape[-2:]
     rates = torch.exp(torch.arange(0, width, 2, device=x.device) * (-math.log(10000) / width))
-    angles = torch.arange(steps, device=x.device).unsqueeze(1) * rates
+    angles = torch.arange(first, first + steps, device=x.device).unsqueeze(1) * rates
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width].to(x.dtype)

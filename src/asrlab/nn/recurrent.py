@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.nn.cache import Cache
 from asrlab.nn.layers import MaskedBatchNorm
 from asrlab.nn.masks import reverse_each, valid_mask
 
@@ -44,18 +45,20 @@ class RecurrentLayer(nn.Module):
         if cell == "lstm":  # start by remembering: forget gates are each direction's first quarter
             self.norm.bias.data.view(directions, 4, width)[:, 0] = 1.0
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, x: Tensor, lengths: Tensor, cache: Cache | None = None) -> Tensor:
         projected = self.norm(self.project(x), valid_mask(lengths, x.shape[1]))
         if len(self.recurrent) == 1:
-            return self._run(projected.unsqueeze(0))[0]
+            return self._run(projected.unsqueeze(0), cache)[0]
         ahead, back = (projected, projected) if self.cell == "rnn" else projected.chunk(2, dim=2)
         ahead, back = self._run(torch.stack([ahead, reverse_each(back, lengths)]))
         return torch.cat([ahead, reverse_each(back, lengths)], dim=2)
 
-    def _run(self, inputs: Tensor) -> Tensor:
+    def _run(self, inputs: Tensor, cache: Cache | None = None) -> Tensor:
         """(directions, batch, time, gates) to (directions, batch, time, width)."""
         weights = torch.stack([weight.T for weight in self.recurrent.parameters()])
         hidden = memory = inputs.new_zeros(*inputs.shape[:2], self.width)
+        if cache and self in cache.held:
+            hidden, memory = cache.held[self]
         gate_weights, candidate_weights = weights.tensor_split([-self.width], dim=2)
         gates, candidates = inputs.tensor_split([-self.width], dim=3)
         outputs = []
@@ -72,4 +75,6 @@ class RecurrentLayer(nn.Module):
                 memory = (forget * memory).addcmul(write, new)
                 hidden = read * memory.tanh()
             outputs.append(hidden)
+        if cache:
+            cache.held[self] = torch.stack([hidden, memory])
         return torch.stack(outputs, dim=2)

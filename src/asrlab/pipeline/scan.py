@@ -54,21 +54,24 @@ def require_unchanged(project: Project, stage: Stage) -> None:
 
 def _describe(project: Project, stage: Stage) -> bytes:
     params = project.params
+    searching = [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)]
     selected = {
         "manifests": [f"corpora.{params.corpus}"],
         "train": [f"models.{params.model}"],
-        "decode": [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)],
+        "tune": searching,
+        "decode": searching,
     }
     modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
     code = code_digests(package_folder(Path.cwd()), modules, project.files)
     facts: dict[str, Any] = {"code": code}
     if stage.rule == "manifests":
         facts["corpus"] = project.corpus_files.digest(project.corpus_root)
-    for key, name in flatten(project.declared(stage)):
-        if key.endswith("_file") and name:
+    for key, value in flatten(project.declared(stage)):
+        if key.endswith(("_file", "_files")) and value:
+            names = value if isinstance(value, list) else [value]
             with blame(f"{PARAMS}: {key}"):
-                file = find_input_file(name, project.home, project.corpus_root)
-            facts[key] = project.corpus_files.digest(file)
+                files = [find_input_file(n, project.home, project.corpus_root) for n in names]
+            facts[key] = " ".join(str(project.corpus_files.digest(file)) for file in files)
     return format_json(facts).encode()
 
 

@@ -1,26 +1,35 @@
 """Transcribe one set with one decoder, through the bundle, as a user would."""
 
+from collections.abc import Iterable
+
+from asrlab.audio.loading import stream_audio
+from asrlab.core.errors import AsrlabError
 from asrlab.core.files import write_jsonl
-from asrlab.data.batching import sorted_batches
-from asrlab.data.config import BatchConfig
-from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import read_manifest
-from asrlab.inference.recognizer import Recognizer, transcribe_batch
+from asrlab.decoding.config import DecodingConfig
+from asrlab.inference.recognizer import load_engine
+from asrlab.inference.recordings import transcribe_recordings
+from asrlab.inference.stream import Stream, stream_recording
+from asrlab.inference.transcript import Transcript
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 
 
 def run(job: Job) -> None:
     name, decoder = job.item["set"], job.item["decoder"]
-    recognizer = Recognizer.load(paths.BUNDLE, device=job.param("device"), decoder=decoder)
-    clips = read_manifest(paths.manifest(name))
-    rows = [{"id": clip.id} for clip in clips]
-    for indices in sorted_batches(
-        [c.duration for c in clips], job.settings("decoding", BatchConfig)
-    ):
-        samples = [load_clip(job.corpus_root, clips[i], recognizer.sample_rate) for i in indices]
-        for index, transcript in zip(indices, transcribe_batch(recognizer, samples), strict=True):
-            rows[index]["text"] = transcript.text
-            if transcript.phones is not None:
-                rows[index]["phones"] = transcript.phones
+    config = job.settings("decoding", DecodingConfig)
+    engine = load_engine(paths.BUNDLE, job.param("device"), decoder)
+    clips, rate = read_manifest(paths.manifest(name)), engine.acoustic.rate
+    audio = (stream_audio(job.corpus_root / c.audio_filepath, rate, *c.extent) for c in clips)
+    results: Iterable[Transcript | AsrlabError]
+    if config.stream:  # each clip is one utterance, so no pause ends it
+        results = (stream_recording(Stream(engine, rate, config.chunk, None), a) for a in audio)
+    else:
+        results = transcribe_recordings(engine, audio, config)
+    rows = []
+    for clip, result in zip(clips, results, strict=True):
+        if isinstance(result, AsrlabError):
+            raise result
+        phones = {} if result.phones is None else {"phones": result.phones}
+        rows.append({"id": clip.id, "text": result.text, **phones})
     write_jsonl(paths.hypotheses(name, decoder), rows)

@@ -6,8 +6,10 @@ from typing import Any, Literal
 from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, option, parse
-from asrlab.core.errors import AsrlabError, check_version, nearest
-from asrlab.data.config import BatchConfig, FilterConfig, SamplerConfig
+from asrlab.core.errors import AsrlabError, blame, check_version, nearest
+from asrlab.data.config import FilterConfig, SamplerConfig
+from asrlab.decoding.config import DecodingConfig
+from asrlab.lm.config import LmConfig
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
@@ -31,7 +33,7 @@ class Params(Settings):
     lr: float = option(0.01, gt=0)
     epochs: int = option(12, ge=1)
     decoders: list[str] = option(
-        ["greedy"], "from `searches`; the first gives the headline figure", min_length=1
+        ["beam", "greedy"], "from `searches`; the first gives the headline figure", min_length=1
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto, cpu, cuda")
     sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
@@ -46,7 +48,8 @@ class Params(Settings):
     augment: AugmentConfig = AugmentConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()
-    decoding: BatchConfig = option(BatchConfig(size=120), "Batches of the decode stage")
+    lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
+    decoding: DecodingConfig = DecodingConfig()
     searches: dict[str, Any] = option({})
     corpora: dict[str, Any] = option({})
     models: dict[str, Any] = option({}, "Only the section that `model` names affects a run")
@@ -72,7 +75,7 @@ def parse_params(values: Mapping[str, Any]) -> Params:
 
 def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     """The remaining checks. Returns the settings of every corpus, model and search, by section."""
-    from asrlab.decoding.base import check_decoders
+    from asrlab.decoding.base import check_decoders, stream_chunk
 
     entries = {
         section: {
@@ -87,6 +90,12 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     }
     model = entries["models"][params.model]
     check_decoders(params.decoders, params.model, model, "decoders")
+    if params.decoding.stream:
+        with blame("decoding.stream"):
+            stream_chunk(params.model, model, params.features)
+    for name in params.decoders:
+        if params.lm.unit == "char" and getattr(entries["searches"][name], "known_words", False):
+            raise AsrlabError(f"searches.{name}.known_words: needs lm.unit to be word")
     if "phone" in model.heads() and params.phones.source == "none":
         raise AsrlabError(
             f"phones.source: is none, but {params.model} has a phone head. "
@@ -97,5 +106,5 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
 
 def entries_depend_on(params: Params) -> dict[str, Any]:
     """All that `parse_entries` reads. While it stays the same, that check need not be repeated."""
-    keys = {"model", "decoders", "phones", *REGISTRIES}
+    keys = {"model", "decoders", "phones", "features", "lm", "decoding", *REGISTRIES}
     return params.model_dump(include=keys)

@@ -16,7 +16,7 @@ from asrlab.core.files import read_lines, write_bytes, write_json, write_text
 from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Rejected, hours, read_manifest
-from asrlab.inference.bundle import BundleConfig
+from asrlab.inference.bundle import DECODING_KEYS, BundleConfig
 from asrlab.models.base import AsrModel, build_model, count_parameters, family_config
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -77,7 +77,7 @@ def run(job: Job) -> None:
         features=features,
         text=job.settings("text", TextConfig),
     )
-    write_json(paths.MODEL_CONFIG, description.model_dump(exclude={"decoders", "searches"}))
+    write_json(paths.MODEL_CONFIG, description.model_dump(exclude=DECODING_KEYS))
 
 
 def _training_settings(job: Job) -> TrainingSettings:

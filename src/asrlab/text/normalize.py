@@ -40,6 +40,10 @@ def _is_dropped(character: str, config: TextConfig) -> bool:
     return category.startswith("P") and not kept
 
 
+def is_han(character: str) -> bool:
+    return re.fullmatch(f"[{HAN}]", character) is not None
+
+
 def split_words(text: str) -> list[str]:
     """Words, with each Han character a word of its own."""
     return _WORD.findall(text)

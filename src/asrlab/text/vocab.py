@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines, write_bytes, write_text
-from asrlab.text.normalize import join_words, split_words
+from asrlab.text.normalize import is_han, join_words, split_words
 
 Unit = Literal["char", "word", "bpe", "unigram"]
 
@@ -58,6 +58,12 @@ class Vocabulary:
             return join_words(tokens)
         spaced = "".join(" " if t == SPACE else t for t in tokens).replace("\u2581", " ")
         return join_words(spaced.split())
+
+    def spell(self, token: str) -> str:
+        """A token's characters, with a space at each word boundary. `<unk>` is U+FFFD."""
+        text = {BLANK: "", SPACE: " ", UNKNOWN: "\ufffd"}.get(token, token).replace("\u2581", " ")
+        spaced = "".join(f" {c} " if is_han(c) else c for c in text)
+        return f" {spaced} " if text and self.unit == "word" else spaced
 
     def save(self, path: Path) -> None:
         write_text(path, "".join(f"{token}\n" for token in self.tokens))

@@ -1,4 +1,4 @@
-"""The `asrlab` command: arguments, output and exit codes. A command imports only what it uses."""
+"""The commands that work on a project and its files."""
 
 import json
 from pathlib import Path
@@ -6,21 +6,9 @@ from typing import Annotated
 
 import typer
 
-from asrlab.core.console import log, plain_errors, start_logging
-from asrlab.core.errors import AsrlabError
-
-app = typer.Typer(
-    help="Train, score and use speech recognisers. `snakemake --cores all` runs the pipeline.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@app.command()
 def recipe(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")] = None,
 ) -> None:
@@ -44,7 +32,6 @@ def recipe(
         print("No value in params.yaml changed.")
 
 
-@app.command()
 def status() -> None:
     """Show what would rerun, and why."""
     from asrlab.pipeline import scan
@@ -60,7 +47,6 @@ def status() -> None:
         print("Everything is up to date.")
 
 
-@app.command()
 def summary(
     as_json: Json = False,
     units: Annotated[int | None, typer.Option(min=2, help="Size of the text vocabulary.")] = None,
@@ -81,29 +67,6 @@ def summary(
     print(f"{'parameters':<52}{found['parameters']:>14,}")
 
 
-@app.command()
-def transcribe(
-    model: Annotated[Path, typer.Argument(help="A bundle, such as results/model.")],
-    audio: Annotated[list[str], typer.Argument(help="Audio files.")],
-    decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
-) -> None:
-    """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
-    from asrlab.inference.recognizer import Recognizer
-
-    recognizer = Recognizer.load(model, device=device, decoder=decoder)
-    failed = False
-    for path in audio:
-        try:
-            print(f"{path}\t{recognizer.transcribe(path)}", flush=True)
-        except AsrlabError as error:
-            log.error("error: %s", error)
-            failed = True
-    if failed:
-        raise typer.Exit(2)
-
-
-@app.command()
 def score(
     ref: Annotated[Path, typer.Argument(help="References: JSON lines, Kaldi text or trn.")],
     hyp: Annotated[Path, typer.Argument(help="Hypotheses, in any of those formats.")],
@@ -121,9 +84,3 @@ def score(
         kinds = ("substitutions", "deletions", "insertions")
         edits = ", ".join(f"{found[prefix + kind]} {kind}" for kind in kinds)
         print(f"{rate.upper()} {found[rate]:.2f}% ({edits}; {found[units]} {units})")
-
-
-def main() -> None:
-    start_logging()
-    with plain_errors():
-        app(prog_name="asrlab")

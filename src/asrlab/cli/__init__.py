@@ -1,0 +1,29 @@
+"""The `asrlab` command: arguments, output and exit codes. A command imports only what it uses."""
+
+import typer
+
+from asrlab.cli import project, speech
+from asrlab.core.console import plain_errors, start_logging
+
+app = typer.Typer(
+    help="Train, score and use speech recognisers. `snakemake --cores all` runs the pipeline.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    project.recipe,
+    project.status,
+    project.summary,
+    speech.transcribe,
+    speech.align,
+    project.score,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    start_logging()
+    with plain_errors():
+        app(prog_name="asrlab")

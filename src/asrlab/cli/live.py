@@ -1,0 +1,73 @@
+"""Transcribing PCM from standard input while it arrives."""
+
+import io
+import sys
+import wave
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from asrlab.cli.batch import Output, show
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import format_jsonl
+from asrlab.inference.engine import Engine
+from asrlab.inference.formats import as_record
+from asrlab.inference.inputs import Source
+from asrlab.inference.stream import ENDPOINT_SECONDS, Stream
+from asrlab.inference.transcript import Transcript, join
+
+_OTHER_FORMATS = (b"fLaC", b"OggS", b"ID3", b"NIST_1A")
+
+
+def transcribe_input(
+    engine: Engine, rate: int | None, chunk: int | None, nbest: int, output: Output
+) -> None:
+    """Text, JSON and CTM come out at once. The other formats come at the end."""
+    pcm, source = cast(io.BufferedReader, sys.stdin.buffer), Source("-", "stdin", Path("-"))
+    stream = Stream(engine, rate or engine.acoustic.rate, chunk, ENDPOINT_SECONDS)
+    if header_rate := _skip_header(pcm):
+        stream = Stream(engine, header_rate, chunk, ENDPOINT_SECONDS)
+    at_once, held = output.name in ("text", "json", "ctm") and not output.folder, []
+    for result in _results(stream, pcm):
+        result.nbest = result.nbest[:nbest]
+        if sys.stderr.isatty() and output.name != "json":
+            partial = "" if result.final else result[-79:]
+            print(f"\r\x1b[K{partial}", end="", file=sys.stderr, flush=True)
+        if at_once and output.name == "json":
+            show(format_jsonl([{"final": result.final} | as_record(result)]))
+        elif result.final and not at_once:
+            held.append(result)
+        elif result.final and result:
+            output.write([source], [result])
+    if held:
+        output.write([source], [join(held, held[-1].end, nbest)])
+
+
+def _results(stream: Stream, pcm: io.BufferedReader) -> Iterator[Transcript]:
+    """Ctrl-C while waiting for audio ends the stream, and keeps its last words."""
+    while True:
+        try:
+            packet = pcm.read1(1 << 16)
+        except KeyboardInterrupt:
+            break
+        if not packet:
+            break
+        yield from stream.feed(packet)
+    yield from stream.finish()
+
+
+def _skip_header(pcm: io.BufferedReader) -> int | None:
+    """Recorders put a WAV header before their PCM. Returns its rate."""
+    start = pcm.peek(8)
+    advice = "send 16-bit mono PCM, bare or as WAV, or name a file"
+    if start.startswith(_OTHER_FORMATS):
+        raise AsrlabError(f"standard input is in another audio format; {advice}")
+    if not start.startswith(b"RIFF"):
+        return None
+    try:
+        with wave.open(pcm) as header:
+            if (header.getnchannels(), header.getsampwidth()) == (1, 2):
+                return int(header.getframerate())
+    except (wave.Error, EOFError, RuntimeError):
+        pass
+    raise AsrlabError(f"standard input is another kind of WAV; {advice}")

@@ -1,0 +1,105 @@
+"""The arguments of the commands that use a model. `cli/batch.py` does their work."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import read_lines
+
+Model = Annotated[Path, typer.Argument(help="A bundle, such as results/model.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+FormatName = Annotated[
+    Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
+    typer.Option("--format", case_sensitive=False, help="JSON is one object per line."),
+]
+OutputDir = Annotated[Path | None, typer.Option(help="Write a file per recording to this folder.")]
+CorpusDir = Annotated[
+    Path | None, typer.Option(help="What a manifest's paths are relative to, if not to it.")
+]
+
+
+def transcribe(
+    model: Model,
+    audio: Annotated[list[str], typer.Argument(help="Files, folders and .jsonl manifests.")],
+    format_name: FormatName = "text",
+    output_dir: OutputDir = None,
+    decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
+    nbest: Annotated[int, typer.Option(min=1, help="Texts to give, in text and JSON.")] = 1,
+    lm: Annotated[Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")] = None,
+    lm_weight: Annotated[float | None, typer.Option(help="0 turns the LM off.")] = None,
+    word_bonus: Annotated[float | None, typer.Option(help="Added for each word.")] = None,
+    known_words: Annotated[bool | None, typer.Option(help="Give only the LM's words.")] = None,
+    hotwords: Annotated[
+        str | None, typer.Option(help="A file with a phrase per line, or phrases with commas.")
+    ] = None,
+    hotword_bonus: Annotated[float | None, typer.Option(help="Per character.")] = None,
+    channels: Annotated[Literal["mix", "separate"], typer.Option(help="Of each file.")] = "mix",
+    stream: Annotated[
+        bool, typer.Option("--stream", help="Decode as if live. AUDIO - is PCM on standard input.")
+    ] = False,
+    chunk: Annotated[int | None, typer.Option(help="Of --stream, in encoder frames.")] = None,
+    rate: Annotated[int | None, typer.Option(help="Of that PCM. Default: the model's.")] = None,
+    corpus_dir: CorpusDir = None,
+    device: Device = "auto",
+) -> None:
+    """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
+    if not stream and (chunk is not None or "-" in audio):
+        raise AsrlabError("--chunk, and - for standard input, need --stream")
+    if "-" in audio and (len(audio) > 1 or channels == "separate"):
+        raise AsrlabError("standard input is one mono stream, and cannot be mixed with files")
+    if rate is not None and "-" not in audio:
+        raise AsrlabError("--rate is for standard input; a file says its own")
+    from asrlab.cli import batch, live
+    from asrlab.inference.engine import is_beam_search
+    from asrlab.inference.recognizer import load_engine
+
+    sources = batch.list_sources(audio, corpus_dir)
+    output = batch.Output(format_name, output_dir, sources)
+    settings = {
+        "lm_weight": lm_weight,
+        "word_bonus": word_bonus,
+        "known_words": known_words,
+        "hotword_bonus": hotword_bonus,
+    }
+    given = {key: value for key, value in settings.items() if value is not None}
+    engine = load_engine(model, device, decoder, lm, _read_hotwords(hotwords), **given)
+    if nbest > 1 and not is_beam_search(engine.name):
+        raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
+    if audio == ["-"]:
+        live.transcribe_input(engine, rate, chunk, nbest, output)
+    else:
+        groups = [source.channels() if channels == "separate" else [source] for source in sources]
+        batch.transcribe(engine, groups, nbest, stream, chunk, output)
+    output.exit()
+
+
+def _read_hotwords(value: str | None) -> list[str]:
+    if not value:
+        return []
+    if (
+        "/" in value
+        or value.lower().endswith(".txt")
+        or ("," not in value and Path(value).exists())
+    ):
+        return [line for _, line in read_lines(Path(value))]
+    return value.split(",")
+
+
+def align(
+    model: Model,
+    audio: Annotated[str, typer.Argument(help="An audio file, or a .jsonl manifest with texts.")],
+    text_file: Annotated[Path | None, typer.Argument(help="What the audio file says.")] = None,
+    format_name: FormatName = "ctm",
+    output_dir: OutputDir = None,
+    corpus_dir: CorpusDir = None,
+    device: Device = "auto",
+) -> None:
+    """Find when each word of a known text is said. An item that fails does not stop the rest."""
+    from asrlab.cli import batch
+
+    sources = batch.list_sources([audio], corpus_dir)
+    batch.align_all(
+        model, device, sources, text_file, batch.Output(format_name, output_dir, sources)
+    )

@@ -1,0 +1,37 @@
+"""What the beam searches have in common."""
+
+from collections.abc import Collection
+from typing import cast
+
+from asrlab.decoding._fusion import build_fusion
+from asrlab.decoding._prefix import prefix_beam
+from asrlab.decoding.config import BeamConfig
+from asrlab.lm.model import LanguageModel
+from asrlab.models.base import AsrModel, Ctc
+from asrlab.models.search import Hypothesis
+from asrlab.nn.encoder import Encoded
+from asrlab.text.vocab import Vocabulary
+
+
+class BeamDecoder:
+    def __init__(
+        self,
+        config: BeamConfig,
+        model: AsrModel,
+        vocab: Vocabulary,
+        lm: LanguageModel | None = None,
+        hotwords: Collection[str] = (),
+    ) -> None:
+        self.config = config
+        self.model = model
+        self.fusion = build_fusion(config, vocab, lm, hotwords)
+
+    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+        return [self.search(encoded.clip(i)) for i in range(len(encoded.lengths))]
+
+    def search(self, clip: Encoded) -> list[Hypothesis]:
+        raise NotImplementedError
+
+    def search_ctc(self, clip: Encoded) -> list[Hypothesis]:
+        log_probs = cast(Ctc, self.model).ctc_log_probs(clip, "text")
+        return prefix_beam(log_probs[0, : clip.of("text").lengths[0]], self.config, self.fusion)

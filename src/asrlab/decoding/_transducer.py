@@ -1,0 +1,88 @@
+"""Frame-synchronous beam search for transducers, which sums the alignments of each text."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrlab.decoding._fusion import Fusion, rank
+from asrlab.decoding._tree import Prefix, best_extensions, entry_score
+from asrlab.decoding.config import BeamConfig
+from asrlab.models.base import Transducer
+from asrlab.models.search import Hypothesis
+
+
+class _Path(NamedTuple):
+    prefix: Prefix
+    acoustic: float
+    emitted: tuple[tuple[int, float], ...]  # each token's frame and probability
+    prediction: Tensor
+    state: Tensor
+
+    @property
+    def total(self) -> float:
+        return self.acoustic + self.prefix.language
+
+
+def transducer_beam(
+    model: Transducer, frames: Tensor, max_symbols: int, config: BeamConfig, fusion: Fusion
+) -> list[Hypothesis]:
+    """The best texts for one clip's (time, width) frames."""
+    prediction, state = model.predict(frames.new_zeros(1, 1, dtype=torch.long), None)
+    beam = [_Path(Prefix((), fusion.start, 0.0), 0.0, (), prediction[0, 0], state[0])]
+    for time, frame in enumerate(frames):
+        ended: dict[Prefix, _Path] = {}  # by the blank that leaves this frame
+        for symbols in range(max_symbols + 1):
+            logits = model.join(frame, torch.stack([path.prediction for path in beam]))
+            log_probs = logits.float().log_softmax(dim=1).cpu()
+            for path, blank in zip(beam, log_probs[:, 0].tolist(), strict=True):
+                _merge(ended, path._replace(acoustic=path.acoustic + blank))
+            if symbols == max_symbols:
+                break
+            least = entry_score([path.total for path in ended.values()], config)
+            prefixes, acoustic, *_ = zip(*beam, strict=True)
+            steps = best_extensions(prefixes, acoustic, log_probs, least, config, fusion)
+            if not steps:
+                break
+            beam = _emit(model, beam, steps, time)
+        beam = sorted(ended.values(), key=lambda path: -path.total)[: config.size]
+    found = [
+        Hypothesis(
+            list(path.prefix.tokens),
+            [frame for frame, _ in path.emitted],
+            [probability for _, probability in path.emitted],
+            {"acoustic": path.acoustic},
+        )
+        for path in beam
+    ]
+    return rank(fusion, found)
+
+
+def _merge(paths: dict[Prefix, _Path], path: _Path) -> None:
+    """The times are those of the likelier of the two."""
+    if other := paths.get(path.prefix):
+        likelier = other if other.acoustic >= path.acoustic else path
+        path = likelier._replace(acoustic=float(np.logaddexp(other.acoustic, path.acoustic)))
+    paths[path.prefix] = path
+
+
+def _emit(
+    model: Transducer, beam: list[_Path], steps: list[tuple[int, Prefix, float]], time: int
+) -> list[_Path]:
+    states = torch.stack([beam[index].state for index, _, _ in steps])
+    tokens = torch.tensor([prefix.tokens[-1:] for _, prefix, _ in steps], device=states.device)
+    predictions, states = model.predict(tokens, states)
+    return [
+        _Path(
+            prefix,
+            beam[index].acoustic + log_prob,
+            (*beam[index].emitted, (time, math.exp(log_prob))),
+            prediction,
+            state,
+        )
+        for (index, prefix, log_prob), prediction, state in zip(
+            steps, predictions[:, 0], states, strict=True
+        )
+    ]

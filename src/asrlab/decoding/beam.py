@@ -1,0 +1,43 @@
+"""The beam search that fits the model."""
+
+from typing import ClassVar, cast
+
+from torch import Tensor
+
+from asrlab.core.config import option
+from asrlab.decoding._beam import BeamDecoder
+from asrlab.decoding._labels import attention_beam, label_beam
+from asrlab.decoding._transducer import transducer_beam
+from asrlab.decoding.config import BeamConfig
+from asrlab.models.base import Attention, Ctc, Transducer, Translator
+from asrlab.models.search import MAX_SYMBOLS, Hypothesis, greedy_phones
+from asrlab.nn.encoder import Encoded
+
+
+class Config(BeamConfig):
+    max_symbols: int = option(MAX_SYMBOLS, "transducer: most tokens per frame", ge=1)
+
+
+class Decoder(BeamDecoder):
+    requires: ClassVar[tuple[type, ...]] = (Ctc, Transducer, Translator, Attention)
+    config: Config
+
+    def search(self, clip: Encoded) -> list[Hypothesis]:
+        capability, config = self.model.config.capabilities()[0], self.config
+        if capability is Transducer:
+            model = cast(Transducer, self.model)
+            return transducer_beam(model, clip.frames[0], config.max_symbols, config, self.fusion)
+        if capability is Attention:
+            return attention_beam(cast(Attention, self.model), clip, config, self.fusion)
+        if capability is Translator:
+            return self._translate(clip)
+        return self.search_ctc(clip)
+
+    def _translate(self, clip: Encoded) -> list[Hypothesis]:
+        phones = greedy_phones(cast(Ctc, self.model), clip)
+        log_probs, slots = cast(Translator, self.model).translate(clip, phones)
+
+        def next_token(prefixes: Tensor) -> Tensor:
+            return log_probs[0, prefixes.shape[1]].expand(len(prefixes), -1)
+
+        return label_beam(next_token, int(slots[0]) - 1, self.config, self.fusion)

@@ -1,0 +1,121 @@
+"""The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+
+from asrlab.audio.loading import Samples
+from asrlab.audio.pauses import is_silent
+from asrlab.core import registry
+from asrlab.core.config import merge, parse
+from asrlab.core.errors import AsrlabError, blame, first_few
+from asrlab.decoding.base import Decoder, check_decoders
+from asrlab.decoding.config import BeamConfig
+from asrlab.inference.acoustic import AcousticModel
+from asrlab.inference.timing import Span, align_tokens, make_words
+from asrlab.inference.transcript import Transcript, Word
+from asrlab.lm.arpa import read_arpa
+from asrlab.lm.matching import match_spelling
+from asrlab.lm.model import LanguageModel, build_language_model
+from asrlab.models.base import Ctc
+from asrlab.models.search import Hypothesis, ctc_greedy
+from asrlab.nn.encoder import Encoded
+from asrlab.text.normalize import normalize
+
+MAX_HOTWORDS, MAX_HOTWORD_CHARACTERS = 10_000, 100
+
+
+def is_beam_search(name: str) -> bool:
+    return issubclass(registry.load("decoding", name).Config, BeamConfig)
+
+
+def load_language_model(path: Path, match: AcousticModel | None = None) -> LanguageModel:
+    """One from outside the pipeline is first checked against the model that it must `match`."""
+    arpa = read_arpa(path)
+    with blame(path):
+        if match:
+            alphabet = {c for token in match.vocab.tokens for c in match.vocab.spell(token)}
+            arpa = match_spelling(arpa, match.config.text, alphabet)
+        return build_language_model(arpa)
+
+
+class Engine:
+    """An acoustic model with one search. `settings` change those that the bundle has for it."""
+
+    def __init__(
+        self,
+        acoustic: AcousticModel,
+        name: str,
+        lm: LanguageModel | None = None,
+        hotwords: Iterable[str] = (),
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.acoustic = acoustic
+        self.name = name
+        config, model = acoustic.config, acoustic.model
+        check_decoders([name], config.model, model.config, "decoder")
+        phrases = self._check_hotwords(hotwords)
+        if (lm or phrases) and not is_beam_search(name):
+            raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
+        search = registry.load("decoding", name)
+        values = merge(config.searches.get(name, {}), settings or {})
+        options = parse(search.Config, values, f"searches.{name}")
+        self._decoder: Decoder = search.Decoder(options, model, acoustic.vocab, lm, phrases)
+
+    def _check_hotwords(self, hotwords: Iterable[str]) -> list[str]:
+        typed = list(hotwords)
+        if len(typed) > MAX_HOTWORDS or any(len(t) > MAX_HOTWORD_CHARACTERS for t in typed):
+            raise AsrlabError(
+                f"hotwords: at most {MAX_HOTWORDS:,}, of {MAX_HOTWORD_CHARACTERS} characters each"
+            )
+        phrases = sorted({normalize(text, self.acoustic.config.text) for text in typed} - {""})
+        vocab = self.acoustic.vocab
+        if bad := [f"'{p}' ({first_few(vocab.unknown(p))})" for p in phrases if vocab.unknown(p)]:
+            raise AsrlabError(
+                f"hotwords: the model's {vocab.unit} vocabulary lacks parts of {first_few(bad)}. "
+                "Spell them as the training text would, or leave them out."
+            )
+        return phrases
+
+    @torch.inference_mode()
+    def search(self, encoded: Encoded) -> list[list[Hypothesis]]:
+        return self._decoder(encoded)
+
+    def decode(self, encoded: Encoded, clips: list[Samples]) -> list[Transcript]:
+        rows = enumerate(zip(self.search(encoded), clips, strict=True))
+        return [self.describe(encoded.clip(i), found, samples) for i, (found, samples) in rows]
+
+    @torch.inference_mode()
+    def describe(self, clip: Encoded, found: list[Hypothesis], samples: Samples) -> Transcript:
+        acoustic = self.acoustic
+        seconds, has_phones = len(samples) / acoustic.rate, "phone" in acoustic.vocabularies
+        if is_silent(samples, acoustic.rate):
+            return Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
+        nbest: dict[str, float] = {}
+        for hypothesis in found:
+            if hypothesis.scores:  # several token sequences can spell one text
+                nbest.setdefault(acoustic.vocab.decode(hypothesis.tokens), hypothesis.score)
+        transcript = Transcript.of(
+            acoustic.vocab.decode(found[0].tokens),
+            words=self._words(clip, found[0], seconds),
+            nbest=list(nbest.items()),
+            end=seconds,
+        )
+        if has_phones:
+            (phones,) = ctc_greedy(cast(Ctc, acoustic.model), clip, "phone")
+            transcript.phones = acoustic.vocabularies["phone"].decode(phones.tokens)
+        return transcript
+
+    def _words(self, clip: Encoded, best: Hypothesis, seconds: float) -> list[Word] | None:
+        """A transducer says when it gave each token. Any other text is aligned by CTC."""
+        vocab, step, spans = self.acoustic.vocab, self.acoustic.frame_seconds, None
+        if best.frames is not None and best.probabilities is not None:
+            pairs = zip(best.frames, best.probabilities, strict=True)
+            spans = [Span(frame * step, (frame + 1) * step, chance) for frame, chance in pairs]
+        elif Ctc in self.acoustic.model.config.capabilities():
+            spans = align_tokens(*self.acoustic.text_frames(clip), step, best.tokens)
+        if spans is None:
+            return None
+        return make_words([vocab.spell(vocab.tokens[i]) for i in best.tokens], spans, seconds)

@@ -1,0 +1,234 @@
+"""Long recordings, many files, alignment and output formats, through the commands."""
+
+import io
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrlab import AsrlabError, Recognizer, Transcript, Word
+from asrlab.audio.loading import load_audio, stream_audio
+from asrlab.audio.pauses import split_at_pauses
+from asrlab.cli import main
+from asrlab.inference.formats import FORMATS
+from asrlab.inference.inputs import Source
+from asrlab.inference.transcript import join
+from helpers import SENTENCES, join_clips
+
+
+@pytest.fixture
+def asrlab(by_heart, speech, tmp_path, monkeypatch, capsys):
+    """Runs a command on the model, in a folder with its eight clips under `clips`."""
+    shutil.copytree(speech / "wav/train/m1", tmp_path / "clips")
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0, stdin=b""):
+        command, *arguments = line.split()
+        monkeypatch.setattr(sys, "argv", ["asrlab", command, str(by_heart), *arguments])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        output = capsys.readouterr()
+        assert ended.value.code == status, output.err
+        return output
+
+    return run
+
+
+def rows(output):
+    return [json.loads(line) for line in output.out.splitlines()]
+
+
+@pytest.mark.parametrize("hiss", [0, 1e-3])
+@pytest.mark.parametrize("pause", [0.3, 1.0, 7.0])
+def test_cuts_fall_in_pauses_whatever_the_blocks(speech, pause, hiss):
+    samples, spans = join_clips(speech, pause)
+    noisy = samples + np.random.default_rng(0).normal(0, hiss, len(samples)).astype(np.float32)
+    whole, in_blocks = (
+        [(first, first + len(piece)) for first, piece in split_at_pauses(blocks, 16000, 2.0)]
+        for blocks in ([noisy], np.array_split(noisy, 37))
+    )
+    assert whole == in_blocks
+    assert all(end - start <= 32000 for start, end in whole)
+    assert sorted(edges := [edge for piece in whole for edge in piece]) == edges
+    for start, end in spans:
+        loud = np.flatnonzero(np.abs(samples[int(start * 16000) : int(end * 16000)]) > 0.01)
+        first, last = loud[[0, -1]] + int(start * 16000)
+        assert any(a <= first and last < b for a, b in whole)
+
+
+def test_sound_with_no_pause_is_cut_and_none_is_lost():
+    samples = np.random.default_rng(0).normal(0, 0.1, 16000 * 30).astype(np.float32)
+    samples *= np.sin(np.arange(len(samples)) / 700).astype(np.float32)
+    pieces = [piece for _, piece in split_at_pauses([samples], 16000, 2.0)]
+    assert max(map(len, pieces)) <= 32000
+    assert np.array_equal(np.concatenate(pieces), samples)
+
+
+def test_blocks_are_the_samples_of_the_whole_file(tmp_path):
+    soundfile.write(
+        tmp_path / "a.flac", np.random.default_rng(0).normal(0, 0.1, (1 << 21, 2)), 44100
+    )
+    for extent in ((), (1.5, 30.0, 1)):
+        blocks = np.concatenate([*stream_audio(tmp_path / "a.flac", 16000, *extent)])
+        np.testing.assert_allclose(
+            blocks, load_audio(tmp_path / "a.flac", 16000, *extent), atol=1e-6
+        )
+
+
+def test_a_long_recording_is_transcribed_and_aligned_with_its_own_times(by_heart, speech):
+    samples, spans = join_clips(speech, 0.7)
+    seconds, recognizer = len(samples) / 16000, Recognizer.load(by_heart, known_words=True)
+    spans = [(start + i * seconds, end + i * seconds) for i in range(3) for start, end in spans]
+    aligned = recognizer.align(np.tile(samples, 3), "\n".join(SENTENCES * 3).upper())
+    wanted = [(w, span) for t, span in zip(SENTENCES * 3, spans, strict=True) for w in t.split()]
+    for word, (text, (start, end)) in zip(aligned.words, wanted, strict=True):
+        assert word.text == text
+        assert start <= word.start < word.end <= end
+    heard = recognizer.transcribe(np.tile(samples, 3), nbest=3)
+    assert (heard.end, heard.nbest[0][0]) == (round(3 * seconds, 3), heard)
+    for start, end in spans:
+        assert any(start <= word.start < end for word in heard.words)
+
+
+def test_the_nbest_of_pieces_combine():
+    parts = [
+        Transcript.of("a", nbest=[("a", -1), ("b", -3), ("", -9)]),
+        Transcript.of("c", nbest=[("c", -1), ("", -2)]),
+    ]
+    assert join(parts, 1, 3).nbest == [("a c", -2), ("a", -3), ("b c", -4)]
+
+
+def test_files_folders_and_manifests_keep_their_order_past_bad_items(asrlab, tmp_path):
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "notes.wav").write_text("not audio")
+    (tmp_path / "clips/._m1-0.wav").write_text("left by macOS")
+    soundfile.write("silence.wav", np.zeros(16000), 16000)
+    soundfile.write("hiss.wav", np.random.default_rng(0).normal(0, 0.01, 160000), 16000)
+    soundfile.write("none.wav", np.zeros(0), 16000)
+    lines = ['{"id": "x", "audio_filepath": "m1-5.wav"}', "{oops", '{"audio_filepath": "m1-1.wav"}']
+    (tmp_path / "clips/list.jsonl").write_text("\n".join(lines))
+    names = "silence.wav empty.wav clips notes.wav clips/list.jsonl hiss.wav none.wav"
+    output = asrlab(f"transcribe {names}", status=2)
+    assert output.out.splitlines() == [
+        "silence.wav\t",
+        *(f"clips/m1-{i}.wav\t{text}" for i, text in enumerate(SENTENCES)),
+        *("x\tyes", "m1-1.wav\tstop", "hiss.wav\t", "none.wav\t"),
+    ]
+    wanted = [
+        "empty.wav: the file is empty",
+        "notes.wav: cannot be read as",
+        "line 2: not valid JSON",
+    ]
+    assert all(w in line for w, line in zip(wanted, output.err.splitlines(), strict=True))
+
+
+def test_each_side_of_a_call_is_transcribed(asrlab):
+    right, rate = soundfile.read("clips/m1-3.wav")
+    soundfile.write("call.wav", np.stack([0 * right, right], axis=1), rate)
+    assert (
+        asrlab("transcribe call.wav --channels separate").out
+        == "call.wav:1\t\ncall.wav:2\tcall me\n"
+    )
+    ctm = asrlab("transcribe call.wav --channels separate --format ctm").out
+    assert re.fullmatch(r"call 2 [\d.]+ [\d.]+ call [\d.]+\ncall 2 [\d.]+ [\d.]+ me [\d.]+\n", ctm)
+    assert (
+        "<v Channel 2>call me" in asrlab("transcribe call.wav --channels separate --format vtt").out
+    )
+
+
+def test_json_has_times_confidence_and_alternatives(asrlab):
+    (row,) = rows(asrlab("transcribe clips/m1-0.wav --format json --nbest 3 --decoder rescore"))
+    assert [word["text"] for word in row["words"]] == ["go", "left"]
+    assert all(0 < word["confidence"] <= 1 for word in row["words"])
+    assert len({other["text"] for other in row["nbest"]}) == 3
+    assert row["nbest"] == sorted(row["nbest"], key=lambda other: -other["score"])
+
+
+def test_hotwords_change_the_text(asrlab, tmp_path):
+    (tmp_path / "names.txt").write_bytes("\ufeffStoop!\r\n".encode())
+    for hotwords in ("names.txt", "Stoop,hmm"):
+        line = f"transcribe clips/m1-1.wav --hotwords {hotwords} --hotword-bonus 4"
+        assert "stoop" in asrlab(line).out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("transcribe clips --format srt", "name an --output-dir"),
+        ("transcribe clips --hotwords zebra", "lacks parts of 'zebra' (z, b)"),
+        ("transcribe clips --hotwords absent.txt", "absent.txt: cannot be read"),
+        ("transcribe clips --hotwords go --decoder greedy", "takes no language model and no hot"),
+        ("transcribe clips --nbest 2 --decoder greedy", "--nbest needs a beam search"),
+        ("transcribe clips --lm clips/m1-0.wav", "m1-0.wav"),
+        ("transcribe clips --lm-weight -1", "lm_weight: -1.0 is not valid"),
+        ("transcribe -", "need --stream"),
+        ("transcribe clips --stream --chunk 0", "chunk must be 1 to"),
+        ("align clips/m1-0.wav", "has no text"),
+    ],
+)
+def test_mistakes_are_explained(asrlab, line, message):
+    output = asrlab(line, status=2)
+    assert message in output.err
+    assert not output.out
+
+
+def test_standard_input_is_streamed(asrlab, tmp_path):
+    samples, rate = soundfile.read("clips/m1-0.wav", dtype="int16")
+    line = "transcribe --stream - --chunk 100"
+    assert asrlab(f"{line} --rate {rate}", stdin=samples.tobytes()).out == "-\tgo left\n"
+    wav = (tmp_path / "clips/m1-0.wav").read_bytes()
+    assert asrlab(f"{line} --format srt", stdin=wav).out.endswith("\ngo left\n\n")
+    *partial, last = rows(asrlab("transcribe --stream - --chunk 4 --format json", stdin=wav))
+    assert ({row["final"] for row in partial}, last["final"]) == ({False}, True)
+    assert asrlab(line).out == ""
+    assert "another audio format" in asrlab(line, status=2, stdin=b"fLaC....").err
+
+
+def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):
+    texts = {"../up": "Go left!", "long": "stop " * 100, "odd": "no zo"}
+    lines = (
+        json.dumps({"id": key, "audio_filepath": f"m1-{i}.wav", "text": text})
+        for i, (key, text) in enumerate(texts.items())
+    )
+    (tmp_path / "list.jsonl").write_text("\n".join(lines))
+    command = "align list.jsonl --corpus-dir clips --format textgrid --output-dir out"
+    assert "long: the text is too long for the audio" in asrlab(command, status=2).err
+    assert {f.relative_to(tmp_path).as_posix() for f in tmp_path.rglob("*.TextGrid")} == {
+        "out/_/up.TextGrid",
+        "out/odd.TextGrid",
+    }
+    assert "exists already" in asrlab(command, status=2).err
+    (tmp_path / "said.txt").write_text("no zo")
+    (row,) = rows(asrlab("align clips/m1-2.wav said.txt --format json"))
+    assert [(w["text"], w["confidence"] > 0) for w in row["words"]] == [("no", True), ("zo", False)]
+
+
+def render(name):
+    words = [
+        Word("<unk>", 0.5, 0.75, 0.25),
+        Word('a"&b', 0.75, 1, 1),
+        Word("end", 3599.9996, 3601, 1),
+    ]
+    transcript = Transcript.of("", words=words, end=3601.2)
+    return FORMATS[name].render([(Source("my file.wav", "my file", None), transcript)])
+
+
+def test_formats_keep_text_as_text():
+    assert render("ctm").splitlines()[0] == "my_file 1 0.500 0.250 <unk> 0.250"
+    assert render("srt") == (
+        '1\n00:00:00,500 --> 00:00:01,500\n‹unk› a"&b\n\n2\n01:00:00,000 --> 01:00:01,200\nend\n\n'
+    )
+    assert render("vtt").startswith(
+        'WEBVTT\n\n00:00:00.500 --> 00:00:01.500\n&lt;unk&gt; a"&amp;b\n'
+    )
+    intervals = re.findall(r'xmin = (\S+)\s+xmax = (\S+)\s+text = "(.*)"', render("textgrid"))
+    assert [text for *_, text in intervals] == ["", "<unk>", 'a""&b', "", "end", ""]
+    assert [row[0] for row in intervals] == ["0.0", *(row[1] for row in intervals[:-1])]
+    assert "intervals: size = 6" in render("textgrid")
+    with pytest.raises(AsrlabError, match="has no word times"):
+        FORMATS["srt"].render([(Source("a", "a", None), Transcript("a"))])
