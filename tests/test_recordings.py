@@ -61,6 +61,16 @@ def test_cuts_fall_in_pauses_whatever_the_blocks(speech, pause, hiss):
         assert any(a <= first and last < b for a, b in whole)
 
 
+def test_a_faint_speaker_beside_a_loud_one_is_not_taken_for_a_pause(speech):
+    loud = join_clips(speech, 0.5)[0][:64000]
+    samples = np.concatenate([loud, loud / 100, loud])
+    samples += np.random.default_rng(0).normal(0, 1e-4, len(samples))
+    kept = np.zeros(len(samples), bool)
+    for first, piece in split_at_pauses([samples], 16000, 5.0):
+        kept[first : first + len(piece)] = True
+    assert kept[np.tile(np.abs(loud) > 0.1, 3)].all()
+
+
 def test_sound_with_no_pause_is_cut_and_none_is_lost():
     samples = np.random.default_rng(0).normal(0, 0.1, 16000 * 30).astype(np.float32)
     samples *= np.sin(np.arange(len(samples)) / 700).astype(np.float32)

@@ -11,8 +11,10 @@ _STEPS_PER_SECOND = 100
 _DEAD_DB = -85.0  # below any microphone: a gap that an editor or a noise gate has made
 _DEAD_STEPS = 20
 _STEADY_DB = 3.0  # speech, even in loud noise, varies by more than this
-_MARGIN_STEPS = 30  # of a pause, kept on either side of speech
-_LONG_PAUSE_STEPS = 100
+_QUIET_SHARE = 0.45  # of the way from the noise floor up to the loudest speech
+_MARGIN_STEPS = 25  # of a pause, kept on either side of speech
+_LONG_PAUSE_STEPS = 70
+_FAINT_SPEECH_DB = 12.0  # above the noise floor, for 0.3 s: such a pause is transcribed too
 _WINDOW_PIECES = 4
 
 Levels = NDArray[np.float64]
@@ -97,20 +99,26 @@ class _Pauses:
         gaps = _runs(self.levels < _DEAD_DB, _DEAD_STEPS)
         edges = [0, *(edge for gap in gaps for edge in gap), len(self.levels)]
         pairs = zip(edges[::2], edges[1::2], strict=True)
-        return [span for start, end in pairs if start < end for span in self._split(start, end)]
+        return [span for start, end in pairs for span in self._split(start, end)]
 
     def _split(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        levels = self.levels[start:end]
+        if not len(levels := self.levels[start:end]):
+            return
         near = _smooth(levels, 10)
         floor, peak = np.percentile(near, [5, 99])
-        quiet = near < floor + 0.2 * (peak - floor)
-        for first, last in _runs(quiet, _LONG_PAUSE_STEPS):
-            if last - first < len(levels):
-                if first:
-                    yield from self._split(start, start + first + _MARGIN_STEPS)
-                if last < len(levels):
-                    yield from self._split(start + last - _MARGIN_STEPS, end)
-                return
+        quiet = near < floor + _QUIET_SHARE * (peak - floor)
+        if pauses := _runs(quiet, _LONG_PAUSE_STEPS):
+            resume = 0
+            for first, last in pauses:
+                first += _MARGIN_STEPS if first else 0
+                last -= _MARGIN_STEPS if last < len(levels) else 0
+                yield from self._split(start + resume, start + first)
+                inside = near[first:last]
+                if (inside > np.percentile(inside, 5) + _FAINT_SPEECH_DB).sum() >= 30:
+                    yield from self._split(start + first, start + last)
+                resume = last
+            yield from self._split(start + resume, end)
+            return
         if len(levels) <= self.longest:
             yield start, end
             return
