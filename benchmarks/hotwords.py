@@ -1,6 +1,6 @@
 """Recall of names that training never had, in synthetic speech, with and without a hotword list.
 
-Run in a project trained on the synthetic corpus: python benchmarks/hotwords.py [dev|test] [BONUS...]
+Run after the default recipe: python benchmarks/hotwords.py [dev|test] [BONUS...]
 """
 
 import sys
@@ -18,8 +18,8 @@ from asrlab.stages import paths
 from asrlab.text.espeak import Espeak
 
 NAMES = {
-    "dev": "anton brenda carmen denise elliot fiona gordon helen irene kevin leon martin nora oscar "
-    "peter rita simon tina victor wendy",
+    "dev": "anton brenda carmen denise elliot fiona gordon helen irene kevin leon martin nora "
+    "oscar peter rita simon tina victor wendy",
     "test": "alice boris clara dennis ellen felix greta henry ivan karen lewis monica nelson olive "
     "patrick robin stella trevor vera walter",
 }
@@ -34,7 +34,8 @@ def speak(names: list[str], voices: list[str]) -> list[tuple[str, Samples]]:
             pcm = speaker.speak(sentence.format(name), f"en-us+{next(next_voice)}", 155, 50, 0)
             samples = resample(np.frombuffer(pcm, np.int16).astype(np.float32), speaker.rate, RATE)
             samples = np.pad(samples / 2 / np.abs(samples).max(), RATE // 10)
-            clips.append((name, samples + draw.normal(0, samples.std() / 50, len(samples))))
+            samples += draw.normal(0, samples.std() / 50, len(samples))
+            clips.append((name, samples))
     return clips
 
 

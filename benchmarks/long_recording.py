@@ -4,7 +4,6 @@ Run in a finished project: python benchmarks/long_recording.py [dev|test]
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -47,7 +46,7 @@ def an_hour(recognizer: Recognizer, joined: Samples, last: Samples, text: str) -
             "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
             "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
         )
-        command = ["-m", "asrlab", "transcribe", os.fspath(paths.BUNDLE), path, "--format", "json"]
+        command = ["-m", "asrlab", "transcribe", str(paths.BUNDLE), str(path), "--format", "json"]
         started = time.monotonic()
         output = subprocess.check_output([sys.executable, "-c", code, sys.executable, *command])
     result, kilobytes = map(json.loads, output.splitlines())

@@ -48,7 +48,7 @@ def estimate(sentences: Iterable[Sequence[str]], config: LmConfig) -> Arpa:
         totals = np.bincount(level.context, counts, len(lower))
         own = kept[-1] * (counts - _discounts(counts, order)[counts.clip(max=3)])
         own /= totals[level.context]
-        backoffs.append(1 - np.bincount(level.context, own, len(lower)))
+        backoffs.append(1.0 - np.bincount(level.context, own, len(lower)))
         lower = own + backoffs[-1][level.context] * lower[level.suffix]
         probabilities.append(np.log10(lower))
     probabilities[0][ids[START]] = NEVER
