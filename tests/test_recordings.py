@@ -12,11 +12,14 @@ import soundfile
 
 from asrlab import AsrlabError, Recognizer, Transcript, Word
 from asrlab.audio.loading import load_audio, stream_audio
-from asrlab.audio.pauses import split_at_pauses
+from asrlab.audio.pauses import is_silent, split_at_pauses
 from asrlab.cli import main
 from asrlab.inference.formats import FORMATS
 from asrlab.inference.inputs import Source
 from asrlab.inference.transcript import join
+from asrlab.lm.arpa import write_arpa
+from asrlab.lm.config import LmConfig
+from asrlab.lm.estimate import estimate
 from helpers import SENTENCES, join_clips
 
 
@@ -90,6 +93,37 @@ def test_blocks_are_the_samples_of_the_whole_file(tmp_path):
         )
 
 
+def test_hum_and_a_low_level_hide_no_speech(speech):
+    samples = join_clips(speech, 1.0)[0]
+    samples += np.random.default_rng(0).normal(0, 1e-3, len(samples))
+    hum = 0.9 * np.sin(
+        np.arange(len(samples), dtype=np.float32) * np.float32(2 * np.pi * 50 / 16000)
+    )
+    wanted = [first for first, _ in split_at_pauses([samples], 16000, 2.0)]
+    for changed in (samples / 10 + hum, samples / 1000):
+        assert not is_silent(changed[:16000], 16000)
+        found = [first for first, _ in split_at_pauses([changed], 16000, 2.0)]
+        assert found == pytest.approx(wanted, abs=1600)
+
+
+@pytest.mark.parametrize("ending", ["mp3", "ogg"])
+def test_files_are_read_past_the_end_that_a_header_gives(ending, tmp_path):
+    draw, file = np.random.default_rng(0), tmp_path / f"a.{ending}"
+    parts = []
+    for samples in (np.pad(draw.normal(0, 0.2, 16000), (0, 64000)), draw.normal(0, 0.1, 48000)):
+        soundfile.write(file, samples, 16000)
+        parts.append(file.read_bytes())
+    second = load_audio(file, 16000)
+    file.write_bytes(b"".join(parts))
+    assert len(load_audio(file, 16000)) == 128000
+    np.testing.assert_allclose(load_audio(file, 16000, 6.0, 1.0), second[16000:32000], atol=1e-3)
+    with pytest.raises(AsrlabError, match="ends before the clip starts"):
+        load_audio(file, 16000, 8.5)
+    if ending == "mp3":  # without its first frame, the length is guessed from the loud start
+        file.write_bytes(parts[0][parts[0].index(parts[0][:2], 100) :])
+        assert len(load_audio(file, 16000)) == pytest.approx(80000, abs=2000)
+
+
 def test_a_long_recording_is_transcribed_and_aligned_with_its_own_times(by_heart, speech):
     samples, spans = join_clips(speech, 0.7)
     seconds, recognizer = len(samples) / 16000, Recognizer.load(by_heart, known_words=True)
@@ -137,6 +171,24 @@ def test_files_folders_and_manifests_keep_their_order_past_bad_items(asrlab, tmp
     assert all(w in line for w, line in zip(wanted, output.err.splitlines(), strict=True))
 
 
+def test_odd_names_fail_alone_and_linked_folders_are_searched(asrlab, tmp_path):
+    (tmp_path / "top").mkdir()
+    (tmp_path / "top/link").symlink_to("../clips")
+    assert len(asrlab("transcribe top").out.splitlines()) == 8
+    assert "would both be called m1-0" in asrlab("transcribe clips top/link --format ctm", 2).err
+    odd = [("a", "x" * 300), ("b", "\ud800"), ("x" * 250, "m1-0.wav"), ("\ud800", "m1-1.wav")]
+    lines = (json.dumps({"id": key, "audio_filepath": name}) for key, name in odd)
+    (tmp_path / "clips/odd.jsonl").write_text("\n".join(lines))
+    sys.stderr.reconfigure(errors="backslashreplace")  # as it is outside pytest
+    assert len(asrlab("transcribe clips/odd.jsonl --output-dir out", 2).err.splitlines()) == 3
+    assert (tmp_path / "out/?.txt").read_text() == "?\tstop\n"
+
+
+def test_a_language_model_in_another_language_gets_a_warning(asrlab, tmp_path):
+    write_arpa(tmp_path / "de.arpa", estimate([["halt", "nein", "hallo"]], LmConfig()))
+    assert "or another language?" in asrlab("transcribe clips/m1-0.wav --lm de.arpa").err
+
+
 def test_each_side_of_a_call_is_transcribed(asrlab):
     right, rate = soundfile.read("clips/m1-3.wav")
     soundfile.write("call.wav", np.stack([0 * right, right], axis=1), rate)
@@ -171,7 +223,7 @@ def test_hotwords_change_the_text(asrlab, tmp_path):
     [
         ("transcribe clips --format srt", "name an --output-dir"),
         ("transcribe clips --hotwords zebra", "lacks parts of 'zebra' (z, b)"),
-        ("transcribe clips --hotwords absent.txt", "absent.txt: cannot be read"),
+        ("transcribe clips --hotwords absent.lst", "absent.lst: cannot be read"),
         ("transcribe clips --hotwords go --decoder greedy", "takes no language model and no hot"),
         ("transcribe clips --nbest 2 --decoder greedy", "--nbest needs a beam search"),
         ("transcribe clips --lm clips/m1-0.wav", "m1-0.wav"),

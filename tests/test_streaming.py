@@ -101,7 +101,7 @@ def test_pauses_end_utterances_whatever_the_packets(by_heart, speech):
 def test_a_stream_resamples_and_ends_once(by_heart, speech):
     samples, rate = soundfile.read(speech / "wav/train/m1/m1-0.wav", dtype="int16")
     stream = Recognizer.load(by_heart).stream(rate, chunk=100)
-    assert run(stream, packets(samples, 1))[-1] == SENTENCES[0]
+    assert run(stream, packets(np.stack([samples, samples], axis=1), 1))[-1] == SENTENCES[0]
     with pytest.raises(AsrlabError, match="has finished"):
         stream.feed(samples)
 

@@ -6,13 +6,13 @@ a host that lacks them.
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asrlab.audio.containers import open_audio
 from asrlab.core.errors import AsrlabError, blame
 
 Samples = NDArray[np.float32]
@@ -37,9 +37,8 @@ def decode_audio(
     path: Path, offset: float = 0.0, duration: float | None = None, channel: int | None = None
 ) -> tuple[Samples, int]:
     """Mono samples at the file's own rate, and that rate. The length in a header is not trusted."""
-    with _open(path) as file:
-        blocks = _read_blocks(file, path, offset, duration, channel)
-        return np.concatenate(list(blocks)), int(file.samplerate)
+    blocks, rates = zip(*_read_blocks(path, offset, duration, channel), strict=True)
+    return np.concatenate(blocks), rates[0]
 
 
 def stream_audio(
@@ -50,57 +49,52 @@ def stream_audio(
     channel: int | None = None,
 ) -> Iterator[Samples]:
     """The samples of `load_audio` in blocks, so that a recording of any length fits in memory."""
-    with _open(path) as file:
-        with blame(path):
-            resampler = Resampler(file.samplerate, rate)
-        yield from map(resampler.convert, _read_blocks(file, path, offset, duration, channel))
-        yield resampler.flush()
+    blocks = _read_blocks(path, offset, duration, channel)
+    first, source_rate = next(blocks)
+    with blame(path):
+        resampler = Resampler(source_rate, rate)
+    yield resampler.convert(first)
+    yield from (resampler.convert(block) for block, _ in blocks)
+    yield resampler.flush()
 
 
 def count_channels(path: Path) -> int:
-    with _open(path) as file:
-        return int(file.channels)
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    import soundfile
-
-    if not path.is_file():
-        raise AsrlabError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
-    if path.stat().st_size == 0:
-        raise AsrlabError(f"{path}: the file is empty")
-    try:
-        # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
-        with path.open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise AsrlabError(
-            f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
-            "WAV, FLAC, MP3, OGG and uncompressed SPHERE files are supported."
-        ) from None
-    except OSError as error:
-        raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
+    with open_audio(path) as parts:
+        return int(next(parts).channels)
 
 
 def _read_blocks(
-    file: Any, path: Path, offset: float, duration: float | None, channel: int | None
-) -> Iterator[Samples]:
-    """At least one block, which may be empty."""
-    if channel is not None and not 0 <= channel < file.channels:
-        raise AsrlabError(f"{path}: has {file.channels} channels, so no channel {channel}")
-    if offset:
-        file.seek(min(round(offset * file.samplerate), file.frames))
-    left = sys.maxsize if duration is None else round(duration * file.samplerate)
-    while True:
-        block = file.read(min(_BLOCK_FRAMES, left), dtype="float32", always_2d=True)
-        samples = _mix(block) if channel is None else block[:, channel]
-        if not np.isfinite(samples).all():
-            raise AsrlabError(f"{path}: has NaN or infinite samples")
-        yield samples
-        left -= len(block)
-        if len(block) < _BLOCK_FRAMES or not left:
-            return
+    path: Path, offset: float, duration: float | None, channel: int | None
+) -> Iterator[tuple[Samples, int]]:
+    """At least one block, which may be empty, each with the file's rate."""
+    with open_audio(path) as parts:
+        first = next(parts)
+        rate = int(first.samplerate)
+        skip, left = (
+            round(offset * rate),
+            sys.maxsize if duration is None else round(duration * rate),
+        )
+        for file in chain([first], parts):
+            if channel is not None and not 0 <= channel < file.channels:
+                raise AsrlabError(f"{path}: has {file.channels} channels, so no channel {channel}")
+            if file.samplerate != rate:
+                raise AsrlabError(f"{path}: its sample rate changes part of the way through")
+            if 0 < skip < file.frames:
+                skip -= file.seek(skip)
+            while skip and (passed := len(file.read(min(_BLOCK_FRAMES, skip), dtype="int16"))):
+                skip -= passed  # only reading finds the byte at which the next part starts
+            full = not skip
+            while full:
+                block = file.read(min(_BLOCK_FRAMES, left), dtype="float32", always_2d=True)
+                samples = _mix(block) if channel is None else block[:, channel]
+                if not np.isfinite(samples).all():
+                    raise AsrlabError(f"{path}: has NaN or infinite samples")
+                yield samples, rate
+                left, full = left - len(block), len(block) == _BLOCK_FRAMES
+                if not left:
+                    return
+        if skip:
+            raise AsrlabError(f"{path}: ends before the clip starts, at {offset:g} s")
 
 
 def _mix(samples: Samples) -> Samples:
@@ -108,7 +102,7 @@ def _mix(samples: Samples) -> Samples:
     return samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.float32)
 
 
-def from_array(array: object, channel: int | None = None) -> Samples:
+def from_array(array: object, channel: int | None = None, time_first: bool = False) -> Samples:
     """Treat an array like a file: floats of full scale 1 or PCM integers, mono or multichannel."""
     try:
         samples = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
@@ -125,7 +119,9 @@ def from_array(array: object, channel: int | None = None) -> Samples:
     samples = samples.astype(np.float32)
     if samples.ndim == 2 and min(samples.shape) <= MAX_CHANNELS:
         # The longer axis is time: soundfile puts it first, torchaudio and librosa last.
-        samples = samples.T if samples.shape[0] < samples.shape[1] else samples
+        # In a packet it can be the shorter one, and the second axis is time only if it must be.
+        if samples.shape[1] > (8 if time_first else samples.shape[0]):
+            samples = samples.T
         if channel is not None and 0 <= channel < samples.shape[1]:
             samples, channel = samples[:, [channel]], None
         samples = _mix(samples) if samples.size else samples.ravel()

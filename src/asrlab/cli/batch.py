@@ -1,5 +1,6 @@
 """Going through many recordings: results to standard output or files, errors to standard error."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -32,10 +33,10 @@ def list_sources(names: Sequence[str], corpus_dir: Path | None) -> list[Source]:
         if corpus_dir:
             return corpus_dir / name
         for folder in (manifest.parent, Path()):
-            if (folder / name).exists():
+            if os.path.exists(folder / name):
                 return folder / name
         places = (folder / name for folder in project_corpus())
-        return next((path for path in places if path.exists()), manifest.parent / name)
+        return next((path for path in places if os.path.exists(path)), manifest.parent / name)
 
     return list(find_sources(names, find_audio))
 
@@ -50,12 +51,13 @@ class Output:
         if not folder and not self._format.joins and len(good) > 1:
             raise AsrlabError(f"{name} holds one recording per file, so name an --output-dir")
         owners: dict[Path, Source] = {}
-        for source in good if folder else ():
+        for source in good if folder or name == "ctm" else ():
             if (other := owners.setdefault(self._file(source), source)) != source:
                 raise AsrlabError(
-                    f"{other.name} and {source.name} would both be written to {self._file(source)}"
+                    f"{other.name} and {source.name} would both be called {source.stem} in the "
+                    "output; name a folder that holds both, or give them ids in a manifest"
                 )
-        if taken := [file for file in owners if file.exists()]:
+        if taken := [file for file in owners if folder and os.path.exists(file)]:
             raise AsrlabError(f"{taken[0]}: exists already; remove it, or name another folder")
 
     def _file(self, source: Source) -> Path:
@@ -71,13 +73,13 @@ class Output:
                     raise result
             pairs = [(s, r) for s, r in zip(sources, results, strict=True) if isinstance(r, str)]
             content = self._format.render(pairs)
-        except AsrlabError as error:
+            if self.folder:
+                write_bytes(self._file(sources[0]), content.encode(errors="surrogateescape"))
+        except (AsrlabError, OSError) as error:
             log.error("error: %s", error)
             self._failed = True
         else:
-            if self.folder:
-                write_bytes(self._file(sources[0]), content.encode(errors="surrogateescape"))
-            else:
+            if not self.folder:
                 show(content)
 
     def exit(self) -> None:

@@ -1,13 +1,15 @@
 """Transcribing PCM from standard input while it arrives."""
 
 import io
+import re
+import struct
 import sys
-import wave
 from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
 from asrlab.cli.batch import Output, show
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import format_jsonl
 from asrlab.inference.engine import Engine
@@ -16,15 +18,15 @@ from asrlab.inference.inputs import Source
 from asrlab.inference.stream import ENDPOINT_SECONDS, Stream
 from asrlab.inference.transcript import Transcript, join
 
-_OTHER_FORMATS = (b"fLaC", b"OggS", b"ID3", b"NIST_1A")
+_OTHER_FORMAT = re.compile(rb"fLaC|OggS|ID3|NIST_1A|\xff[\xe3\xf3\xfb].{11,36}(Xing|Info)", re.S)
 
 
 def transcribe_input(
     engine: Engine, rate: int | None, chunk: int | None, nbest: int, output: Output
 ) -> None:
     """Text, JSON and CTM come out at once. The other formats come at the end."""
-    pcm, source = cast(io.BufferedReader, sys.stdin.buffer), Source("-", "stdin", Path("-"))
-    stream = Stream(engine, rate or engine.acoustic.rate, chunk, ENDPOINT_SECONDS)
+    pcm, source = cast(io.BufferedReader, sys.stdin.buffer), Source("-", "-", Path("-"))
+    stream = Stream(engine, engine.acoustic.rate if rate is None else rate, chunk, ENDPOINT_SECONDS)
     if header_rate := _skip_header(pcm):
         stream = Stream(engine, header_rate, chunk, ENDPOINT_SECONDS)
     at_once, held = output.name in ("text", "json", "ctm") and not output.folder, []
@@ -57,17 +59,21 @@ def _results(stream: Stream, pcm: io.BufferedReader) -> Iterator[Transcript]:
 
 
 def _skip_header(pcm: io.BufferedReader) -> int | None:
-    """Recorders put a WAV header before their PCM. Returns its rate."""
-    start = pcm.peek(8)
+    """Recorders put a WAV header, often with no length, before their PCM. Returns its rate."""
+    if not (start := pcm.peek(8)):
+        log.warning("standard input is empty")
     advice = "send 16-bit mono PCM, bare or as WAV, or name a file"
-    if start.startswith(_OTHER_FORMATS):
+    if _OTHER_FORMAT.match(start):
         raise AsrlabError(f"standard input is in another audio format; {advice}")
     if not start.startswith(b"RIFF"):
         return None
-    try:
-        with wave.open(pcm) as header:
-            if (header.getnchannels(), header.getsampwidth()) == (1, 2):
-                return int(header.getframerate())
-    except (wave.Error, EOFError, RuntimeError):
-        pass
-    raise AsrlabError(f"standard input is another kind of WAV; {advice}")
+    pcm.read(12)
+    layout = b""
+    while len(head := pcm.read(8)) == 8 and head[:4] != b"data":
+        size = min(int.from_bytes(head[4:], "little"), 1 << 24)
+        content = pcm.read(size + size % 2)
+        layout = content if head[:4] == b"fmt " else layout
+    kind, channels, rate, _, _, bits = struct.unpack("<HHIIHH", layout[:16].ljust(16))
+    if kind not in (1, 0xFFFE) or (channels, bits) != (1, 16):
+        raise AsrlabError(f"standard input is another kind of WAV; {advice}")
+    return int(rate)

@@ -1,5 +1,7 @@
 """The arguments of the commands that use a model. `cli/batch.py` does their work."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -26,7 +28,9 @@ def transcribe(
     format_name: FormatName = "text",
     output_dir: OutputDir = None,
     decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
-    nbest: Annotated[int, typer.Option(min=1, help="Texts to give, in text and JSON.")] = 1,
+    nbest: Annotated[
+        int, typer.Option(min=1, help="Texts in text or JSON, up to the beam's size.")
+    ] = 1,
     lm: Annotated[Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")] = None,
     lm_weight: Annotated[float | None, typer.Option(help="0 turns the LM off.")] = None,
     word_bonus: Annotated[float | None, typer.Option(help="Added for each word.")] = None,
@@ -78,11 +82,7 @@ def transcribe(
 def _read_hotwords(value: str | None) -> list[str]:
     if not value:
         return []
-    if (
-        "/" in value
-        or value.lower().endswith(".txt")
-        or ("," not in value and Path(value).exists())
-    ):
+    if os.path.isfile(value) or ("," not in value and re.search(r"/|\.\w{2,4}$", value)):
         return [line for _, line in read_lines(Path(value))]
     return value.split(",")
 

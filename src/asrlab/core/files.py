@@ -88,6 +88,20 @@ def read_jsonl(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         yield number, parse_json_object(line, f"{path}, line {number}")
 
 
+def files_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Follows links but not loops. Hidden names and Python's byte code are nobody's content."""
+    if (real := os.path.realpath(folder)) in above or not os.access(folder, os.R_OK):
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if entry.is_dir():
+                yield from files_under(entry.path, above | {real})
+            elif entry.is_file():
+                yield entry.path
+
+
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it exists."""
     if path.is_dir() and not path.is_symlink():

@@ -56,4 +56,6 @@ def align(acoustic: AcousticModel, blocks: Blocks, text: str) -> Transcript:
     pairs = zip(tokens, spans, strict=True)
     spans = [span._replace(probability=0.0) if token in unknown else span for token, span in pairs]
     words = make_words([vocab.spell(token) for token in tokens], spans, seconds)
+    if 2 * sum(word.confidence < 0.01 for word in words) > len(words):
+        log.warning("most words of '%s' fit badly; is that what the audio says?", text[:60])
     return Transcript.of(text, words=words, end=round(seconds, 3))

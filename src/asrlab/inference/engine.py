@@ -10,6 +10,7 @@ from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import is_silent
 from asrlab.core import registry
 from asrlab.core.config import merge, parse
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, first_few
 from asrlab.decoding.base import Decoder, check_decoders
 from asrlab.decoding.config import BeamConfig
@@ -17,12 +18,13 @@ from asrlab.inference.acoustic import AcousticModel
 from asrlab.inference.timing import Span, align_tokens, make_words
 from asrlab.inference.transcript import Transcript, Word
 from asrlab.lm.arpa import read_arpa
-from asrlab.lm.matching import match_spelling
+from asrlab.lm.matching import common_words, match_spelling
 from asrlab.lm.model import LanguageModel, build_language_model
 from asrlab.models.base import Ctc
 from asrlab.models.search import Hypothesis, ctc_greedy
 from asrlab.nn.encoder import Encoded
 from asrlab.text.normalize import normalize
+from asrlab.text.vocab import SPACE
 
 MAX_HOTWORDS, MAX_HOTWORD_CHARACTERS = 10_000, 100
 
@@ -31,14 +33,30 @@ def is_beam_search(name: str) -> bool:
     return issubclass(registry.load("decoding", name).Config, BeamConfig)
 
 
-def load_language_model(path: Path, match: AcousticModel | None = None) -> LanguageModel:
-    """One from outside the pipeline is first checked against the model that it must `match`."""
+def load_language_model(path: Path) -> LanguageModel:
     arpa = read_arpa(path)
     with blame(path):
-        if match:
-            alphabet = {c for token in match.vocab.tokens for c in match.vocab.spell(token)}
-            arpa = match_spelling(arpa, match.config.text, alphabet)
         return build_language_model(arpa)
+
+
+def load_own_language_model(
+    path: Path, acoustic: AcousticModel, usual: Path | None
+) -> LanguageModel:
+    """One from elsewhere, checked against the vocabulary and the bundle's `usual` one."""
+    arpa, vocab = read_arpa(path), acoustic.vocab
+    common = common_words(usual) if usual else []
+    with blame(path):
+        alphabet = {c for token in vocab.tokens for c in vocab.spell(token)}
+        arpa = match_spelling(arpa, acoustic.config.text, alphabet)
+        lm = build_language_model(arpa)
+    missing = [] if SPACE in lm.words else sorted({*common} - {*lm.words}, key=common.index)
+    if 2 * len(missing) > len(common):  # a small model for a few commands can be meant that way
+        log.warning(
+            "%s lacks %d of the recogniser's %d commonest words (%s). Is it in other units, or "
+            "another language?",
+            *(path, len(missing), len(common), first_few(missing)),
+        )
+    return lm
 
 
 class Engine:
@@ -57,8 +75,6 @@ class Engine:
         config, model = acoustic.config, acoustic.model
         check_decoders([name], config.model, model.config, "decoder")
         phrases = self._check_hotwords(hotwords)
-        if (lm or phrases) and not is_beam_search(name):
-            raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
         search = registry.load("decoding", name)
         values = merge(config.searches.get(name, {}), settings or {})
         options = parse(search.Config, values, f"searches.{name}")
@@ -70,7 +86,10 @@ class Engine:
             raise AsrlabError(
                 f"hotwords: at most {MAX_HOTWORDS:,}, of {MAX_HOTWORD_CHARACTERS} characters each"
             )
-        phrases = sorted({normalize(text, self.acoustic.config.text) for text in typed} - {""})
+        spelt = {text: normalize(text, self.acoustic.config.text) for text in typed if text.strip()}
+        if wordless := [text for text, phrase in spelt.items() if not phrase]:
+            log.warning("hotwords with no word in them are left out: %s", first_few(wordless))
+        phrases = sorted({*spelt.values()} - {""})
         vocab = self.acoustic.vocab
         if bad := [f"'{p}' ({first_few(vocab.unknown(p))})" for p in phrases if vocab.unknown(p)]:
             raise AsrlabError(

@@ -1,17 +1,16 @@
 """What to transcribe, from the files, folders and manifests that a user names."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from asrlab.audio.containers import AUDIO_ENDINGS
 from asrlab.audio.loading import Samples, count_channels, stream_audio
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import parse_json_object, read_lines
+from asrlab.core.files import files_under, parse_json_object, read_lines
 
-AUDIO_ENDINGS = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".au"}
-# Listed too, so that they are reported and not passed over.
-_UNSUPPORTED_ENDINGS = {".m4a", ".aac", ".wma", ".mp4", ".webm", ".amr"}
 MANIFEST_ENDINGS = {".jsonl", ".json"}
 
 
@@ -46,7 +45,7 @@ def find_sources(names: Iterable[str], find_audio: Callable[[Path, str], Path]) 
     for name in names:
         path = Path(name)
         try:
-            if path.is_dir():
+            if os.path.isdir(path):
                 yield from _read_folder(path)
             elif path.suffix.lower() in MANIFEST_ENDINGS:
                 yield from _read_manifest(path, find_audio)
@@ -57,13 +56,8 @@ def find_sources(names: Iterable[str], find_audio: Callable[[Path, str], Path]) 
 
 
 def _read_folder(folder: Path) -> list[Source]:
-    found = (file.relative_to(folder) for file in sorted(folder.rglob("*")) if not file.is_dir())
-    files = [
-        file
-        for file in found
-        if file.suffix.lower() in AUDIO_ENDINGS | _UNSUPPORTED_ENDINGS
-        and not any(part.startswith(".") for part in file.parts)
-    ]
+    found = (Path(name).relative_to(folder) for name in files_under(str(folder)))
+    files = sorted(file for file in found if file.suffix.lower() in AUDIO_ENDINGS)
     if not files:
         raise AsrlabError(f"{folder}: the folder has no audio files")
     return [Source(str(folder / f), f.with_suffix("").as_posix(), folder / f) for f in files]
@@ -79,11 +73,22 @@ def _read_manifest(path: Path, find_audio: Callable[[Path, str], Path]) -> list[
             if not file:
                 raise AsrlabError(f"{where}: has no `audio_filepath`")
             offset, duration = (_field(row, key, float, where) for key in ("offset", "duration"))
-            key = None if row.get("id") is None else str(row["id"])
-            stem = Path(file).stem + (f"-{offset:g}" if offset else "")
+            key = (
+                None if row.get("id") is None else str(row["id"]).encode(errors="replace").decode()
+            )
+            channel = _field(row, "channel", int, where)
+            part = (f"-{offset}" if offset else "") + ("" if channel is None else f"-c{channel}")
             extent = (offset or 0.0, None if offset is None else duration)
-            rest = _field(row, "channel", int, where), _field(row, "text", str, where)
-            sources.append(Source(key or file, key or stem, find_audio(path, file), *extent, *rest))
+            rest = channel, _field(row, "text", str, where)
+            sources.append(
+                Source(
+                    key or file + part,
+                    key or Path(file).stem + part,
+                    find_audio(path, file),
+                    *extent,
+                    *rest,
+                )
+            )
         except AsrlabError as error:
             sources.append(Source(where, path.stem, path, error=error))
     if not sources:

@@ -14,7 +14,12 @@ from asrlab.decoding.config import DecodingConfig
 from asrlab.inference.acoustic import AcousticModel
 from asrlab.inference.align import align
 from asrlab.inference.bundle import read_bundle
-from asrlab.inference.engine import Engine, is_beam_search, load_language_model
+from asrlab.inference.engine import (
+    Engine,
+    is_beam_search,
+    load_language_model,
+    load_own_language_model,
+)
 from asrlab.inference.recordings import transcribe_recordings
 from asrlab.inference.stream import ENDPOINT_SECONDS, Stream
 from asrlab.inference.transcript import Transcript
@@ -35,8 +40,10 @@ def load_engine(
     acoustic = AcousticModel(bundle, device)
     name, model = decoder or bundle.config.decoders[0], None
     check_decoders([name], bundle.config.model, acoustic.model.config, "decoder")
+    if (lm or hotwords or settings.keys() - {"max_symbols"}) and not is_beam_search(name):
+        raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
     if lm:
-        model = load_language_model(lm, match=acoustic)
+        model = load_own_language_model(lm, acoustic, bundle.lm)
     elif bundle.lm and is_beam_search(name):
         model = load_language_model(bundle.lm)
     return Engine(acoustic, name, model, hotwords, settings)
@@ -57,11 +64,11 @@ class Recognizer:
         device: str = "auto",
         decoder: str | None = None,
         lm: Place | None = None,
-        hotwords: Iterable[str] = (),
+        hotwords: Iterable[str] | None = None,
         **search: Any,
     ) -> Self:
         """Open a bundle folder. `search` takes the keys of `searches.<decoder>` in the params."""
-        phrases = [hotwords] if isinstance(hotwords, str) else hotwords
+        phrases = [hotwords] if isinstance(hotwords, str) else hotwords or ()
         own = None if lm is None else Path(lm)
         return cls(load_engine(Path(bundle), device, decoder, own, phrases, **search))
 

@@ -1,6 +1,7 @@
 """Live transcription: partial results as audio arrives, and a final one at each pause."""
 
 from itertools import pairwise
+from numbers import Integral
 from typing import cast
 
 import numpy as np
@@ -37,8 +38,8 @@ class Stream:
         self._acoustic = acoustic = engine.acoustic
         config = acoustic.config
         usual = stream_chunk(config.model, acoustic.model.config, config.features)
-        if chunk is not None and not 1 <= chunk <= MAX_CHUNK:
-            raise AsrlabError(f"chunk must be 1 to {MAX_CHUNK} frames, not {chunk}")
+        if chunk is not None and not (isinstance(chunk, Integral) and 1 <= chunk <= MAX_CHUNK):
+            raise AsrlabError(f"chunk must be 1 to {MAX_CHUNK} whole frames, not {chunk}")
         if endpoint_seconds is not None and not 0.1 <= endpoint_seconds <= 60:
             raise AsrlabError(f"endpoint_seconds must be 0.1 to 60, not {endpoint_seconds}")
         self._chunk = chunk or usual
@@ -61,13 +62,13 @@ class Stream:
         self._shown = ""
 
     def feed(self, packet: ArrayLike | bytes) -> list[Transcript]:
-        """Take samples, or bytes of 16-bit little-endian mono PCM. Returns the new results."""
+        """Take samples or (time, channels), or bytes of 16-bit mono PCM. Returns new results."""
         self._require_open()
         if isinstance(packet, bytes | bytearray | memoryview):
             data = self._odd_byte + bytes(packet)
             packet = np.frombuffer(data, "<i2", len(data) // 2)
             self._odd_byte = data[packet.nbytes :]
-        return self._advance(self._resampler.convert(from_array(packet)))
+        return self._advance(self._resampler.convert(from_array(packet, time_first=True)))
 
     def finish(self) -> list[Transcript]:
         """End the stream. Returns the remaining results; the last is final, and may be empty."""

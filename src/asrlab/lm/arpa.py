@@ -53,8 +53,8 @@ def write_arpa(path: Path, arpa: Arpa) -> None:
         file.write("\n\\end\\\n")
 
 
-def read_arpa(path: Path) -> Arpa:
-    """Plain or gzipped. Text before `\\data\\` is a comment."""
+def read_arpa(path: Path, highest: int | None = None) -> Arpa:
+    """Plain or gzipped. Text before `\\data\\` is a comment. Stops after order `highest`."""
     lines = read_lines(path)
     if not any(line == "\\data\\" for _, line in lines):
         raise AsrlabError(f"{path}: not an ARPA language model; it has no \\data\\ line")
@@ -76,6 +76,8 @@ def read_arpa(path: Path) -> Arpa:
                 f"{path}: its header promises {count} {order}-grams, but it has {len(ngrams.words)}"
             )
         orders.append(ngrams)
+        if order == highest:
+            return Arpa(list(ids), orders)
     if line != "\\end\\":
         raise AsrlabError(f"{path}, line {number}: expected \\end\\")
     return Arpa(list(ids), orders)

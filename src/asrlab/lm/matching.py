@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
-from asrlab.lm.arpa import Arpa
+from asrlab.lm.arpa import Arpa, read_arpa
 from asrlab.text.normalize import TextConfig, is_han, split_words
 from asrlab.text.vocab import SPACE
 
@@ -39,6 +40,13 @@ def match_spelling(arpa: Arpa, text: TextConfig, alphabet: Collection[str]) -> A
             f"of its {len(plain)} words ({first_few(foreign)})"
         )
     return replace(arpa, words=words)
+
+
+def common_words(path: Path, count: int = 100) -> list[str]:
+    """The likeliest words of an ARPA file; none if it is over characters."""
+    arpa = read_arpa(path, highest=1)
+    ranked = (arpa.words[i] for i in (-arpa.orders[0].log_probs).argsort(kind="stable"))
+    return [] if SPACE in arpa.words else [word for word in ranked if not _is_mark(word)][:count]
 
 
 def _is_mark(word: str) -> bool:

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from asrlab.core.files import digest_file, digest_value, write_text
+from asrlab.core.files import digest_file, digest_value, files_under, write_text
 
 _SETTLED_NS = 2 * 10**9  # a file this new could change again within its clock's resolution
 
@@ -40,7 +40,7 @@ class FileCache:
         """Of a file, or of a folder's names and contents. None if there is nothing there."""
         if path.is_dir():
             prefix = len(str(path)) + 1
-            return digest_value({f[prefix:]: self._file_digest(f) for f in _files_under(str(path))})
+            return digest_value({f[prefix:]: self._file_digest(f) for f in files_under(str(path))})
         return self._file_digest(path)
 
     def _file_digest(self, file: str | Path) -> str | None:
@@ -55,17 +55,3 @@ class FileCache:
             with contextlib.suppress(OSError):
                 write_text(self._path, json.dumps(self._entries))
             self._changed = False
-
-
-def _files_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Follows links but not loops. Hidden names and Python's byte code are nobody's content."""
-    if (real := os.path.realpath(folder)) in above or not os.access(folder, os.R_OK):
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__pycache__":
-                continue
-            if entry.is_dir():
-                yield from _files_under(entry.path, above | {real})
-            elif entry.is_file():
-                yield entry.path
