@@ -17,12 +17,10 @@ stages:
     params:
       - corpus
       - corpora.${corpus}
+      - sets
       - text
     outs:
-      - data/manifests/train.jsonl
-      - data/manifests/dev.jsonl
-      - data/manifests/test.jsonl
-      - data/manifests/rejected.jsonl
+      - data/manifests
       - .stamps/manifests.json
 
   normalizer:
@@ -33,6 +31,7 @@ stages:
     params:
       - sample_rate
       - features
+      - normalizer
     outs:
       - data/normalizer/mean_std.npz
       - .stamps/normalizer.json
@@ -134,7 +133,7 @@ stages:
 
   decode:
     matrix:
-      set: [dev, test]
+      set: ${sets.scored}
       decoder: ${decoders}
     cmd: exec python3 workflow/launch.py decode@${key}
     deps:
@@ -152,10 +151,10 @@ stages:
     cmd: exec python3 workflow/launch.py score
     deps:
       - data/scan/score.json
-      - data/manifests/dev.jsonl
-      - data/manifests/test.jsonl
+      - data/manifests
       - results/decode
     params:
+      - sets.scored
       - decoders
       - text
       - phones
@@ -177,6 +176,7 @@ stages:
       - results/scores.json
     params:
       - corpus
+      - sets.scored
       - decoders
     outs:
       - results/report.html

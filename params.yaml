@@ -1,7 +1,7 @@
 # Everything that decides a run. `asrlab recipe` rewrites it; docs/params.md explains it.
 seed: 1
 corpus: synthetic             # one of `corpora` below
-corpus_dir: null              # its folder; relative to the project
+corpus_dir: null              # its folder or list; null downloads a public one
 model: conformer_ctc          # one of `models` below
 lr: 0.01
 epochs: 12
@@ -10,15 +10,31 @@ device: auto                  # auto, cpu, cuda
 sample_rate: 16000            # all audio is resampled to it
 format_version: 1
 
+sets:                         # Which clips train, steer and score
+  train: []                   # subsets of the corpus; empty: those whose names say so
+  dev: null                   # the subset that drives choices; null: likewise
+  test: null
+  scored: [dev, test]         # add subsets to report under their own names
+  split_by: auto              # auto, speaker, recording, clip: where the corpus has no dev or test
+  dev_share: 0.1
+  test_share: 0.1
+  dev_file: null              # freeze the set: its ids, or a copy of its manifest
+  test_file: null
+  max_rejected: 0.05          # stop if a larger share of the clips is faulty
+
 text:                         # How transcripts are normalised
   unicode_form: NFKC          # NFKC, NFC
   case: lower                 # lower, upper, keep
   punctuation: remove         # remove, keep
+  tags: remove                # remove, keep: [laughs], <noise>
+  numbers: null               # spell digits out in this language, such as en
 
 vocab:
   unit: char                  # char, word, bpe, unigram
   size: null                  # needed for bpe and unigram; a cap for the others
   alphabet: null              # char only: exactly these, and no <unk>
+  vocab_file: null            # use these tokens instead of estimating them
+  pieces_file: null           # the SentencePiece model that goes with them
 
 phones:                       # For models with a phone head
   source: auto                # espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak
@@ -34,6 +50,9 @@ features:
   deltas: 0                   # orders of time derivatives to append
   dither: 0.0                 # in training only; in steps of a 16-bit sample
   normalize: global           # global, utterance, or utterance_mean (own mean, global std)
+
+normalizer:
+  statistics_file: null       # use these instead of estimating them
 
 filters:                      # For training clips only; null: no limit
   min_seconds: 0.0
@@ -53,11 +72,36 @@ batching:
 augment:
   speeds: [0.9, 0.95, 1.0, 1.05, 1.1]  # one is drawn per clip and epoch
   gain_db: 6.0                # volume changes by up to this much, either way
+  gain_centre_db: 0.0         # from this
+  shift_ms: [0.0, 0.0]        # least and most; positive is earlier
+  impulse_file: null          # a manifest of room responses
+  noise_file: null            # a manifest of noise recordings
+  noise_snr_db: [5.0, 20.0]
+  resample_rates: []          # pass through one of these, such as 8000
+  level_db: null              # online normalisation to this level; null: none
+  level_prior_db: -20.0       # what it assumes at the start
+  level_prior_samples: 1600.0  # and with what weight
   freq_masks: 2               # SpecAugment
   freq_mask_bins: 6           # widest frequency mask
   time_masks: 2
+  time_masks_per_frame: null  # fewer for short clips; null: always all
   time_mask_frames: 15        # longest time mask
   time_mask_share: 0.1        # and at most this share of the clip
+  time_warp_frames: 0         # a point moves by up to this
+  substitutions: 0            # spans overwritten with earlier frames
+  substitution_frames: 30     # longest such span
+  join_share: 0.0             # of clips that get another one appended
+  join_seconds: 20.0          # if the two last no longer than this
+  chances:                    # that a clip gets each change that is set up above
+    speed: 1.0
+    shift: 1.0
+    impulse: 0.5
+    noise: 0.5
+    resample: 0.5
+    level: 1.0
+    gain: 1.0
+    spectrum: 1.0             # masks, warp and substitutions
+  paddle_file: null           # Paddle's augmentation JSON, in place of all but joining
 
 optimizer:
   name: muon                  # muon, novograd, adam, adamw, sgd
@@ -126,10 +170,25 @@ corpora:
   aishell: {}
   an4:
     dev_speakers: 8           # held out of the 74 training speakers
+  commonvoice:
+    all_validated: false      # also train on validated clips of other speakers and texts
+  custom:
+    format: auto              # auto, table, jsonl, kaldi, lhotse, beside
+    lists: {}                 # such as {train: a.csv, test: b.csv}; empty: find them
+    columns:                  # a name, or a position from 1; null: the usual names
+      path: null
+      text: null
+      id: null
+      speaker: null
+      start: null
+      end: null
+      duration: null
+      channel: null
+      split: null
+    first_channel: null       # 0, 1: how a table counts; null: tell
+    run_commands: false       # run the piped commands of a Kaldi or Lhotse list
   librispeech:
-    train: [train-clean-100, train-clean-360, train-other-500]
-    dev: dev-clean
-    test: test-clean
+    subsets: []               # to download and read; empty: those there, or else all
   synthetic:
     language: en              # en, zh (Mandarin)
     train_clips: 1000

@@ -11,12 +11,20 @@ from helpers import TINY, Checkout, write_an4
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ["ASRLAB_MIRROR"] = "file:///nowhere"  # so that no test reaches a corpus's own address
 torch.set_num_threads(1)  # tests run side by side
 
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    """Where to write a corpus, in a working folder that can take its manifests."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "corpus"
 
 
 @pytest.fixture(scope="session")

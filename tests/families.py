@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
+from asrlab.audio.augment import Augmentation
 from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import load_audio
@@ -75,7 +76,9 @@ def build(form, sizes=SIZES, features=40):
 
 def overfit(model, next_batch, is_done):
     optimizer, schedule = OptimizerConfig(), ScheduleConfig(warmup_steps=10, decay_share=0.9)
-    settings = TrainingSettings(1, 0.02, 0, SamplerConfig(), AugmentConfig(), optimizer, schedule)
+    settings = TrainingSettings(
+        1, 0.02, 0, SamplerConfig(), Augmentation(AugmentConfig()), optimizer, schedule
+    )
     trainer = Trainer(model, None, TrainingData(None, {}, [], []), settings)
     trainer.total_steps = 300
     for step in range(1, trainer.total_steps + 1):

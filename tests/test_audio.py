@@ -8,8 +8,7 @@ import torchaudio
 from torchaudio.compliance import kaldi
 
 from asrlab import AsrlabError
-from asrlab.audio.augment import perturb, spec_augment
-from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.audio.config import FeatureConfig
 from asrlab.audio.features import FeatureExtractor
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import from_array, load_audio
@@ -185,20 +184,3 @@ def test_normalizer_refuses_other_features_and_pickles(tmp_path):
     np.savez(path, format_version=1, features="{}", mean=np.array([{}]), std=np.ones(1))
     with pytest.raises(AsrlabError, match="not a readable normalizer"):
         Normalizer.load(path, FeatureConfig(), 16000)
-
-
-def test_speed_changes_length_and_pitch():
-    faster = perturb(tone(16000).astype(np.float32), 16000, AugmentConfig(speeds=[1.25]), 0)
-    assert len(faster) == 12800
-    assert np.abs(np.fft.rfft(faster)).argmax() * 16000 / 12800 == 550
-
-
-def test_spec_augment_keeps_to_its_limits():
-    config = AugmentConfig(freq_masks=1, freq_mask_bins=6, time_masks=1, time_mask_frames=15)
-    lengths = torch.tensor([300, 50] * 100)
-    masked = spec_augment(torch.ones(200, 300, 40), lengths, config, list(range(200))) == 0
-    bands, spans = masked.all(dim=1).sum(dim=1), masked.all(dim=2)
-    assert set(bands.tolist()) == set(range(7))
-    assert spans[::2].sum(dim=1).max() == 15
-    assert spans[1::2].sum(dim=1).max() == 5  # a tenth of the clip
-    assert not spans[1::2, 50:].any()

@@ -8,32 +8,11 @@ import pytest
 import soundfile
 
 from asrlab import AsrlabError
-from asrlab.core.runtime import RuntimeConfig
 from asrlab.corpora import synthetic
-from asrlab.data.manifest import SPLITS, read_manifest
-from asrlab.stages import manifests, paths
-from asrlab.stages.job import Job
-from helpers import read_rows, replace_text
-
-
-@pytest.fixture
-def corpus(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "corpus"
-
-
-def build(name, root, **settings):
-    """Each set's clips by id, and the reason for each clip left out."""
-    params = {"corpus": name, f"corpora.{name}": settings, "text": {}}
-    manifests.run(Job("manifests", {}, params, "", Path(), root, Path(), RuntimeConfig()))
-    sets = {split: {c.id: c for c in read_manifest(paths.manifest(split))} for split in SPLITS}
-    return sets, {row["id"]: row["reason"] for row in read_rows(paths.REJECTED)}
-
-
-def write_noise(path, seconds=0.2):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draw = np.random.default_rng(list(path.name.encode()))
-    soundfile.write(path, draw.uniform(-0.1, 0.1, int(8000 * seconds)), 8000)
+from asrlab.data.manifest import SPLITS
+from asrlab.stages import paths
+from corpus_tools import build, write_noise
+from helpers import replace_text
 
 
 def test_an4_keeps_its_test_set_and_holds_dev_out_by_speaker(speech, corpus):
@@ -86,7 +65,7 @@ def test_an4_as_windows_saves_it(speech, corpus):
     assert build("an4", corpus, dev_speakers=1) == build("an4", speech, dev_speakers=1)
 
 
-@pytest.mark.parametrize("name", ["an4", "librispeech", "aishell"])
+@pytest.mark.parametrize("name", ["an4", "librispeech", "aishell", "commonvoice"])
 def test_the_wrong_folder_is_explained(name, corpus):
     corpus.mkdir()
     with pytest.raises(AsrlabError, match="has no"):
@@ -98,7 +77,7 @@ def test_librispeech(corpus):
         chapter = corpus / f"LibriSpeech/{subset}/{speaker}/7"
         write_noise(chapter / f"{speaker}-7-0000.flac")
         (chapter / f"{speaker}-7.trans.txt").write_text(f"{speaker}-7-0000 IT'S HERE\n9-7-1 GONE\n")
-    sets, rejected = build("librispeech", corpus, train=["train-clean-100"])
+    sets, rejected = build("librispeech", corpus)
     assert [(c.id, c.speaker, c.text) for c in sets["dev"].values()] == [
         ("1-7-0000", "1", "it's here")
     ]
@@ -114,6 +93,27 @@ def test_aishell(corpus):
     sets, rejected = build("aishell", corpus)
     assert (sets["dev"]["W1"].text, sets["dev"]["W1"].speaker) == ("关闭电视", "S1")
     assert rejected == {"W3": "no transcript"}
+
+
+def test_common_voice(corpus):
+    header = "client_id\tpath\tsentence_id\tsentence\tup_votes\tvariant\n"
+    rows = {
+        "train": 'c1\ta.mp3\ts\t"An open quote\t2\t\nc1\tb.mp3\ts\tNext, "line".\t2\t\n',
+        "dev": "c2\tc.mp3\ts\tDev\t2\t\n",
+        "test": "c3\td.mp3\ts\tTest\t2\t\n",
+    }
+    rows["validated"] = (
+        "".join(rows.values()) + "c4\te.mp3\ts\tMore\t2\t\nc3\tf.mp3\ts\tLeak\t2\t\n"
+    )
+    for name in "abcdef":
+        write_noise(corpus / f"cv-corpus/en/clips/{name}.mp3", 0.5)
+    for name, text in rows.items():
+        (corpus / f"cv-corpus/en/{name}.tsv").write_text(header + text)
+    sets, rejected = build("commonvoice", corpus)
+    assert {k: c.text for k, c in sets["train"].items()} == {"a": "an open quote", "b": "next line"}
+    assert (sets["test"]["d"].speaker, rejected) == ("c3", {})
+    sets, rejected = build("commonvoice", corpus, all_validated=True)
+    assert (list(sets["train"]), list(rejected)) == (["a", "b", "e"], ["f"])
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from helpers import read_rows, replace_text
+from helpers import SENTENCES, read_rows, replace_text
 
 SNAKEMAKE, DVC = "snakemake --cores all", "dvc repro"
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
@@ -28,10 +28,10 @@ def assert_nothing_to_do(project):
     assert "Nothing to be done" in project.run(SNAKEMAKE)
 
 
-def edit_clip(project, split):
+def edit_clip(project, split, root="../corpus"):
     """Reverse a clip in place, keeping the file's size and time."""
     clip = read_rows(project / f"data/manifests/{split}.jsonl")[0]
-    path = project / "../corpus" / clip["audio_filepath"]
+    path = project / root / clip["audio_filepath"]
     before, (samples, rate) = path.stat(), soundfile.read(path, dtype="int16")
     soundfile.write(path, np.flip(samples), rate)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -130,6 +130,23 @@ def test_touching_and_moving_rerun_nothing(finished, driver):
         for file in (project / top).rglob("*"):
             file.touch()
     assert project.executed(driver) == set()
+
+
+def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh):
+    sets = {"m1": "train", "f1": "dev", "m3": "test_far", "f3": "test"}
+    rows = [
+        f"{file.resolve()},{text},{sets[folder.name]}\n"
+        for folder in sorted((fresh / "../corpus").glob("wav/*/*"))
+        for file, text in zip(sorted(folder.iterdir()), SENTENCES, strict=True)
+    ]
+    (fresh / "list.csv").write_text("".join(["path,text,split\n", *rows]))
+    fresh.set("corpus=custom", "corpus_dir=list.csv", "sets.scored=[dev, test, test_far]")
+    fresh.run(SNAKEMAKE)
+    assert list(fresh.json("results/metrics.json")) == ["dev", "test", "test_far"]
+    assert len(read_rows(fresh / "results/decode/test_far-greedy/hyp.jsonl")) == 8
+    assert_nothing_to_do(fresh)
+    edit_clip(fresh, "test_far", root=".")
+    assert re.match(r"manifests +inputs changed: corpus", fresh.run("asrlab status"))
 
 
 def test_returning_to_an_earlier_lr_restores_it(finished):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from asrlab.audio.augment import Augmentation
 from asrlab.audio.frontend import Frontend
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance
@@ -34,7 +35,9 @@ def test_a_published_size_recipe_takes_a_step(name, speech):
         Example(Utterance(f, f, "", "", duration=1), {}, targets) for f in ("m1-0.wav", "m1-3.wav")
     ]
     data = TrainingData(AudioReader(speech / "wav/train/m1", p.sample_rate), {}, clips, clips)
-    settings = TrainingSettings(1, p.lr, p.epochs, p.batching, p.augment, p.optimizer, p.schedule)
+    settings = TrainingSettings(
+        1, p.lr, p.epochs, p.batching, Augmentation(p.augment), p.optimizer, p.schedule
+    )
     trainer = Trainer(model, Frontend(p.features, p.sample_rate, None), data, settings)
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     before = [weight.detach().clone() for weight in matrices]

@@ -16,7 +16,7 @@ from asrlab.stages.job import Job
 
 @pytest.fixture
 def project(fresh, monkeypatch):
-    fresh.set("decoders=[ctc_greedy, greedy]", "model=u2")
+    fresh.set("decoders=[ctc_greedy, greedy]", "model=u2", "sets.scored=[dev, test, test-far]")
     monkeypatch.chdir(fresh.path)
     monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(fresh / "../dvc-site"))
     return Project()
@@ -33,7 +33,7 @@ def test_dvc_resolves_the_same_stages(project):
             )
             for stage in repo.index.stages
         }
-    assert len(found) == 14
+    assert len(found) == 16
     assert found == {
         name: (s.cmd, {*s.params}, {*s.deps}, {*s.outs} if name == SCAN else {*s.outs, s.stamp})
         for name, s in project.graph.items()
@@ -48,11 +48,19 @@ def test_snakemake_has_the_same_jobs(project, fresh):
         for inputs, outputs, command in jobs
     }
     graph = project.graph
+
+    def parts(paths):
+        return {part for path in paths for part in graph.parts(path)}
+
     assert found.pop(graph[SCAN].cmd)[1] == {*graph.scan_files()}
     assert {
         command: ({name for name in inputs if not name.endswith("-is-stale")}, outputs)
         for command, (inputs, outputs) in found.items()
-    } == {s.cmd: ({*graph.inputs(s)}, {*s.outs, s.stamp}) for s in graph.values() if s.name != SCAN}
+    } == {
+        s.cmd: (parts(graph.inputs(s)), parts([*s.outs, s.stamp]))
+        for s in graph.values()
+        if s.name != SCAN
+    }
 
 
 def test_a_stage_depends_on_the_code_it_runs(project, fresh):

@@ -78,7 +78,7 @@ def test_a_mistake_names_its_key_and_changes_nothing(overrides, message):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["corpus=an4"], "corpus_dir: is not set"),
+        (["corpus=custom"], "corpus_dir: is not set"),
         (["corpus=an4", "corpus_dir=nowhere"], "there is no folder"),
         (["corpus=an4", "corpus_dir=."], "holds the pipeline's own outputs"),
         (["corpus_dir=/"], "corpus synthetic makes its own audio"),

@@ -34,6 +34,23 @@ def test_normalizing_twice_changes_nothing(text):
     assert normalize(once, TextConfig()) == once
 
 
+@pytest.mark.parametrize(
+    ("language", "written", "wanted"),
+    [
+        (None, "Well [laughs] <NOISE> 2 <UNK> a<b", "well 2 <unk> a<b"),
+        (
+            "en",
+            "21 of 1,200, the 3rd, 2.5.",
+            "twenty one of one thousand two hundred the third two point five",
+        ),
+        ("en", "007 on 1.2.3", "zero zero seven on one two three"),
+        ("de", "1.200 und 2,5", "eintausendzweihundert und zwei komma fünf"),
+    ],
+)
+def test_tags_and_numbers(language, written, wanted):
+    assert normalize(written, TextConfig(numbers=language)) == wanted
+
+
 def test_han_counts_by_character_and_latin_by_word():
     assert split_words("打开wifi和the灯") == ["打", "开", "wifi", "和", "the", "灯"]
 

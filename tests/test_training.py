@@ -3,18 +3,21 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import soundfile
 import torch
 
 from asrlab import AsrlabError
+from asrlab.audio.augment import Augmentation
 from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.core.devices import choose_device
 from asrlab.data.config import FilterConfig, SamplerConfig
-from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Utterance
+from asrlab.data.shards import AudioShard
 from asrlab.models.base import build_model, family_config
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig
@@ -39,7 +42,7 @@ def trainer(speech):
         for file, text in zip(files, SENTENCES, strict=True)
     ]
 
-    def make(optimizer="muon", seed=1, workers=0):
+    def make(optimizer="muon", seed=1, workers=0, **augment):
         torch.manual_seed(0)
         model = build_model(
             "u2", family_config("u2", {"encoder": ENCODER}), 40, {"text": len(VOCAB)}
@@ -53,7 +56,7 @@ def trainer(speech):
             0.01,
             2,
             SamplerConfig(size=3, unit="utterances"),
-            AugmentConfig(),
+            Augmentation(AugmentConfig(**augment)),
             OptimizerConfig(name=optimizer),
             ScheduleConfig(warmup_steps=2),
         )
@@ -66,6 +69,30 @@ def same_weights(first, second):
     return all(
         map(torch.equal, first.model.state_dict().values(), second.model.state_dict().values())
     )
+
+
+def test_joined_clips_have_both_texts_and_both_sounds(trainer):
+    joining = trainer(join_share=1.0, speeds=[1.0])
+    seconds = {e.utterance.text: e.utterance.duration for e in joining.data.train}
+    pairs = {f"{a} {b}": seconds[a] + seconds[b] for a in SENTENCES for b in SENTENCES}
+    rows = [
+        row
+        for b in joining._batches()
+        for row in zip(b.targets["text"].ids, b.lengths, strict=True)
+    ]
+    assert len(rows) == len(SENTENCES)
+    for ids, frames in rows:
+        assert pairs[VOCAB.decode(ids.tolist())] == pytest.approx(int(frames) / 100, abs=0.04)
+
+
+def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
+    files = sorted(speech.glob("wav/train/m1/*.wav"))
+    clips = [Utterance(f.name, f.name, "", "", audio_digest=f.name) for f in files]
+    load = partial(load_clip, files[0].parent, rate=16000)
+    AudioShard(tmp_path, clips, 16000, load, 2)
+    reader = AudioReader(tmp_path, 16000, shard=AudioShard(tmp_path, clips, 16000, None, 2))
+    for clip in clips:
+        assert reader[[([clip], 0)], None][0][0].tolist() == load(clip).tolist()
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "novograd", "adam", "adamw", "sgd"])

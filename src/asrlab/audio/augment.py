@@ -1,45 +1,110 @@
-"""Augmentation of training clips. Each draw depends only on the seed that a clip is given."""
+"""Augmenting a training clip's samples. Each draw depends only on the seed that it is given."""
 
 import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from asrlab.audio.config import AugmentConfig
-from asrlab.audio.loading import Samples, resample
+from asrlab.audio.loading import Samples, load_audio, resample
+from asrlab.core.seeds import derive_seed
+
+_MAX_IMPULSE_SECONDS = 5.0
+
+
+class Sound(NamedTuple):
+    path: Path
+    offset: float
+    duration: float
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The settings, with the sounds that their manifests list."""
+
+    config: AugmentConfig
+    noises: Sequence[Sound] = ()
+    impulses: Sequence[Sound] = ()
+
+
+def happens(config: AugmentConfig, change: str, seed: int) -> bool:
+    chance: float = getattr(config.chances, change)
+    return chance == 1 or derive_seed(seed, change, "chance") < chance * 2**63
 
 
 def draw_speed(config: AugmentConfig, seed: int) -> float:
     """Known before the clip is read, so that batches are planned on the lengths they will have."""
-    return config.speeds[seed % len(config.speeds)]
+    return config.speeds[seed % len(config.speeds)] if happens(config, "speed", seed) else 1.0
 
 
-def perturb(samples: Samples, rate: int, config: AugmentConfig, seed: int) -> Samples:
-    """Change speed (tempo and pitch together) and volume."""
-    gain_db = random.Random(seed).uniform(-config.gain_db, config.gain_db)
-    return resample(samples, rate * draw_speed(config, seed), rate) * 10 ** (gain_db / 20)
+def perturb(samples: Samples, rate: int, augmentation: Augmentation, seed: int) -> Samples:
+    """In the order in which sound meets them: speaker, room, channel. Only speed changes length."""
+    config = augmentation.config
+
+    def draws(change: str, is_set: object) -> random.Random | None:
+        wanted = is_set and happens(config, change, seed)
+        return random.Random(derive_seed(seed, change)) if wanted else None
+
+    samples = resample(samples, rate * draw_speed(config, seed), rate)
+    if draw := draws("shift", any(config.shift_ms)):
+        samples = _shift(samples, round(draw.uniform(*config.shift_ms) * rate / 1000))
+    if draw := draws("impulse", augmentation.impulses):
+        path, offset, duration = draw.choice(augmentation.impulses)
+        response = load_audio(path, rate, offset, min(duration, _MAX_IMPULSE_SECONDS))
+        samples = _reverberate(samples, response)
+    if draw := draws("noise", augmentation.noises):
+        samples = _add_noise(samples, rate, augmentation, draw)
+    if draw := draws("resample", config.resample_rates):
+        other = draw.choice(config.resample_rates)
+        back = resample(resample(samples, rate, other), other, rate)[: len(samples)]
+        samples = np.pad(back, (0, len(samples) - len(back)))
+    if draws("level", config.level_db is not None):
+        samples = _level_online(samples, config)
+    if happens(config, "gain", seed):
+        gain_db = random.Random(seed).uniform(-config.gain_db, config.gain_db)
+        samples = samples * 10 ** ((config.gain_centre_db + gain_db) / 20)
+    return samples
 
 
-def spec_augment(
-    features: Tensor, lengths: Tensor, config: AugmentConfig, seeds: list[int]
-) -> Tensor:
-    """Zero random bands and spans of normalised features (batch, frames, bins)."""
-    _, frames, bins = features.shape
-    count = config.freq_masks + config.time_masks
-    streams = [random.Random(seed + 1) for seed in seeds]
-    draws = torch.tensor([[s.random() for _ in range(2 * count)] for s in streams])
-    draws = draws.view(len(seeds), count, 2).to(features.device)
-    all_bins = torch.full_like(lengths, bins)
-    widest = all_bins.clamp(max=config.freq_mask_bins)
-    longest = (lengths * config.time_mask_share).long().clamp(max=config.time_mask_frames)
-    bands = _covered(draws[:, : config.freq_masks], widest, all_bins, bins)
-    spans = _covered(draws[:, config.freq_masks :], longest, lengths, frames)
-    return features.masked_fill(bands.unsqueeze(1) | spans.unsqueeze(2), 0)
+def _power(samples: Samples) -> float:
+    return float(np.square(samples, dtype=np.float64).sum()) / max(1, len(samples)) + 1e-20
 
 
-def _covered(draws: Tensor, longest: Tensor, extent: Tensor, size: int) -> Tensor:
-    """(batch, size): true under any mask. `draws` (batch, masks, 2) choose width and start."""
-    width = (draws[..., 0] * (longest[:, None] + 1)).long()
-    start = (draws[..., 1] * (extent[:, None] - width + 1)).long()
-    offset = torch.arange(size, device=draws.device) - start.unsqueeze(2)
-    return ((offset >= 0) & (offset < width.unsqueeze(2))).any(dim=1)
+def _shift(samples: Samples, steps: int) -> Samples:
+    padded = np.pad(samples, (max(0, -steps), max(0, steps)))
+    return padded[max(0, steps) :][: len(samples)]
+
+
+def _reverberate(samples: Samples, response: Samples) -> Samples:
+    """The direct sound stays where it was, and the power as it was."""
+    size, direct = 1 << (len(samples) + len(response)).bit_length(), int(np.abs(response).argmax())
+    mixed = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size), size)
+    heard: Samples = mixed[direct : direct + len(samples)].astype(np.float32)
+    return heard * np.float32((_power(samples) / _power(heard)) ** 0.5)
+
+
+def _add_noise(
+    samples: Samples, rate: int, augmentation: Augmentation, draw: random.Random
+) -> Samples:
+    """A stretch from anywhere in a recording, which is repeated if it is too short."""
+    path, offset, duration = draw.choice(augmentation.noises)
+    seconds = min(duration, len(samples) / rate + 0.01)
+    noise = load_audio(path, rate, offset + draw.uniform(0, duration - seconds), seconds)
+    noise, snr_db = np.resize(noise, len(samples)), draw.uniform(*augmentation.config.noise_snr_db)
+    return samples + noise * np.float32(
+        (_power(samples) / _power(noise) / 10 ** (snr_db / 10)) ** 0.5
+    )
+
+
+def _level_online(samples: Samples, config: AugmentConfig) -> Samples:
+    """Scale each sample by the mean power up to it, as a live gain control would."""
+    weight, target = config.level_prior_samples, 10 ** ((config.level_db or 0) / 10)
+    energy = np.square(samples, dtype=np.float64).cumsum() + weight * 10 ** (
+        config.level_prior_db / 10
+    )
+    gains = np.sqrt(target * (np.arange(1, len(samples) + 1) + weight) / energy)
+    levelled: Samples = (samples * gains).astype(np.float32)
+    return levelled

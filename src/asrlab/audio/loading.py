@@ -58,6 +58,11 @@ def stream_audio(
     yield resampler.flush()
 
 
+def measure_seconds(path: Path, offset: float = 0.0, duration: float | None = None) -> float:
+    """By decoding, in bounded memory."""
+    return sum(len(block) / rate for block, rate in _read_blocks(path, offset, duration, None))
+
+
 def count_channels(path: Path) -> int:
     with open_audio(path) as parts:
         return int(next(parts).channels)

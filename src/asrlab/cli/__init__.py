@@ -13,6 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    project.check,
     project.recipe,
     project.status,
     project.summary,

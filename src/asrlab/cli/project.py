@@ -67,6 +67,20 @@ def summary(
     print(f"{'parameters':<52}{found['parameters']:>14,}")
 
 
+def check(
+    path: Annotated[Path, typer.Argument(help="A corpus's folder, or one list.")],
+    as_json: Json = False,
+    corpus: Annotated[
+        str | None, typer.Option(help="Its kind. Default: tell from the files.")
+    ] = None,
+) -> None:
+    """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
+    from asrlab.pipeline.check import check_corpus, format_report
+
+    report = check_corpus(path, corpus)
+    print(json.dumps(report, indent=2) if as_json else "\n".join(format_report(report)))
+
+
 def score(
     ref: Annotated[Path, typer.Argument(help="References: JSON lines, Kaldi text or trn.")],
     hyp: Annotated[Path, typer.Argument(help="Hypotheses, in any of those formats.")],

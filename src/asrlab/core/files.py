@@ -24,6 +24,7 @@ _BYTE_ORDER_MARKS = {
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _BLOCK_CHARACTERS = 1 << 20
+MAX_LINE_CHARACTERS = 1_000_000
 
 
 def read_text(path: Path) -> str:
@@ -31,17 +32,24 @@ def read_text(path: Path) -> str:
     return "".join(_decode(path))
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number. The file is never held whole."""
+def read_lines(path: Path, keep: str = "") -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number. The file is never held whole.
+
+    `keep` is white space that is not stripped, such as the tab before an empty first cell.
+    """
     first = 1
-    for block in _decode(path):
+    for block in _decode(path, MAX_LINE_CHARACTERS):
         for number, line in enumerate(block.split("\n"), first):
+            if len(line) >= MAX_LINE_CHARACTERS:
+                raise AsrlabError(
+                    f"{path}, line {number}: is {MAX_LINE_CHARACTERS:,} characters or longer"
+                )
             if stripped := line.strip():
-                yield number, stripped
+                yield number, line.strip(" ") if keep and keep in line else stripped
         first += block.count("\n")
 
 
-def _decode(path: Path) -> Iterator[str]:
+def _decode(path: Path, longest: int = -1) -> Iterator[str]:
     """The text in blocks of whole lines."""
     number = 1
     try:
@@ -50,7 +58,7 @@ def _decode(path: Path) -> Iterator[str]:
             start = raw.peek(4)
             found = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
             text = io.TextIOWrapper(raw, next(found, "utf-8"), errors="surrogateescape")
-            while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline(longest):
                 if not block.isascii() and (bad := _UNDECODED.search(block)):
                     number += block.count("\n", 0, bad.start())
                     raise UnicodeError
@@ -69,12 +77,17 @@ def _decode(path: Path) -> Iterator[str]:
         raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
 
 
-def parse_json_object(text: str, source: object) -> dict[str, Any]:
+def parse_json(text: str, source: object) -> Any:
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return json.loads(text)
+    except RecursionError:
+        raise AsrlabError(f"{source}: its JSON is nested too deeply") from None
+    except ValueError as error:
         raise AsrlabError(f"{source}: not valid JSON ({error})") from None
-    if not isinstance(value, dict):
+
+
+def parse_json_object(text: str, source: object) -> dict[str, Any]:
+    if not isinstance(value := parse_json(text, source), dict):
         raise AsrlabError(f"{source}: expected a JSON object in braces")
     return value
 
@@ -150,7 +163,9 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_jsonl(path: Path, records: Iterable[object]) -> None:
-    write_text(path, format_jsonl(records))
+    with atomic(path) as partial, partial.open("wb") as file:
+        # A file name that is not UTF-8 becomes JSON escapes, which read back as the same name.
+        file.writelines(format_jsonl([r]).encode(errors="backslashreplace") for r in records)
 
 
 def digest_bytes(content: bytes) -> str:

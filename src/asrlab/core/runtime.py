@@ -10,6 +10,7 @@ class RuntimeConfig(Settings):
     loader_workers: int | None = option(None, "null: none on a CPU, up to 4 beside a GPU", ge=0)
     checkpoint_minutes: float = option(10.0, "besides the end of each epoch", ge=0)
     checkpoint_dir: str = option(".asrlab/checkpoints", "relative to the project")
+    cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
     corpus_dirs: dict[str, str] = option({}, "by corpus name; takes the place of corpus_dir")
 
     def thread_count(self) -> int:

@@ -5,5 +5,7 @@ import hashlib
 
 def derive_seed(*names: object) -> int:
     """A 63-bit seed that depends only on `names`, the same in every process and release."""
-    digest = hashlib.blake2b("\0".join(map(str, names)).encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(
+        "\0".join(map(str, names)).encode(errors="surrogatepass"), digest_size=8
+    ).digest()
     return int.from_bytes(digest, "little") >> 1

@@ -3,15 +3,19 @@
     class Config(Settings): ...
     def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]: ...
 
-A corpus that can make or fetch itself also has `prepare(root, config)`, which creates the folder.
-One that never reads a folder of the user sets `GENERATED = True`.
+It may also have:
+
+    recognises(root)              whether a folder is in its layout, for `asrlab check`
+    archives(config)              what to download into an empty folder
+    prepare(root, config)         makes its own audio, and then never reads a folder of the user
+    files_outside(root, config)   what else it reads; `root` may then be a file
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from asrlab.core.seeds import derive_seed
-from asrlab.data.manifest import Rejected, Split, Utterance
+from asrlab.data.manifest import Rejected, Utterance
 
 
 def stable_order(names: Iterable[str], purpose: str) -> list[str]:
@@ -21,9 +25,9 @@ def stable_order(names: Iterable[str], purpose: str) -> list[str]:
 
 def pair_up(
     root: Path,
-    files: Iterable[tuple[Path, str, Split]],
+    files: Iterable[tuple[Path, str, str]],
     texts: Mapping[str, str],
-    split: Split | None,
+    split: str | None,
 ) -> Iterator[Utterance | Rejected]:
     """Match (audio file, speaker, split) with `texts` by the file's stem, and reject what is left.
 

@@ -19,10 +19,9 @@ from asrlab.core.config import Settings, option
 from asrlab.core.seeds import derive_seed
 from asrlab.corpora._grammar import sentences
 from asrlab.corpora.base import stable_order
-from asrlab.data.manifest import SPLITS, Split, Utterance
+from asrlab.data.manifest import SPLITS, Utterance
 from asrlab.text.espeak import Espeak
 
-GENERATED = True
 RATE = 16000
 _VOICES = """
     Alex Alicia Andrea Andy Annie Denis Diogo Gene Henrique Hugo Jacky Lee Marco Mario Michael Mike
@@ -61,7 +60,7 @@ def prepare(root: Path, config: Config) -> None:
         list(pool.map(_synthesise, repeat(root), shares, repeat(config.language)))
 
 
-def _share(names: list[str], split: Split) -> list[str]:
+def _share(names: list[str], split: str) -> list[str]:
     """An eighth for dev, another for test, and the rest for training."""
     names, size = stable_order(names, "synthetic"), len(names) // 8
     return {"dev": names[:size], "test": names[size : 2 * size], "train": names[2 * size :]}[split]

@@ -4,22 +4,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
-from asrlab.audio.augment import perturb
-from asrlab.audio.config import AugmentConfig
+from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.loading import Samples, load_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.data.manifest import Utterance
+from asrlab.data.shards import AudioShard
 from asrlab.nn.ctc import Tokens
 
-Request = Sequence[tuple[Utterance, int]]  # each clip of a batch, with its augmentation seed
+# For each row of a batch: its clip, or clips to join, and its augmentation seed.
+Request = Sequence[tuple[Sequence[Utterance], int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     """A clip with what each head should give for it, as text and as ids."""
 
@@ -54,29 +56,35 @@ def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> d
 class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
     """Reads one batch per request, so a worker process needs no copy of the manifest."""
 
-    def __init__(self, root: Path, rate: int, workers: int = 0) -> None:
+    def __init__(
+        self, root: Path, rate: int, workers: int = 0, shard: AudioShard | None = None
+    ) -> None:
         self.root = root
         self.rate = rate
         self.workers = workers
+        self.shard = shard
+
+    def _load(self, clip: Utterance) -> Samples:
+        return self.shard.read(clip) if self.shard else load_clip(self.root, clip, self.rate)
 
     def __getitem__(
-        self, item: tuple[Request, AugmentConfig | None]
+        self, item: tuple[Request, Augmentation | None]
     ) -> tuple[Tensor, Tensor] | AsrlabError:
         request, augment = item
         clips = []
-        for utterance, seed in request:
+        for utterances, seed in request:
             try:
-                clip = load_clip(self.root, utterance, self.rate)
+                clip = np.concatenate([self._load(utterance) for utterance in utterances])
+                clips.append(perturb(clip, self.rate, augment, seed) if augment else clip)
             except AsrlabError as error:
                 return error  # raised in a worker, it would reach the user inside a traceback
-            clips.append(perturb(clip, self.rate, augment, seed) if augment else clip)
         return pad_samples(clips)
 
     def read(
         self,
         requests: Iterable[Request],
         device: torch.device,
-        augment: AugmentConfig | None = None,
+        augment: Augmentation | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Samples and lengths on `device`, in the order asked for."""
         loader = DataLoader(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Literal
 
 from asrlab.core.errors import AsrlabError, check_version
 from asrlab.core.files import read_jsonl, write_jsonl
@@ -11,19 +10,18 @@ from asrlab.core.files import read_jsonl, write_jsonl
 FORMAT_VERSION = 1
 MAX_CLIP_SECONDS = 300  # a clip is encoded whole, and attention grows with its square
 
-Split = Literal["train", "dev", "test"]
-SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+SPLITS = ("train", "dev", "test")
 
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """An importer leaves `duration` and `audio_digest` to the manifests stage."""
+    """An importer gives `duration` only with an `offset`, where infinity means to the end."""
 
     id: str
     audio_filepath: str  # relative to the corpus, with forward slashes
     text: str
-    speaker: str
-    split: Split | None = None
+    speaker: str  # empty if unknown
+    split: str | None = None  # from an importer the corpus's own subset, and later the set
     duration: float = 0.0  # seconds
     audio_digest: str = ""
     offset: float | None = None  # seconds into the file; None means that the clip is the whole file
@@ -40,7 +38,8 @@ class Rejected:
     id: str
     reason: str
     audio_filepath: str | None = None
-    split: Split | None = None
+    split: str | None = None
+    spare: bool = False  # left out by a rule or a setting, not for a fault
 
 
 _STORED = [field.name for field in fields(Utterance) if field.name != "split"]

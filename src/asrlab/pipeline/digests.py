@@ -40,10 +40,10 @@ class FileCache:
         """Of a file, or of a folder's names and contents. None if there is nothing there."""
         if path.is_dir():
             prefix = len(str(path)) + 1
-            return digest_value({f[prefix:]: self._file_digest(f) for f in files_under(str(path))})
-        return self._file_digest(path)
+            return digest_value({f[prefix:]: self.file_digest(f) for f in files_under(str(path))})
+        return self.file_digest(path)
 
-    def _file_digest(self, file: str | Path) -> str | None:
+    def file_digest(self, file: str | Path) -> str | None:
         try:
             digest: str = self.remember("digest", file, digest_file)
         except OSError:

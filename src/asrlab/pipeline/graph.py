@@ -53,7 +53,7 @@ class Graph(dict[str, Stage]):
         ]
 
     def inputs(self, stage: Stage) -> list[str]:
-        """Its dependencies, with a folder of other stages' outputs replaced by those outputs."""
+        """Its dependencies, with a folder that holds several outputs replaced by those."""
         outs = [out for other in self.values() for out in other.outs]
         return [
             path
@@ -61,10 +61,14 @@ class Graph(dict[str, Stage]):
             for path in [out for out in outs if is_inside(out, dep)] or [dep]
         ]
 
+    def parts(self, path: str) -> list[str]:
+        """Snakemake knows a folder by the files in it that stages depend on, if there are any."""
+        deps = {dep for stage in self.values() for dep in stage.deps}
+        return sorted(dep for dep in deps if is_inside(dep, path) and dep != path) or [path]
+
     def scan_files(self) -> list[str]:
         """The files in `scan`'s output folder that stages depend on."""
-        (folder,) = self[SCAN].outs
-        return sorted({dep for s in self.values() for dep in s.deps if is_inside(dep, folder)})
+        return self.parts(*self[SCAN].outs)
 
 
 def look_up(values: Mapping[str, Any], key: str) -> Any:

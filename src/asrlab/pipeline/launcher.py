@@ -74,13 +74,14 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -
     values, runtime = project.params.model_dump(), project.runtime
     scratch = project.home / Path(runtime.checkpoint_dir).expanduser() / f"{stage.rule}-{key}"
     params = {name: look_up(values, name) for name in stage.params}
-    job = Job(
-        stage.name, stage.item, params, key, project.home, project.corpus_root, scratch, runtime
-    )
+    corpus = project.corpus_root
+    listing = "" if project.corpus_path == corpus else project.corpus_path.name
+    job = Job(stage.name, stage.item, params, key, project.home, corpus, scratch, runtime, listing)
     # Parallel experiments share earlier stages; the second waits rather than share a checkpoint.
     with wait_for_lock(scratch.with_suffix(".lock"), f"at the same {stage.name} stage"):
         module = import_stage(stage.rule, runtime.thread_count())
         scan.require_unchanged(project, stage)
+        project.forget_corpus_files()
         module.run(job)
         write_stamp(project, stage, inputs)
         shelve(stage, key)

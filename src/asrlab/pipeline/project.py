@@ -101,6 +101,10 @@ class Project:
         """Digests of users' files, shared with temporary experiments."""
         return FileCache(self.home / STATE / "corpus-files.json")
 
+    def forget_corpus_files(self) -> None:
+        """For a large corpus they take much memory, which a process that goes on should free."""
+        vars(self).pop("corpus_files", None)
+
     @property
     def corpus_dir(self) -> str | None:
         """The corpus folder that the user names, if any."""
@@ -108,10 +112,17 @@ class Project:
 
     @cached_property
     def corpus_root(self) -> Path:
-        """The user's folder, or one that is named after how the corpus makes itself."""
+        """What the paths in manifests are relative to."""
+        return self.corpus_path.parent if self.corpus_path.is_file() else self.corpus_path
+
+    @cached_property
+    def corpus_path(self) -> Path:
+        """The user's folder or list, the download's, or one named after how the corpus is made."""
         if self.corpus_dir:
             return self.home / Path(self.corpus_dir).expanduser()
         name = self.params.corpus
+        if not hasattr(registry.load("corpora", name), "prepare"):
+            return self.home / STATE / "corpora" / name
         code = code_digests(package_folder(Path.cwd()), [f"corpora.{name}"], self.files)
         key = digest_value([self.params.corpora.get(name), code])
         return self.home / STATE / "corpora" / f"{name}-{key[:12]}"

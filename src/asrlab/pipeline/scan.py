@@ -5,15 +5,15 @@ not on where anything is, so a corpus can live outside the repository and move.
 """
 
 import contextlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrlab.core import registry
-from asrlab.core.config import flatten, parse
-from asrlab.core.console import log
+from asrlab.core.config import flatten
 from asrlab.core.errors import AsrlabError, blame
-from asrlab.core.files import atomic, format_json, read_json, remove, write_bytes
-from asrlab.core.locks import wait_for_lock
+from asrlab.core.files import digest_value, format_json, read_json, remove, write_bytes
+from asrlab.data.augmentation import files_behind
+from asrlab.pipeline import corpus
 from asrlab.pipeline.code import code_digests, package_folder
 from asrlab.pipeline.graph import STAMPS, Stage
 from asrlab.pipeline.project import PARAMS, Project
@@ -22,7 +22,7 @@ from asrlab.stages.job import find_input_file
 
 def run(project: Project) -> None:
     project.check_entries()
-    _prepare_corpus(project)
+    corpus.prepare(project)
     for name, content in compute(project, remember=True).items():
         if not Path(name).is_file() or Path(name).read_bytes() != content:
             write_bytes(Path(name), content)
@@ -31,7 +31,7 @@ def run(project: Project) -> None:
 
 def compute(project: Project, remember: bool) -> dict[str, bytes]:
     """What `run` would write, by path. Writes nothing but, with `remember`, the digest caches."""
-    _check_corpus(project)
+    corpus.check(project)
     contents = {}
     for path in project.graph.scan_files():
         stage = next(stage for stage in project.graph.values() if path in stage.deps)
@@ -65,49 +65,19 @@ def _describe(project: Project, stage: Stage) -> bytes:
     code = code_digests(package_folder(Path.cwd()), modules, project.files)
     facts: dict[str, Any] = {"code": code}
     if stage.rule == "manifests":
-        facts["corpus"] = project.corpus_files.digest(project.corpus_root)
+        facts["corpus"] = corpus.digest(project, code)
+    if corpus.is_pending(project):  # it may hold files that params name; `run` will look again
+        return format_json(facts).encode()
+    find = partial(find_input_file, home=project.home, corpus_root=project.corpus_root)
     for key, value in flatten(project.declared(stage)):
         if key.endswith(("_file", "_files")) and value:
             names = value if isinstance(value, list) else [value]
             with blame(f"{PARAMS}: {key}"):
-                files = [find_input_file(n, project.home, project.corpus_root) for n in names]
+                files = list(map(find, names))
             facts[key] = " ".join(str(project.corpus_files.digest(file)) for file in files)
+    if "augment" in stage.params and (files := files_behind(params.augment, find)):
+        facts["augment sounds"] = digest_value([*map(project.corpus_files.digest, files)])
     return format_json(facts).encode()
-
-
-def _check_corpus(project: Project) -> None:
-    name, root = project.params.corpus, project.corpus_root
-    if project.corpus_dir is None:
-        if not root.is_dir() and not hasattr(registry.load("corpora", name), "prepare"):
-            raise AsrlabError(
-                f"{PARAMS}: corpus_dir: is not set; name the folder that holds {name}"
-            )
-    elif getattr(registry.load("corpora", name), "GENERATED", False):
-        raise AsrlabError(
-            f"{PARAMS}: corpus_dir: is set, but corpus {name} makes its own audio. "
-            "Set corpus to the kind that the folder holds, or corpus_dir to null."
-        )
-    elif not root.is_dir():
-        raise AsrlabError(f"{PARAMS}: corpus_dir: there is no folder {root}")
-    elif (project.home / "data/manifests").resolve().is_relative_to(root.resolve()):
-        raise AsrlabError(
-            f"{PARAMS}: corpus_dir: {root} holds the pipeline's own outputs; "
-            "give the corpus a folder of its own"
-        )
-
-
-def _prepare_corpus(project: Project) -> None:
-    _check_corpus(project)
-    name, root = project.params.corpus, project.corpus_root
-    if root.is_dir():
-        return
-    corpus = registry.load("corpora", name)
-    config = parse(corpus.Config, project.params.corpora[name])
-    with wait_for_lock(root.with_suffix(".lock"), f"preparing corpus {name}"):
-        if not root.is_dir():  # or a parallel experiment has just made it
-            log.info("preparing corpus %s", name)
-            with atomic(root) as partial:
-                corpus.prepare(partial, config)
 
 
 def _remove_leftovers(project: Project) -> None:

@@ -20,6 +20,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan
+from asrlab.pipeline.corpus import is_pending
 from asrlab.pipeline.dvc_lock import lock_dvc, record_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
@@ -47,12 +48,13 @@ class Pipeline:
                 remember = not workflow.output_settings.dryrun
                 self._project.check_entries(remember)
                 self._scanned = scan.compute(self._project, remember)
+                self._project.forget_corpus_files()
             else:  # a cluster job reads the Snakefile again, and is told which rule to run
                 os.environ[RUN_VARIABLE] = str(_RUN_FILE)
                 self._project = Project(read_json(_RUN_FILE)["params"])
         self.threads = self._project.runtime.thread_count()
         self.decoders = self._project.params.decoders
-        self.sets = paths.SCORED_SETS
+        self.sets = self._project.params.sets.scored
         # Stage commands say `python3`, which must be this one even if nothing is activated.
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
@@ -68,10 +70,9 @@ class Pipeline:
 
     def outputs(self, rule: str) -> list[Any]:
         """A name without an ending is a folder."""
-        if rule == SCAN:
-            return self._project.graph.scan_files()
         stage, generalize = self._pattern(rule)
-        names = map(generalize, (*stage.outs, stage.stamp))
+        outs = stage.outs if rule == SCAN else (*stage.outs, stage.stamp)
+        names = [generalize(part) for out in outs for part in self._project.graph.parts(out)]
         return [name if Path(name).suffix else directory(name) for name in names]
 
     def log(self, rule: str) -> str:
@@ -86,7 +87,8 @@ class Pipeline:
 
         def files(wildcards: Any) -> list[Any]:
             stage = self._stage(rule, wildcards)
-            inputs = self._project.graph.inputs(stage)
+            graph = self._project.graph
+            inputs = [part for path in graph.inputs(stage) for part in graph.parts(path)]
             if not self._workflow.is_main_process or stage.name not in self._stale:
                 return [ancient(path) for path in inputs]
             marker = Path(self._markers.name, f"{stage.name}-is-stale")
@@ -117,7 +119,8 @@ class Pipeline:
     def _stale(self) -> set[str]:
         stale = set(stale_stages(self._project, self._scanned, self._forced))
         files = ((Path(name), content) for name, content in self._scanned.items())
-        if self._changes or any(not f.is_file() or f.read_bytes() != new for f, new in files):
+        differs = any(not f.is_file() or f.read_bytes() != new for f, new in files)
+        if self._changes or differs or is_pending(self._project):
             stale.add(SCAN)
         return stale
 

@@ -1,6 +1,7 @@
 # DeepSpeech2 with GRUs, at published size. Not trained to the end here.
 based_on: librispeech_deepspeech2
 corpus: aishell
+sets: {scored: [dev, test]}
 vocab: {alphabet: null, size: 4233}
 batching: {size: 64}
 models:

@@ -1,9 +1,11 @@
 # U2++ with dynamic chunks, at published size. Not trained to the end here.
 based_on: librispeech_u2
 corpus: aishell
+sets: {scored: [dev, test]}
 lr: 0.001
 epochs: 360
 vocab: {unit: char, size: 4233}
+augment: {substitutions: 3}
 features: {dither: 1.0}
 models:
   u2:

@@ -1,2 +1,2 @@
-# The best model for AN4 from scratch. Needs corpus_dir.
+# The best model for AN4 from scratch.
 based_on: an4_conformer_ctc

@@ -1,5 +1,6 @@
 # DeepSpeech2 with clipped-ReLU RNNs, at published size. Not trained to the end here.
 corpus: librispeech
+sets: {scored: [dev, test, dev-other, test-other]}
 model: deepspeech2
 lr: 5.0e-4
 epochs: 50

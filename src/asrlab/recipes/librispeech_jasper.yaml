@@ -1,5 +1,6 @@
 # Jasper 10x5 with plain residuals, at published size. Not trained to the end here.
 corpus: librispeech
+sets: {scored: [dev, test, dev-other, test-other]}
 model: jasper
 lr: 0.02
 epochs: 100

@@ -1,6 +1,7 @@
 # A Conformer-LSTM transducer, at published size. Not trained to the end here.
 based_on: _small_conformer.yaml
 corpus: librispeech
+sets: {scored: [dev, test, dev-other, test-other]}
 model: transducer
 phones: {source: none}
 features: {window_ms: 25, normalize: utterance}

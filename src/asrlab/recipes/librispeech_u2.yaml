@@ -1,5 +1,6 @@
 # U2 with a full-context Conformer, at published size. Not trained to the end here.
 corpus: librispeech
+sets: {scored: [dev, test, dev-other, test-other]}
 model: u2
 lr: 0.004
 epochs: 120

@@ -11,9 +11,11 @@ from asrlab.text.normalize import TextConfig, normalize
 
 
 def score_files(reference: Path, hypothesis: Path, exact: bool = False) -> dict[str, Any]:
-    """Both sides go through the same normaliser; `exact` keeps their case and punctuation."""
+    """Both sides go through the same normaliser; `exact` keeps case, punctuation and tags."""
     config = (
-        TextConfig(unicode_form="NFC", case="keep", punctuation="keep") if exact else TextConfig()
+        TextConfig(unicode_form="NFC", case="keep", punctuation="keep", tags="keep")
+        if exact
+        else TextConfig()
     )
     references, hypotheses = (
         {key: normalize(text, config) for key, text in read_transcripts(path).items()}

@@ -1,5 +1,6 @@
 """What a stage's `run(job)` is handed. The working directory is the project."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,11 @@ class Job:
     corpus_root: Path
     scratch: Path  # outlives an interrupted job, and is deleted once the job is recorded as done
     runtime: RuntimeConfig
+    corpus_list: str = ""  # in `corpus_root`, if `corpus_dir` names a file
+
+    @property
+    def corpus_path(self) -> Path:
+        return self.corpus_root / self.corpus_list
 
     def param(self, key: str) -> Any:
         if key not in self.params:
@@ -36,6 +42,6 @@ class Job:
 def find_input_file(name: str, home: Path, corpus_root: Path) -> Path:
     """A param that ends in `_file` is relative to the project or, failing that, to the corpus."""
     for folder in (home, corpus_root):
-        if (path := folder / Path(name).expanduser()).is_file():
+        if os.path.isfile(path := folder / os.path.expanduser(name)):
             return path
     raise AsrlabError(f"there is no file {name} in the project or in the corpus")

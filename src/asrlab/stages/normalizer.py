@@ -1,33 +1,57 @@
 """Mean and standard deviation of the training set's features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.audio.config import FeatureConfig
+from asrlab.audio.config import FeatureConfig, NormalizerConfig
 from asrlab.audio.frontend import Frontend
+from asrlab.audio.imported import import_normalizer
+from asrlab.audio.loading import Samples
 from asrlab.audio.normalizer import Normalizer
+from asrlab.core.errors import AsrlabError
+from asrlab.core.progress import map_in_threads
 from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
-from asrlab.data.dataset import AudioReader
-from asrlab.data.manifest import read_manifest
+from asrlab.data.dataset import load_clip, pad_samples
+from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+
+_CLIPS_COMPARED = 100
+_MAX_DEVIATIONS = 2.0
 
 
 def run(job: Job) -> None:
     config, rate = job.settings("features", FeatureConfig), job.param("sample_rate")
-    frontend = Frontend(config, rate, None).eval()
     clips = read_manifest(paths.manifest("train"))
+    if name := job.settings("normalizer", NormalizerConfig).statistics_file:
+        normalizer = import_normalizer(job.input_file(name), config, rate)
+        # Such files do not say which features they describe, so compare them with ours.
+        own = _estimate(job, clips[:: len(clips) // _CLIPS_COMPARED + 1], config, rate)
+        if (distance := np.mean(np.abs(normalizer.mean - own.mean) / own.std)) > _MAX_DEVIATIONS:
+            raise AsrlabError(
+                f"{name}: its means are {distance:.1f} standard deviations from those of this "
+                "corpus, so it was made with other `features`. Match those, or remove "
+                "normalizer.statistics_file."
+            )
+    else:
+        normalizer = _estimate(job, clips, config, rate)
+    normalizer.save(paths.NORMALIZER, config, rate)
+
+
+def _estimate(job: Job, clips: Sequence[Utterance], config: FeatureConfig, rate: int) -> Normalizer:
+    frontend = Frontend(config, rate, None).eval()
     plan = sorted_batches([clip.duration for clip in clips], BatchConfig())
-    reader = AudioReader(job.corpus_root, rate, job.runtime.loader_workers or 0)
+
+    def read(indices: Sequence[int]) -> list[Samples]:
+        return [load_clip(job.corpus_root, clips[i], rate) for i in indices]
 
     def features() -> Iterator[NDArray[Any]]:
-        requests = ([(clips[i], 0) for i in indices] for indices in plan)
-        for samples in reader.read(requests, torch.device("cpu")):
-            for values, length in zip(*frontend(*samples), strict=True):
+        for batch in map_in_threads(read, plan, job.runtime.thread_count(), "feature statistics"):
+            for values, length in zip(*frontend(*pad_samples(batch)), strict=True):
                 yield values[:length].numpy()
 
-    Normalizer.estimate(features()).save(paths.NORMALIZER, config, rate)
+    return Normalizer.estimate(features())

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.audio.config import AugmentConfig, FeatureConfig, NormalizerConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version, nearest
 from asrlab.data.config import FilterConfig, SamplerConfig
+from asrlab.data.splits import SetsConfig
 from asrlab.decoding.config import DecodingConfig
 from asrlab.lm.config import LmConfig
 from asrlab.text.estimate import VocabConfig
@@ -28,7 +29,7 @@ REGISTRIES: dict[str, registry.Package] = {
 class Params(Settings):
     seed: int = option(1, ge=0)
     corpus: str = option("synthetic", "one of `corpora` below")
-    corpus_dir: str | None = option(None, "its folder; relative to the project")
+    corpus_dir: str | None = option(None, "its folder or list; null downloads a public one")
     model: str = option("conformer_ctc", "one of `models` below")
     lr: float = option(0.01, gt=0)
     epochs: int = option(12, ge=1)
@@ -39,10 +40,12 @@ class Params(Settings):
     sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
     format_version: int = FORMAT_VERSION
 
+    sets: SetsConfig = option(SetsConfig(), "Which clips train, steer and score")
     text: TextConfig = option(TextConfig(), "How transcripts are normalised")
     vocab: VocabConfig = VocabConfig()
     phones: PhoneConfig = option(PhoneConfig(), "For models with a phone head")
     features: FeatureConfig = FeatureConfig()
+    normalizer: NormalizerConfig = NormalizerConfig()
     filters: FilterConfig = option(FilterConfig(), "For training clips only; null: no limit")
     batching: SamplerConfig = SamplerConfig()
     augment: AugmentConfig = AugmentConfig()

@@ -17,8 +17,6 @@ SCORES = Path("results/scores.json")
 METRICS = Path("results/metrics.json")
 REPORT = Path("results/report.html")
 
-SCORED_SETS = ("dev", "test")
-
 
 def manifest(name: str) -> Path:
     return MANIFESTS / f"{name}.jsonl"

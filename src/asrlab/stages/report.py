@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from asrlab.core.console import log
 from asrlab.core.files import read_json, read_jsonl, read_text, write_text
-from asrlab.data.manifest import SPLITS, hours, read_manifest
+from asrlab.data.manifest import hours, read_manifest
 from asrlab.scoring.errors import word_errors
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -25,14 +25,16 @@ def run(job: Job) -> None:
     curves = list(csv.DictReader(io.StringIO(read_text(paths.CURVES))))
     summary = read_json(paths.TRAINING_SUMMARY)
     left_out = [row for _, row in read_jsonl(paths.REJECTED)] + summary.pop("dropped")
-    left_out.sort(key=lambda row: row["split"] == "train")  # those that affect a score come first
+    left_out.sort(
+        key=lambda row: (row["split"] in ("train", None), row["spare"])
+    )  # those that affect a score come first
     template = read_text(Path(__file__).with_suffix(".html"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(template).render(
         corpus=job.param("corpus"),
         summary=summary,
         scores=read_json(paths.SCORES),
-        sets={name: _describe_set(name) for name in SPLITS},
+        sets={name: _describe_set(name) for name in ("train", *job.param("sets.scored"))},
         loss_plot=_plot(curves, ["train_loss", "dev_loss"], "loss per clip"),
         error_plot=_plot(curves, ["dev_wer", "dev_cer", "dev_per"], "error rate (%)"),
         worst=_worst_clips(job.param("decoders")[0]),
@@ -45,7 +47,11 @@ def run(job: Job) -> None:
 
 def _describe_set(name: str) -> dict[str, Any]:
     clips = read_manifest(paths.manifest(name))
-    return {"clips": len(clips), "hours": hours(clips), "speakers": len({c.speaker for c in clips})}
+    return {
+        "clips": len(clips),
+        "hours": hours(clips),
+        "speakers": len({c.speaker for c in clips} - {""}) or "unknown",
+    }
 
 
 def _worst_clips(decoder: str) -> list[dict[str, Any]]:

@@ -15,7 +15,9 @@ HEADLINE = ("wer", "cer", "per")
 
 def run(job: Job) -> None:
     decoders = job.param("decoders")
-    scores = {name: {d: _score(job, name, d) for d in decoders} for name in paths.SCORED_SETS}
+    scores = {
+        name: {d: _score(job, name, d) for d in decoders} for name in job.param("sets.scored")
+    }
     write_json(paths.SCORES, scores)
     metrics = {
         name: {key: value for key, value in by_decoder[decoders[0]].items() if key in HEADLINE}

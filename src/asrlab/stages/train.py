@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 
 from safetensors.torch import save
 
@@ -13,9 +14,11 @@ from asrlab.core.console import log
 from asrlab.core.devices import choose_device, describe_device
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import read_lines, write_bytes, write_json, write_text
+from asrlab.data.augmentation import load_augmentation
 from asrlab.data.config import FilterConfig, SamplerConfig
-from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Rejected, hours, read_manifest
+from asrlab.data.shards import AudioShard
 from asrlab.inference.bundle import DECODING_KEYS, BundleConfig
 from asrlab.models.base import AsrModel, build_model, count_parameters, family_config
 from asrlab.stages import paths
@@ -86,7 +89,7 @@ def _training_settings(job: Job) -> TrainingSettings:
         lr=job.param("lr"),
         epochs=job.param("epochs"),
         batching=job.settings("batching", SamplerConfig),
-        augment=job.settings("augment", AugmentConfig),
+        augment=load_augmentation(job.settings("augment", AugmentConfig), job.input_file),
         optimizer=job.settings("optimizer", OptimizerConfig),
         schedule=job.settings("schedule", ScheduleConfig),
     )
@@ -112,16 +115,32 @@ def _training_data(
         clips = read_manifest(paths.manifest(split))
         _report_unknown(split, [clip.text for clip in clips], vocabularies["text"])
         sets[split] = [Example(clip, *label(clip.text)) for clip in clips]
-    filters, fastest = job.settings("filters", FilterConfig), max(settings.augment.speeds)
+    filters, fastest = job.settings("filters", FilterConfig), _fastest(settings)
     train, dropped = select_examples(sets["train"], filters, fastest, model, frontend)
     sentences = _read_sentences(job, model.config.text_only_file())
     _report_unknown("text_file", sentences, vocabularies["text"])
     text_only = [label(sentence)[1] for sentence in sentences]
-    workers = job.runtime.loader_workers
-    if workers is None:
-        workers = min(4, job.runtime.thread_count()) if model.device.type == "cuda" else 0
-    reader = AudioReader(job.corpus_root, frontend.rate, workers)
+    reader = _reader(job, [*train, *sets["dev"]], frontend.rate, model.device.type == "cuda")
     return TrainingData(reader, vocabularies, train, sets["dev"], text_only), dropped
+
+
+def _fastest(settings: TrainingSettings) -> float:
+    config = settings.augment.config
+    return max(*config.speeds, 1.0 if config.chances.speed < 1 else 0.0)
+
+
+def _reader(job: Job, examples: Sequence[Example], rate: int, on_gpu: bool) -> AudioReader:
+    runtime, shard = job.runtime, None
+    if runtime.cache_audio:
+        clips, load = (
+            [e.utterance for e in examples],
+            partial(load_clip, job.corpus_root, rate=rate),
+        )
+        shard = AudioShard(job.home / ".asrlab/audio", clips, rate, load, runtime.thread_count())
+    workers = runtime.loader_workers
+    if workers is None:
+        workers = min(4, runtime.thread_count()) if on_gpu else 0
+    return AudioReader(job.corpus_root, rate, workers, shard)
 
 
 def _read_sentences(job: Job, name: str | None) -> list[str]:

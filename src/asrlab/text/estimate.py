@@ -17,10 +17,17 @@ class VocabConfig(Settings):
     unit: Unit = option("char", "char, word, bpe, unigram")
     size: int | None = option(None, "needed for bpe and unigram; a cap for the others", ge=3)
     alphabet: str | None = option(None, "char only: exactly these, and no <unk>", min_length=1)
+    vocab_file: str | None = option(None, "use these tokens instead of estimating them")
+    pieces_file: str | None = option(None, "the SentencePiece model that goes with them")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.unit in ("bpe", "unigram") and self.size is None:
+        if self.vocab_file or self.pieces_file:
+            if not self.vocab_file or bool(self.pieces_file) != (self.unit in ("bpe", "unigram")):
+                raise ValueError(
+                    "char and word take a vocab_file; bpe and unigram also a pieces_file"
+                )
+        elif self.unit in ("bpe", "unigram") and self.size is None:
             raise ValueError(f"unit {self.unit} needs a size, such as 256")
         if self.alphabet is not None:
             if self.unit != "char" or self.size is not None:

@@ -47,6 +47,10 @@ class Vocabulary:
     def unknown(self, text: str) -> list[str]:
         return [token for token in self.split(text) if token not in self._ids]
 
+    def unknown_share(self, texts: Iterable[str]) -> float:
+        known = [token in self._ids for text in texts for token in self.split(text)]
+        return known.count(False) / max(1, len(known))
+
     def encode(self, text: str) -> list[int]:
         """Unknown tokens become `<unk>`; a fixed alphabet has none, and leaves them out."""
         ids = (self._ids.get(token, self._ids.get(UNKNOWN)) for token in self.split(text))

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from asrlab.audio.augment import draw_speed, spec_augment
-from asrlab.audio.config import AugmentConfig
+from asrlab.audio.augment import Augmentation, draw_speed
 from asrlab.audio.frontend import Frontend
+from asrlab.audio.spec_augment import spec_augment
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.seeds import derive_seed
@@ -20,6 +20,7 @@ from asrlab.data.batching import Plan, plan_epoch
 from asrlab.data.config import SamplerConfig
 from asrlab.data.dataset import AudioReader, Example, pad_targets
 from asrlab.models.base import AsrModel, Batch
+from asrlab.text.normalize import join_words
 from asrlab.text.vocab import Vocabulary
 from asrlab.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from asrlab.training.config import OptimizerConfig, ScheduleConfig
@@ -39,7 +40,7 @@ class TrainingSettings:
     lr: float
     epochs: int
     batching: SamplerConfig
-    augment: AugmentConfig
+    augment: Augmentation
     optimizer: OptimizerConfig
     schedule: ScheduleConfig
 
@@ -104,26 +105,51 @@ class Trainer:
 
     def _plan(self, epoch: int) -> tuple[Plan, list[int]]:
         """An epoch's batches, and each clip's augmentation seed."""
-        settings, clips = self.settings, [example.utterance for example in self.data.train]
-        seeds = [derive_seed(settings.seed, epoch, clip.id) for clip in clips]
+        settings, examples = self.settings, self.data.train
+        seeds = [derive_seed(settings.seed, epoch, example.utterance.id) for example in examples]
         durations = [
-            clip.duration / draw_speed(settings.augment, seed)
-            for clip, seed in zip(clips, seeds, strict=True)
+            sum(part.utterance.duration for part in self._row(example, seed))
+            / draw_speed(settings.augment.config, seed)
+            for example, seed in zip(examples, seeds, strict=True)
         ]
         return plan_epoch(durations, settings.batching, settings.seed, epoch), seeds
+
+    def _row(self, example: Example, seed: int) -> list[Example]:
+        """The clip, and any that is joined to it."""
+        config, examples = self.settings.augment.config, self.data.train
+        if config.join_share and derive_seed(seed, "join") < config.join_share * 2**63:
+            other = examples[derive_seed(seed, "partner") % len(examples)]
+            if example.utterance.duration + other.utterance.duration <= config.join_seconds:
+                return [example, other]
+        return [example]
+
+    def _targets(self, row: list[Example]) -> dict[str, list[int]]:
+        if len(row) == 1:
+            return row[0].targets
+        return {
+            head: vocabulary.encode(join_words([part.references[head] for part in row]))
+            for head, vocabulary in self.data.vocabularies.items()
+        }
 
     def _batches(self) -> Iterator[Batch]:
         """What is left of the current epoch."""
         data, device, augment = self.data, self.model.device, self.settings.augment
         plan, seeds = self._plan(self.progress.epoch)
         plan = plan[self.progress.batch :]
-        requests = ([(data.train[i].utterance, seeds[i]) for i in indices] for indices in plan)
+
+        def rows(indices: Sequence[int]) -> list[tuple[list[Example], int]]:
+            return [(self._row(data.train[i], seeds[i]), seeds[i]) for i in indices]
+
+        requests = (
+            [([part.utterance for part in row], seed) for row, seed in rows(indices)]
+            for indices in plan
+        )
         self.frontend.train()
         for indices, samples in zip(plan, data.reader.read(requests, device, augment), strict=True):
             seed_torch(device, self.settings.seed, "step", self.progress.step)
             features, lengths = self.frontend(*samples)
-            features = spec_augment(features, lengths, augment, [seeds[i] for i in indices])
-            targets = pad_targets([data.train[i].targets for i in indices], device)
+            features = spec_augment(features, lengths, augment.config, [seeds[i] for i in indices])
+            targets = pad_targets([self._targets(row) for row, _ in rows(indices)], device)
             text_only = None
             if data.text_only:
                 draw = random.Random(derive_seed(self.settings.seed, "text", self.progress.step))

@@ -7,12 +7,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 from asrlab.core.console import log
+from asrlab.core.progress import SECONDS_BETWEEN_LINES, make_bar
 
-_SECONDS_BETWEEN_LINES = 60  # without a terminal, lines take the place of the bar
 _STEPS_BETWEEN_POINTS = 10
 
 
@@ -26,15 +23,7 @@ class Monitor:
 
             # Points that an interrupted run wrote after its last checkpoint are withdrawn.
             self._board = SummaryWriter(str(folder), purge_step=first_step + 1)
-        console = Console(stderr=True)
-        self._bar = Progress(
-            *Progress.get_default_columns(),
-            MofNCompleteColumn(),
-            console=console,
-            transient=True,
-            refresh_per_second=2,
-            disable=not console.is_terminal,
-        )
+        self._bar = make_bar()
         self._task = self._bar.add_task("training", total=total_steps, completed=first_step)
 
     def __enter__(self) -> Self:
@@ -54,7 +43,7 @@ class Monitor:
         self._bar.update(self._task, completed=step, description=label)
         if step % _STEPS_BETWEEN_POINTS == 0:
             self._plot("step", step, values)
-        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._line(f"{label}  step {step}/{self._total}", step)
 
     def epoch(self, step: int, row: Mapping[str, float]) -> None:

@@ -29,7 +29,7 @@ def validate(
     frontend.eval()
     plan = sorted_batches([example.utterance.duration for example in examples], batching)
     groups = [[examples[i] for i in indices] for indices in plan]
-    audio = reader.read(([(e.utterance, 0) for e in group] for group in groups), model.device)
+    audio = reader.read(([([e.utterance], 0) for e in group] for group in groups), model.device)
     loss = 0.0
     pairs: dict[str, list[tuple[str, str]]] = {head: [] for head in vocabularies}
     for group, samples in zip(groups, audio, strict=True):

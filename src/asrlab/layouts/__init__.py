@@ -1,0 +1,1 @@
+"""The ways in which people keep audio and transcripts, each read into utterances."""

@@ -1,0 +1,78 @@
+"""Audio files with a transcript or subtitles of the same name beside them."""
+
+import html
+import posixpath
+import re
+from collections.abc import Iterator
+
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import read_lines, read_text
+from asrlab.data.manifest import Rejected, Utterance
+from asrlab.data.splits import subset_in_path
+from asrlab.layouts.folder import Folder, fold, is_audio, without_ending
+from asrlab.layouts.rows import make_utterance
+
+_ENDINGS = (".srt", ".vtt", ".txt", ".lab")  # the earlier one is used where there are several
+_NOT_TRANSCRIPTS = re.compile(r"readme|licen[cs]e|copying|speakers|chapters", re.IGNORECASE)
+_TIMING = re.compile(r"(\S+?)\s*-->\s*(\S+).*")
+_VOICE = re.compile(r"<v(?:\.\S+)?\s+([^<>]*)>")
+_MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
+
+
+def find_transcripts(folder: Folder) -> tuple[dict[str, str], list[str]]:
+    """The transcript file of each audio file that has one, and those that have no audio."""
+    audio: dict[str, list[str]] = {}
+    for name in filter(is_audio, folder.files):
+        audio.setdefault(fold(without_ending(name)), []).append(name)
+    paired: dict[str, str] = {}
+    orphans = []
+    for ending in _ENDINGS:
+        for name in (name for name in folder.files if name.lower().endswith(ending)):
+            stem = fold(name[: -len(ending)])
+            # Also `talk.wav.txt` and `talk.en.srt`.
+            if files := audio.get(stem) or audio.get(posixpath.splitext(stem)[0]):
+                paired |= {file: name for file in files if file not in paired}
+            elif not _NOT_TRANSCRIPTS.match(posixpath.basename(name)):
+                orphans.append(name)
+    return paired, orphans
+
+
+def read_beside(
+    folder: Folder, paired: dict[str, str], orphans: list[str]
+) -> Iterator[Utterance | Rejected]:
+    for file in filter(is_audio, folder.files):
+        try:
+            if not (name := paired.get(file)):
+                raise AsrlabError("no transcript")
+            if name.lower().endswith(_ENDINGS[:2]):
+                yield from _read_subtitles(folder, name, file)
+            else:
+                yield make_utterance(file, "", {"text": read_text(folder.root / name)})
+        except AsrlabError as error:
+            reason = str(error).replace(f"{folder.root}/", "")
+            yield Rejected(without_ending(file), reason, file, subset_in_path(file))
+    yield from (Rejected(name, "no audio file", None, subset_in_path(name)) for name in orphans)
+
+
+def _read_subtitles(folder: Folder, name: str, file: str) -> Iterator[Utterance | Rejected]:
+    lines = dict(read_lines(folder.root / name))
+    if not (timings := [number for number, line in lines.items() if "-->" in line]):
+        raise AsrlabError(f"{name} has no cues")
+    numbers = list(lines)
+    places = {number: index for index, number in enumerate(numbers)}
+    for number, following in zip(timings, [*timings[1:], None], strict=True):
+        own = numbers[places[number] + 1 : following and places[following]]
+        if following and own[-1:] == [following - 1]:
+            label = lines[own[-1]].isdecimal() or own[-1] - 1 not in lines
+            own = own[:-1] if label else own  # the next cue's number or name
+        if name.lower().endswith(".vtt"):  # a blank line ends the cue; comments may follow
+            own = [line for index, line in enumerate(own, 1) if line == number + index]
+        text, where = " ".join(lines[line] for line in own), f"{name}, line {number}"
+        try:
+            if not (timing := _TIMING.fullmatch(lines[number])):
+                raise AsrlabError("expected START --> END")
+            voice = _VOICE.search(text)
+            cells = {"start": timing[1], "end": timing[2], "speaker": voice and voice[1]}
+            yield make_utterance(file, "", cells | {"text": html.unescape(_MARKUP.sub("", text))})
+        except AsrlabError as error:
+            yield Rejected(where, str(error), file, subset_in_path(file))

@@ -1,0 +1,60 @@
+"""JSON lines as NeMo, WeNet, Hugging Face and the three generations of Paddle write them."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import parse_json_object, read_lines, read_text
+from asrlab.data.manifest import Rejected, Utterance
+from asrlab.layouts.config import Columns, CustomConfig
+from asrlab.layouts.folder import Folder
+from asrlab.layouts.rows import choose_columns, make_utterance, require_columns
+
+Record = dict[str, Any]
+
+_columns = lru_cache(maxsize=64)(choose_columns)
+
+
+def read_records(path: Path, listing: str) -> Iterator[tuple[str, Record | Rejected]]:
+    """Each line's place and object. An array with one object on each line will do too."""
+    for number, line in read_lines(path):
+        if line := line.removeprefix("[").removesuffix("]").strip().removesuffix(","):
+            where = f"{listing}, line {number}"
+            try:
+                yield where, parse_json_object(line, where)
+            except AsrlabError as error:
+                yield where, Rejected(where, str(error).removeprefix(f"{where}: "))
+
+
+def read_jsonl(
+    folder: Folder, listing: str, config: CustomConfig
+) -> Iterator[Utterance | Rejected]:
+    for where, record in read_records(folder.open(listing), listing):
+        try:
+            if isinstance(record, Rejected):
+                yield record
+                continue
+            cells = find_cells(record, config.columns)
+            if "text_filepath" in cells:
+                cells["text"] = read_text(folder.open(folder.find(cells["text_filepath"], listing)))
+            yield make_utterance(folder.find(cells["path"], listing), listing, cells)
+        except AsrlabError as error:
+            yield Rejected(where, str(error).replace(f"{folder.root}/", ""))
+
+
+def find_cells(record: Record, given: Columns) -> Record:
+    for part in ("input", "output"):  # PaddleSpeech's current form
+        if isinstance(inner := record.get(part), list) and inner and isinstance(inner[0], dict):
+            record = inner[0] | record
+    in_file = isinstance(record.get("text_filepath"), str) and "text" not in record
+    record = record | {"text": ""} if in_file else record
+    columns, values = _columns(tuple(record), given), list(record.values())
+    require_columns(columns, list(record), given)
+    cells = {field: values[index] for field, index in columns.items()}
+    if isinstance(cells["path"], dict):  # Hugging Face's audio feature
+        cells["path"] = cells["path"].get("path")
+    if not isinstance(cells["path"], str) or not cells["path"]:
+        raise AsrlabError("names no audio file")
+    return cells | ({"text_filepath": record["text_filepath"]} if in_file else {})
