@@ -148,7 +148,49 @@ def test_a_name_is_never_matched_to_another_folders_file(listed, corpus):
     write_noise(corpus / "more/b.wav")
     missing, ambiguous = listed("path,text\ngone/b.wav,a\nb.wav,b\n")
     assert missing.audio_filepath == "gone/b.wav"
+    write_noise(corpus / "c.wav")
+    assert listed("path,text\nclips/c.wav,a\n")[0].audio_filepath == "clips/c.wav"
     assert "could be any of clips/b.wav, more/b.wav" in ambiguous.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "path,Start (seconds),End time (sec),text\nclips/b.wav,0.5,1.5,7\n"),
+        ("a.csv", "path,start_time_ms,duration_ms,label,utterance\nclips/b.wav,500,1000,x,7\n"),
+        ("a.csv", "path,onset,offset,text\ntext,offset,onset,path\n7,1.5,0.5,clips/b.wav\n"),
+        ("a.jsonl", '{"path": "clips/b.wav", "start_ms": 500, "end_ms": 1500, "text": 7}'),
+        ("a.json", '[\n {\n  "wav": "b", "offset": 0.5,\n  "duration": 1, "text": "7"\n }\n]'),
+    ],
+)
+def test_times_under_other_names(listed, name, content):
+    assert [(c.offset, c.duration, c.text) for c in listed(content, name)] == [(0.5, 1, "7")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("test.txt", "clips/b.wav yes\n"),
+        ("test.json", '{"wav": "clips/b.wav", "reference": "yes"}\n'),
+        ("more.csv", "path,text\nclips/b.wav,né\n".encode("cp1252")),
+    ],
+)
+def test_a_list_that_cannot_be_read_is_not_passed_over(listed, name, content):
+    listed("path,text\nclips/é 1.wav,no\n", "first.csv")
+    listed("epoch,loss\n1,2\n", "train_log.csv")
+    assert len(listed("path,wer\nclips/é 1.wav,2\n", "test_results.csv")) == 1
+    with pytest.raises(AsrlabError, match=name):
+        listed(content, name)
+
+
+def test_the_right_transcript_beside_the_audio_is_used(listed, corpus):
+    (corpus / "txt").mkdir()
+    listed("0 1000 sil\n1000 9000 far\n", "txt/é 1.lab")
+    listed("old", "clips/b.old.txt")
+    listed("near", "clips/b.txt")
+    assert [c.text for c in listed("clips/b.wav, a noisy one\n", "notes.csv")] == ["near", "far"]
+    listed("", "clips/b.de.srt")
+    assert "could be its transcript" in listed("", "clips/b.en.srt")[0].reason
 
 
 def test_calls_with_a_party_on_each_channel(corpus):

@@ -7,7 +7,9 @@ import pytest
 from asrlab import AsrlabError
 from asrlab.data.manifest import Utterance
 from asrlab.data.splits import SetsConfig, Splitter, subset_in_path
+from asrlab.stages import paths
 from corpus_tools import build, write_noise
+from helpers import read_rows
 
 
 def clips(count, speakers):
@@ -113,6 +115,28 @@ def test_lists_for_each_set(corpus):
     (corpus / "test.csv").write_text("datei,satz\n2.wav,yes\n")
     with pytest.raises(AsrlabError, match=r"test\.csv: has no path column"):
         build("custom", corpus)
+
+
+def test_a_test_list_beside_a_list_of_everything(corpus):
+    for number in range(8):
+        write_noise(corpus / f"{number}.wav", 1)
+    (corpus / "all.csv").write_text("".join(f"{number}.wav,yes\n" for number in range(8)))
+    (corpus / "test.csv").write_text(
+        "path,text,start,end\n0.wav,yes,,\n1.wav,no,0.2,0.8\n2.wav,,x,\n"
+    )
+    found, rejected = build("custom", corpus, {"dev_share": 0.01})
+    assert list(found["test"]) == ["0", "1-00000200"]
+    assert rejected.pop("1") == "it overlaps test clip 1-00000200"
+    assert list(rejected) == ["test.csv, line 4"]
+    assert read_rows(paths.REJECTED)[-1]["split"] == "test"
+
+
+def test_freezing_keeps_apart_clips_that_share_an_id(corpus):
+    for name in ("train", "dev", "test"):
+        write_noise(corpus / f"{name}.wav")
+        (corpus / f"{name}.csv").write_text(f"id,path,text\n0,{name}.wav,yes\n")
+    (corpus / "ids").write_text("0\n")
+    assert build("custom", corpus, {"dev_file": "ids"}) == build("custom", corpus)
 
 
 def test_frozen_sets_do_not_grow_and_lose_no_clip_silently(corpus):

@@ -43,7 +43,7 @@ def test_normalizing_twice_changes_nothing(text):
             "21 of 1,200, the 3rd, 2.5.",
             "twenty one of one thousand two hundred the third two point five",
         ),
-        ("en", "007 on 1.2.3", "zero zero seven on one two three"),
+        ("en", "007, 1.2.3, 3.10", "zero zero seven one two three three point one zero"),
         ("de", "1.200 und 2,5", "eintausendzweihundert und zwei komma fünf"),
     ],
 )

@@ -32,6 +32,11 @@ def read_text(path: Path) -> str:
     return "".join(_decode(path))
 
 
+def read_start(path: Path) -> str:
+    """The first few characters that are not white space."""
+    return next(_decode(path, 0), "").lstrip()[:100]
+
+
 def read_lines(path: Path, keep: str = "") -> Iterator[tuple[int, str]]:
     """Each line that is not blank, stripped, with its number. The file is never held whole.
 

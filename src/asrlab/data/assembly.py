@@ -13,7 +13,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_bytes
 from asrlab.core.progress import map_in_threads
 from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
-from asrlab.data.splits import SetsConfig, Splitter, map_subsets
+from asrlab.data.splits import SetsConfig, Splitter, map_subsets, role_of
 from asrlab.text.normalize import TextConfig, find_tags, normalize
 
 MIN_CLIP_SECONDS = 0.05
@@ -73,6 +73,7 @@ def assemble(
             _admit(clip, found, text, result)
             rates[clip.audio_digest] = found.rate
     _drop_repeats(result)
+    _drop_overlaps(result)
     result.rates.update(rates[c.audio_digest] for kept in result.sets.values() for c in kept)
     for listed in (result.rejected, result.doubtful):
         listed.sort(key=lambda item: (item.id, item.reason))
@@ -89,7 +90,8 @@ def _select(
     for item in items:
         if item.split not in sets:
             reason = f"`sets` does not use its subset, {item.split}"
-            rejected.append(Rejected(item.id, reason, item.audio_filepath, spare=True))
+            meant = bool(role_of(item.split) or config.train)  # or else it may be a slip
+            rejected.append(Rejected(item.id, reason, item.audio_filepath, spare=meant))
         elif isinstance(item, Rejected):
             rejected.append(replace(item, split=item.split and sets[item.split]))
         else:
@@ -171,6 +173,30 @@ def _drop_repeats(result: Assembly) -> None:
                 ids[clip.id] = name
                 kept.append(clip)
         result.sets[name] = kept
+
+
+def _drop_overlaps(result: Assembly) -> None:
+    """Training must not hear part of a scored clip, as when two speakers talk at once."""
+    scored: dict[str, list[Utterance]] = {}
+    for clip in (c for name, clips in result.sets.items() if name != "train" for c in clips):
+        scored.setdefault(clip.audio_filepath, []).append(clip)
+
+    def overlap(a: Utterance, b: Utterance) -> bool:
+        shared = min((c.offset or 0) + c.duration for c in (a, b)) - max(
+            a.offset or 0, b.offset or 0
+        )
+        return shared > 0.1 and (a.channel == b.channel or None in (a.channel, b.channel))
+
+    kept = []
+    for clip in result.sets["train"]:
+        if other := next(
+            (c for c in scored.get(clip.audio_filepath, ()) if overlap(clip, c)), None
+        ):
+            reason = f"it overlaps {other.split} clip {other.id}"
+            result.rejected.append(_reject(clip, reason, spare=True))
+        else:
+            kept.append(clip)
+    result.sets["train"] = kept
 
 
 def _too_many_faults(result: Assembly, config: SetsConfig) -> str | None:

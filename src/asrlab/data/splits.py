@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, suggest
+from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.seeds import derive_seed
 from asrlab.data.manifest import Utterance
 
@@ -54,8 +54,8 @@ class SetsConfig(Settings):
 
 def role_of(subset: str | None) -> str | None:
     """`train`, `dev` or `test`, if a name says so: `dev-other`, `an4_train`, `cv-valid-test`."""
-    roles = [_ROLES.get(word) for word in re.findall("[a-z]+", (subset or "").lower())]
-    return next(filter(None, roles[:1] + roles[::-1]), None)
+    roles = {_ROLES.get(word) for word in re.findall("[a-z]+", (subset or "").lower())}
+    return next((role for role in ("train", "test", "dev") if role in roles), None)
 
 
 def subset_in_path(name: str, is_list: bool = False) -> str | None:
@@ -91,6 +91,10 @@ def map_subsets(subsets: Collection[str], config: SetsConfig) -> dict[str | None
     for subset in subsets:
         if (role := role_of(subset)) and not any(named[role]):
             sets.setdefault(subset, role)
+    if chosen := sorted(
+        f"{name} for {own}" for name, own in sets.items() if name not in (None, own)
+    ):
+        log.info("subsets: %s", first_few(chosen, 20))
     return sets
 
 
@@ -108,11 +112,13 @@ class Splitter:
         self._frozen = frozen
         self._groups: dict[str, str | None] = {}
         self._open = {n: getattr(config, f"{n}_share") for n in ("test", "dev") if n not in given}
+        # Lists for different sets may number their ids alike.
+        self._at_home = {clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())}
         pool = [clip for clip in usable if clip.split == "train"]
         unit = _choose_unit(pool, config.split_by)
         self._group = _GROUPS[unit]
         for clip in pool:
-            if any(clip.id in ids for ids in frozen.values()):
+            if self._frozen_in(clip):
                 self._groups[self._group(clip)] = None
         self._open = {name: share for name, share in self._open.items() if name not in frozen}
         if self._open:
@@ -129,7 +135,8 @@ class Splitter:
         if len(groups) <= len(self._open):
             raise AsrlabError(
                 f"the corpus has {len(groups)} usable {unit}s to share out, too few for train, "
-                f"{' and '.join(self._open)}. Add data, or change sets.split_by."
+                f"{' and '.join(self._open)}. Add data, change sets.split_by, or name the "
+                "training subsets in sets.train."
             )
         ordered = sorted(groups, key=_position)
         wanted = {"test": ordered[0], "dev": ordered[-1], "train": ordered[len(ordered) // 2]}
@@ -145,10 +152,15 @@ class Splitter:
                         *(name, unit),
                     )
 
+    def _frozen_in(self, clip: Utterance) -> str | None:
+        names = [name for name, ids in self._frozen.items() if clip.id in ids]
+        if clip.split in names:
+            return clip.split
+        return names[0] if names and clip.id not in self._at_home else None
+
     def place(self, clip: Utterance) -> tuple[str | None, str]:
-        for name, ids in self._frozen.items():
-            if clip.id in ids:
-                return name, ""
+        if name := self._frozen_in(clip):
+            return name, ""
         if clip.split in self._frozen:
             return None, f"sets.{clip.split}_file does not list it"
         if clip.split != "train" or not (self._open or self._groups):

@@ -63,7 +63,8 @@ class Folder:
         places = [self._relative(posixpath.join(folder, written)) for folder in (base, "")]
         found = next((p for p in places if os.path.isfile(f"{self._top}/{p}")), None)
         if found is None:
-            found = self._search(written, listing) or places[0]
+            is_local = any(os.path.isdir(f"{self._top}/{posixpath.dirname(p)}") for p in places)
+            found = self._search(written, listing, is_local) or places[0]
             self.used.update(places)
         self.used.add(found)
         return found
@@ -74,14 +75,19 @@ class Folder:
         inside = name.removeprefix(f"{os.path.abspath(self.root)}/")
         return posixpath.normpath(inside) if inside != name else os.path.relpath(name, self._top)
 
-    def _search(self, written: str, listing: str) -> str | None:
-        """For a bare id, a path from another machine, another ending, or another case."""
+    def _search(self, written: str, listing: str, is_local: bool) -> str | None:
+        """For a bare id, a path from another machine, another ending, or another case.
+
+        A path whose folder is here was not written for another place, so all of it must match.
+        """
         wanted = "/" + fold(without_ending(posixpath.normpath(written))).lstrip("/")
         subset, fitting = subset_in_path(listing, is_list=True), []
         for name in self._audio_by_stem.get(posixpath.basename(wanted), ()):
             own = "/" + fold(without_ending(name))
             in_another_set = subset and subset_in_path(name) not in (None, subset)
-            if wanted.endswith(own) or (own.endswith(wanted) and not in_another_set):
+            if (wanted.endswith(own) and not is_local) or (
+                own.endswith(wanted) and not in_another_set
+            ):
                 fitting.append(name)
         base, ending = posixpath.dirname(listing) + "/", fold(posixpath.splitext(written)[1])
         fitting = [name for name in fitting if name.startswith(base)] or fitting

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import parse_json_object, read_lines, read_text
+from asrlab.core.files import parse_json, parse_json_object, read_lines, read_start, read_text
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.layouts.config import Columns, CustomConfig
 from asrlab.layouts.folder import Folder
-from asrlab.layouts.rows import choose_columns, make_utterance, require_columns
+from asrlab.layouts.rows import bad_row, choose_columns, make_utterance, pick_cells, require_columns
 
 Record = dict[str, Any]
 
@@ -18,14 +18,21 @@ _columns = lru_cache(maxsize=64)(choose_columns)
 
 
 def read_records(path: Path, listing: str) -> Iterator[tuple[str, Record | Rejected]]:
-    """Each line's place and object. An array with one object on each line will do too."""
+    """Each line's place and object; or those of each item, if the file is one array."""
+    if read_start(path).startswith("["):
+        for number, item in enumerate(parse_json(read_text(path), listing), 1):
+            where = f"{listing}, item {number}"
+            yield (
+                where,
+                item if isinstance(item, dict) else bad_row(where, "not an object", listing),
+            )
+        return
     for number, line in read_lines(path):
-        if line := line.removeprefix("[").removesuffix("]").strip().removesuffix(","):
-            where = f"{listing}, line {number}"
-            try:
-                yield where, parse_json_object(line, where)
-            except AsrlabError as error:
-                yield where, Rejected(where, str(error).removeprefix(f"{where}: "))
+        where = f"{listing}, line {number}"
+        try:
+            yield where, parse_json_object(line, where)
+        except AsrlabError as error:
+            yield where, bad_row(where, str(error).removeprefix(f"{where}: "), listing)
 
 
 def read_jsonl(
@@ -41,7 +48,7 @@ def read_jsonl(
                 cells["text"] = read_text(folder.open(folder.find(cells["text_filepath"], listing)))
             yield make_utterance(folder.find(cells["path"], listing), listing, cells)
         except AsrlabError as error:
-            yield Rejected(where, str(error).replace(f"{folder.root}/", ""))
+            yield bad_row(where, str(error).replace(f"{folder.root}/", ""), listing)
 
 
 def find_cells(record: Record, given: Columns) -> Record:
@@ -52,7 +59,7 @@ def find_cells(record: Record, given: Columns) -> Record:
     record = record | {"text": ""} if in_file else record
     columns, values = _columns(tuple(record), given), list(record.values())
     require_columns(columns, list(record), given)
-    cells = {field: values[index] for field, index in columns.items()}
+    cells = pick_cells(values, list(record), columns)
     if isinstance(cells["path"], dict):  # Hugging Face's audio feature
         cells["path"] = cells["path"].get("path")
     if not isinstance(cells["path"], str) or not cells["path"]:

@@ -8,7 +8,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.layouts.folder import Folder
 from asrlab.layouts.jsonl import Record, read_records
-from asrlab.layouts.rows import make_utterance
+from asrlab.layouts.rows import bad_row, make_utterance
 
 
 def is_lhotse(record: Record) -> bool:
@@ -28,15 +28,15 @@ def read_lhotse(folder: Folder, listing: str) -> Iterator[Utterance | Rejected]:
             record = {"start": 0, "supervisions": [record], "recording": own}
         supervisions = record.get("supervisions")
         if not isinstance(supervisions, list) or not supervisions:
-            yield Rejected(where, "the cut has no supervisions of its own; mixed cuts are not read")
+            yield bad_row(where, "the cut has no supervisions; mixed cuts are not read", listing)
             continue
         for supervision in supervisions:
             try:
                 yield _utterance(folder, listing, record, supervision)
             except AsrlabError as error:
-                yield Rejected(where, str(error))
+                yield bad_row(where, error, listing)
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                yield Rejected(where, f"not as Lhotse writes it ({type(error).__name__}: {error})")
+                yield bad_row(where, f"not as Lhotse writes it ({error!r})", listing)
 
 
 def _read_recordings(folder: Folder, listing: str) -> dict[Any, Record]:

@@ -2,37 +2,31 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from asrlab.core.errors import AsrlabError, first_few
-from asrlab.data.manifest import Utterance
+from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.splits import subset_in_path
 from asrlab.layouts.config import Columns
 from asrlab.layouts.folder import without_ending
 
-_TIMED = (
-    "{}",
-    "{}_time",
-    "{}time",
-    "{}_s",
-    "{}_sec",
-    "{}_secs",
-    "{}_seconds",
-    "{}_time_s",
-    "{}_ms",
+_TIME_NAME = re.compile(
+    r"(start|begin|onset|offset|end|stop|duration)(?:_?time)?(?:_in)?"
+    r"(?:_?(?:(ms|msecs?|millis(?:econds?)?)|s|secs?|seconds?))?"
 )
+_SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 USUAL_NAMES = {
     "path": """audio_filepath audio_filename audio_path audio_file audio_file_name path file_path
         filepath file_name filename file wav_filename wav_path wav_file wav audio recording clip
         feat""".split(),  # noqa: SIM905
     "text": """text sentence transcript transcription normalized_text normalized_transcription txt
-        wrd words label""".split(),  # noqa: SIM905
+        wrd words utterance label""".split(),  # noqa: SIM905
     "id": ["id", "utt", "utt_id", "utterance_id", "key"],
     "speaker": ["speaker", "speaker_id", "speaker_name", "client_id", "spk", "spk_id", "utt2spk"],
-    "start": [form.format(name) for name in ("start", "begin", "offset") for form in _TIMED],
-    "end": [form.format(name) for name in ("end", "stop") for form in _TIMED],
-    "duration": [form.format("duration") for form in _TIMED],
+    "start": ["start", "begin", "onset", "offset"],
+    "end": ["end", "stop", "offset"],  # the last only beside an onset
+    "duration": ["duration"],
     "channel": ["channel", "side"],
     "split": ["split", "set", "subset", "partition"],
 }
@@ -46,14 +40,16 @@ def plain_name(name: object) -> str:
 def choose_columns(names: Iterable[object], given: Columns) -> dict[str, int]:
     """The position of each field among `names`. A bare id stands for the path if none is there."""
     plain, found = [plain_name(name) for name in names], {}
+    bare = [time[1] if (time := _TIME_NAME.fullmatch(name)) else name for name in plain]
     for field, usual in USUAL_NAMES.items():
-        chosen = getattr(given, field)
-        if isinstance(chosen, int):
+        if isinstance(chosen := getattr(given, field), int):
             found[field] = chosen - 1
             continue
-        name = next((n for n in ([plain_name(chosen)] if chosen else usual) if n in plain), None)
-        if name:
-            found[field] = plain.index(name)
+        wanted, among = ([plain_name(chosen)], plain) if chosen else (usual, bare)
+        if name := next((name for name in wanted if name in among), None):
+            found[field] = among.index(name)
+    if "end" in found and bare[found["end"] :][:1] == ["offset"] and "onset" not in bare:
+        found = {f: i for f, i in found.items() if f != "end" or given.end is not None}
     if "path" not in found and "id" in found and not given.path:
         found["path"] = found["id"]
     return found
@@ -88,6 +84,31 @@ def parse_seconds(value: Any, field: str) -> float | None:
     except ValueError:
         pass
     raise AsrlabError(f"{field} must be seconds, such as 12.5 or 0:01:02.5, not '{value}'")
+
+
+def pick_cells(
+    values: Sequence[Any], names: Sequence[str], columns: Mapping[str, int], first_channel: int = 0
+) -> dict[str, Any]:
+    """A row's fields, with times in seconds and the channel from 0."""
+    cells = {field: values[i] for field, i in columns.items() if i < len(values)}
+    for field in cells.keys() & {"start", "end", "duration"}:
+        name = plain_name(names[columns[field]])
+        in_ms = name.endswith("_ms") or ((time := _TIME_NAME.fullmatch(name)) and time[2])
+        if in_ms and (milliseconds := parse_seconds(cells[field], field)) not in (None, -1):
+            cells[field] = (milliseconds or 0) / 1000
+    if channel := _label(cells.pop("channel", None)).lower().removesuffix(".0"):
+        is_number = channel.isdecimal() and len(channel) < 4
+        cells["channel"] = (
+            int(channel) - first_channel if is_number else _SIDES.get(channel, channel)
+        )
+    if type(cells.get("text")) is int:
+        cells["text"] = str(cells["text"])
+    return cells
+
+
+def bad_row(where: str, reason: object, listing: str, subset: object = None) -> Rejected:
+    split = _label(subset).lower() or subset_in_path(listing, is_list=True)
+    return Rejected(where, str(reason), None, split)
 
 
 def make_utterance(file: str, listing: str, cells: Mapping[str, Any]) -> Utterance:

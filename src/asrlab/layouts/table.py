@@ -2,28 +2,28 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
 from asrlab.audio.loading import count_channels
-from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.errors import AsrlabError, blame, first_few
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.splits import role_of
 from asrlab.layouts.cells import DELIMITERS, Row, text_rows, workbook_sheets
 from asrlab.layouts.config import CustomConfig
 from asrlab.layouts.folder import Folder, is_audio
 from asrlab.layouts.rows import (
+    bad_row,
     choose_columns,
     make_utterance,
-    parse_seconds,
-    plain_name,
+    pick_cells,
     require_columns,
 )
 
 _ROWS_SEARCHED = 30  # for the header
-_SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Table:
     names: list[str]
     columns: dict[str, int]
     rows: Iterable[Row]
+    has_header: bool
     sheet: str = ""
 
     def describe(self) -> str:
@@ -61,13 +62,30 @@ def open_tables(folder: Folder, listing: str, config: CustomConfig) -> list[Tabl
                     require_columns(columns, names, config.columns)
                     delimiter, sheet = ("", way) if is_workbook else (way, "")
                     body = chain(start[skipped:], rest)
-                    tables.append(Table(listing, delimiter, names, columns, body, sheet))
+                    tables.append(
+                        Table(listing, delimiter, names, columns, body, find is _with_header, sheet)
+                    )
             if tables:
+                _check_tables(
+                    tables, {way: start for way, (start, _) in starts.items() if is_workbook}
+                )
                 return tables
         firsts = [cells for start, _ in starts.values() for _, cells in start[:3] if cells]
         names = max(firsts, key=len, default=["nothing"])
         require_columns(choose_columns(names, config.columns), names, config.columns)
         raise AsrlabError("has no rows that name audio files")
+
+
+def _check_tables(tables: list[Table], sheets: dict[str, list[Row]]) -> None:
+    for sheet in sheets.keys() - {table.sheet for table in tables}:
+        if any(is_audio(cell) for _, cells in sheets[sheet] for cell in cells or ()):
+            raise AsrlabError(f"sheet '{sheet}' names audio, but has no path or no text column")
+    for table in tables:
+        if "start" in table.columns and not table.columns.keys() & {"end", "duration"}:
+            raise AsrlabError(
+                f"has a start, but no end or duration among {first_few(table.names, 12)}; "
+                "name it in corpora.custom.columns.end"
+            )
 
 
 Head = tuple[list[str], dict[str, int], int] | None  # names, columns and rows before the data
@@ -109,6 +127,8 @@ def _without_header(rows: list[Row], folder: Folder, listing: str, config: Custo
                 f"has {width} columns and no header; add one, or give the position of the "
                 "transcript in corpora.custom.columns.text"
             )
+        if all(re.fullmatch(r"\d*[.,]\d+", cells[-1]) for cells in data):
+            return None  # durations or scores
         columns["text"] = width - 1
     return [f"column {i + 1}" for i in range(width)], columns, first
 
@@ -122,36 +142,38 @@ def read_table(
         rows = list(rows)
         first_channel = _first_channel(folder, table, rows)
     for number, cells in rows:
-        if cells == table.names:  # files joined with `cat`
+        if cells and table.has_header and sorted(cells) == sorted(table.names):  # joined files
+            table = replace(table, names=cells, columns=choose_columns(cells, config.columns))
             continue
         where = f"{table.listing}, {table.sheet + ', row' if table.sheet else 'line'} {number}"
         try:
             values = _values(table, cells, first_channel or 0)
             yield make_utterance(folder.find(values["path"], table.listing), table.listing, values)
         except AsrlabError as error:
-            yield Rejected(where, str(error))
+            split = table.columns.get("split")
+            own = (
+                cells[split]
+                if cells and split is not None and len(cells) == len(table.names)
+                else None
+            )
+            yield bad_row(
+                where, error, table.listing, own or (table.sheet if role_of(table.sheet) else None)
+            )
 
 
 def _values(table: Table, cells: list[str] | None, first_channel: int) -> dict[str, Any]:
     if cells is None:
         raise AsrlabError("a quote is never closed")
-    width = len(table.names)
-    if any(cells[width:]):
-        if table.columns["text"] != width - 1 or table.delimiter not in (",", ";"):
+    width, text_is_last = len(table.names), table.columns["text"] == len(table.names) - 1
+    if any(cells[width:]) or (len(cells) > width and not text_is_last):
+        # Where there are times, the extra comma may be a decimal one.
+        timed = table.delimiter == "," and table.columns.keys() & {"start", "end", "duration"}
+        if not text_is_last or timed or table.delimiter not in (",", ";"):
             raise AsrlabError(f"has {len(cells)} cells, not {width}; put quotes around its text")
         cells = [*cells[: width - 1], f"{table.delimiter} ".join(filter(None, cells[width - 1 :]))]
-    values: dict[str, Any] = {f: cells[i] for f, i in table.columns.items() if i < len(cells)}
+    values = pick_cells(cells, table.names, table.columns, first_channel)
     if not values.get("path"):
         raise AsrlabError("names no audio file")
-    for field in ("start", "end", "duration"):
-        in_ms = field in values and plain_name(table.names[table.columns[field]]).endswith("_ms")
-        if in_ms and (milliseconds := parse_seconds(values[field], field)) not in (None, -1):
-            values[field] = (milliseconds or 0) / 1000
-    if channel := values.pop("channel", "").lower().removesuffix(".0"):
-        is_number = channel.isdecimal() and len(channel) < 4
-        values["channel"] = (
-            int(channel) - first_channel if is_number else _SIDES.get(channel, channel)
-        )
     if role_of(table.sheet):
         values.setdefault("split", table.sheet)
     return values

@@ -24,7 +24,7 @@ def run(job: Job) -> None:
     found = assemble(job.corpus_root, items, text, config, frozen, job.runtime.thread_count())
     write_rejected(paths.REJECTED, found.rejected)
     if found.problem:
-        raise AsrlabError(f"{found.problem}. {paths.REJECTED} lists what was left out, and why.")
+        raise AsrlabError(f"{found.problem}\n{paths.REJECTED} lists what was left out, and why.")
     for split, count in Counter(item.split or "other" for item in found.rejected).items():
         ids = [item.id for item in found.rejected if item.split == split != "train"]
         named = f" ({first_few(ids)})" if ids else ""

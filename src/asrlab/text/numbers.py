@@ -35,6 +35,8 @@ def spell_numbers(text: str, language: str) -> str:
         digits = parts[1].replace(group, "") + (f".{parts[2]}" if parts[2] else "")
         if match[2] and language.startswith("en") and not parts[2]:
             return f" {say(digits, 'ordinal')} "
+        if parts[2] and language.startswith("en"):  # a float would lose the last zeros
+            return f" {say(parts[1].replace(group, ''))} point {' '.join(map(say, parts[2]))} "
         return f" {say(digits)} {match[2] or ''}"
 
     return _NUMBER.sub(replace, text)
