@@ -1,60 +1,70 @@
 """Recall of names that training never had, in synthetic speech, with and without a hotword list.
 
-Run after the default recipe: python benchmarks/hotwords.py [dev|test] [BONUS...]
+python benchmarks/hotwords.py write ../names
+asrlab recipe default corpus=custom corpus_dir=../names && snakemake --cores all results/model
+python benchmarks/hotwords.py dev|test [BONUS...]
 """
 
+import random
 import sys
-from itertools import cycle
-
-import numpy as np
+from dataclasses import replace
+from pathlib import Path
 
 from asrlab import Recognizer
-from asrlab.audio.loading import Samples, resample
-from asrlab.data.dataset import load_clip
-from asrlab.data.manifest import read_manifest
+from asrlab.corpora import synthetic
+from asrlab.data.manifest import read_manifest, write_manifest
 from asrlab.pipeline.project import Project
 from asrlab.scoring.errors import word_errors
 from asrlab.stages import paths
-from asrlab.text.espeak import Espeak
 
-NAMES = {
-    "dev": "anton brenda carmen denise elliot fiona gordon helen irene kevin leon martin nora "
-    "oscar peter rita simon tina victor wendy",
-    "test": "alice boris clara dennis ellen felix greta henry ivan karen lewis monica nelson olive "
-    "patrick robin stella trevor vera walter",
-}
 SENTENCES = ("call {} now", "find {} please", "dial {}", "open the {} door")
-RATE = 16000
 
 
-def speak(names: list[str], voices: list[str]) -> list[tuple[str, Samples]]:
-    speaker, draw, next_voice, clips = Espeak(), np.random.default_rng(0), cycle(voices), []
-    for sentence in SENTENCES:
-        for name in names:
-            pcm = speaker.speak(sentence.format(name), f"en-us+{next(next_voice)}", 155, 50, 0)
-            samples = resample(np.frombuffer(pcm, np.int16).astype(np.float32), speaker.rate, RATE)
-            samples = np.pad(samples / 2 / np.abs(samples).max(), RATE // 10)
-            samples += draw.normal(0, samples.std() / 50, len(samples))
-            clips.append((name, samples))
-    return clips
+def invent_names() -> dict[str, list[str]]:
+    """Many for training, so that the model learns to spell, and 20 others for each scored set."""
+    draw = random.Random(0)
+    names = (
+        "".join(map(draw.choice, ["bdfklmnprstv", "aeiou"] * 2 + ["lmnst"])) for _ in range(999)
+    )
+    unique = list(dict.fromkeys(names))
+    return {"dev": unique[:20], "test": unique[20:40], "train": unique[40:]}
 
 
-def main(split: str = "dev", *bonuses: str) -> None:
-    root, manifest = Project().corpus_root, read_manifest(paths.manifest(split))
-    names, usual = NAMES[split].split(), [load_clip(root, clip, RATE) for clip in manifest]
-    rare = speak(names, sorted({clip.speaker for clip in manifest}))
-    recognizers = {"no list": Recognizer.load(paths.BUNDLE)}
-    recognizers["list"] = Recognizer.load(paths.BUNDLE, hotwords=names)
-    for bonus in map(float, bonuses):
-        recognizers[f"bonus {bonus}"] = Recognizer.load(
-            paths.BUNDLE, hotwords=names, hotword_bonus=bonus
-        )
+def write(root: Path) -> None:
+    """The synthetic corpus, with a name sentence in place of every other command."""
+    names, config = (
+        invent_names(),
+        synthetic.Config(train_clips=1200, dev_clips=200, test_clips=200),
+    )
+    clips = list(synthetic._plan(config))
+    for index, clip in list(enumerate(clips))[::2]:
+        own = names[clip.utterance.split or ""]
+        text = random.Random(index).choice(SENTENCES).format(own[index // 2 % len(own)])
+        clips[index] = clip._replace(utterance=replace(clip.utterance, text=text))
+    synthetic._synthesise(root, clips, "en")
+    write_manifest(root / "clips.jsonl", (clip.utterance for clip in clips))
+
+
+def measure(split: str, bonuses: list[str]) -> None:
+    root, names = Project().corpus_root, set(invent_names()[split])
+    clips = read_manifest(paths.manifest(split))
+    recognizers = {
+        "no list": Recognizer.load(paths.BUNDLE),
+        "list": Recognizer.load(paths.BUNDLE, hotwords=names),
+    } | {b: Recognizer.load(paths.BUNDLE, hotwords=names, hotword_bonus=float(b)) for b in bonuses}
     for label, recognizer in recognizers.items():
-        hits = sum(name in recognizer.transcribe(clip, RATE).split() for name, clip in rare)
-        heard = map(str, recognizer.transcribe_many(usual, RATE))
-        wer = word_errors(zip((clip.text for clip in manifest), heard, strict=True)).rate
-        print(f"{label}: recall {hits}/{len(rare)}, WER on the {split} set {wer}")
+        heard = recognizer.transcribe_many(root / clip.audio_filepath for clip in clips)
+        pairs = [(clip.text, str(text)) for clip, text in zip(clips, heard, strict=True)]
+        said = [(names & {*ref.split()}, hyp.split()) for ref, hyp in pairs]
+        hits = [name in words for wanted, words in said for name in wanted]
+        other = word_errors(pair for pair in pairs if names.isdisjoint(pair[0].split()))
+        print(
+            f"{label}: recall {sum(hits)}/{len(hits)}, WER {other.rate} on {other.reference} other words"
+        )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] == "write":
+        write(Path(sys.argv[2]))
+    else:
+        measure(sys.argv[1], sys.argv[2:])

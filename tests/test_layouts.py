@@ -99,6 +99,7 @@ def test_a_table_as_people_save_it(listed, saved):
         ("Yes, now,clips/é 1.wav,0,1", "has 5 cells, not 4"),
         ("Yes,clips/é 1.wav,soon,1", "start must be seconds"),
         ("Yes,clips/é 1.wav,2,1", "is reversed"),
+        ("Yes,clips/é 1.wav,,1", "its start is empty"),
         ("Yes,,0,1", "names no audio file"),
     ],
 )

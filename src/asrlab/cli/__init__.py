@@ -1,5 +1,8 @@
 """The `asrlab` command: arguments, output and exit codes. A command imports only what it uses."""
 
+import io
+import sys
+
 import typer
 
 from asrlab.cli import project, speech
@@ -26,5 +29,7 @@ for command in (
 
 def main() -> None:
     start_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are not ASCII, but a locale can be
+        sys.stdout.reconfigure(errors="backslashreplace")
     with plain_errors():
         app(prog_name="asrlab")

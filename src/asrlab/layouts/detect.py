@@ -90,7 +90,9 @@ def _open(folder: Folder, name: str, config: CustomConfig) -> _List | None:
     kind: str = config.format
     if kind in ("auto", "beside"):
         kind = "kaldi" if posixpath.basename(name) == "wav.scp" else "table"
-        if not name.lower().endswith(".xlsx"):
+        if name.lower().removesuffix(".gz").endswith(".jsonl"):
+            kind = "jsonl"
+        elif not name.lower().endswith(".xlsx"):
             kind = "jsonl" if re.match(r"\[?\s*\{", read_start(folder.open(name))) else kind
     if kind == "kaldi":
         return _List(name, "a Kaldi directory", read_kaldi(folder, name))
@@ -110,7 +112,9 @@ def _open(folder: Folder, name: str, config: CustomConfig) -> _List | None:
     if kind == "lhotse" or (config.format != "jsonl" and is_lhotse(records[0])):
         return _List(name, "a Lhotse manifest", read_lhotse(folder, name))
     with blame(name):
-        find_cells(max(records, key=len), config.columns)
+        find_cells(
+            {key: value for record in records for key, value in record.items()}, config.columns
+        )
     return _List(name, "JSON lines", read_jsonl(folder, name, config))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -72,7 +73,9 @@ def require_columns(found: Mapping[str, int], names: list[str], given: Columns) 
 
 def parse_seconds(value: Any, field: str) -> float | None:
     """A number, perhaps with a decimal comma, or `hours:minutes:seconds`."""
-    if value is None or not (text := re.sub(r"\s|s$", "", str(value))):
+    if value is None or not (
+        text := re.sub(r"\s|s$", "", unicodedata.normalize("NFKC", str(value)))
+    ):
         return None
     if clock := _CLOCK.fullmatch(text):
         return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
@@ -115,6 +118,8 @@ def make_utterance(file: str, listing: str, cells: Mapping[str, Any]) -> Utteran
     """`cells` has `text`, and perhaps the other fields: times in seconds, a channel from 0."""
     start, end, duration = (parse_seconds(cells.get(f), f) for f in ("start", "end", "duration"))
     if start is not None or end is not None:
+        if start is None and "start" in cells:
+            raise AsrlabError("has an end, but its start is empty")
         start = start or 0.0
         if end is None and duration is not None:
             end = start + duration
