@@ -59,7 +59,7 @@ def measure(split: str, bonuses: list[str]) -> None:
         hits = [name in words for wanted, words in said for name in wanted]
         other = word_errors(pair for pair in pairs if names.isdisjoint(pair[0].split()))
         print(
-            f"{label}: recall {sum(hits)}/{len(hits)}, WER {other.rate} on {other.reference} other words"
+            f"{label}: recall {sum(hits)}/{len(hits)}, WER {other.rate} on {other.reference} words"
         )
 
 
