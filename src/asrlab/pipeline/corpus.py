@@ -68,7 +68,7 @@ def prepare(project: Project) -> None:
                 module.prepare(partial, config)
 
 
-def digest(project: Project, code: object) -> str | None:
+def digest(project: Project, code: object, remember: bool) -> str | None:
     """Of the corpus's folder or list, and of the files outside it that its lists name."""
     cache, (module, config) = project.corpus_files, _module(project)
     own = cache.digest(project.corpus_path)
@@ -90,6 +90,6 @@ def digest(project: Project, code: object) -> str | None:
             return str(known["digest"])
     names = module.files_outside(project.corpus_path, config)
     found = whole(names)
-    if kept.parent.is_dir():
+    if remember:
         write_jsonl(kept, [{"key": key, "names": names, "digest": found}])
     return found

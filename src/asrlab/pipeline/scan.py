@@ -35,7 +35,7 @@ def compute(project: Project, remember: bool) -> dict[str, bytes]:
     contents = {}
     for path in project.graph.scan_files():
         stage = next(stage for stage in project.graph.values() if path in stage.deps)
-        contents[path] = _describe(project, stage)
+        contents[path] = _describe(project, stage, remember)
     if remember:
         project.corpus_files.save()
         project.files.save()
@@ -45,14 +45,14 @@ def compute(project: Project, remember: bool) -> dict[str, bytes]:
 def require_unchanged(project: Project, stage: Stage) -> None:
     """A stage can start hours after the scan, and must not be filed under what was there then."""
     for path in set(stage.deps) & set(project.graph.scan_files()):
-        if Path(path).read_bytes() != _describe(project, stage):
+        if Path(path).read_bytes() != _describe(project, stage, remember=False):
             raise AsrlabError(
                 f"the code or an input file of {stage.name} has changed since this run began. "
                 "Run again; finished stages are kept."
             )
 
 
-def _describe(project: Project, stage: Stage) -> bytes:
+def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
     params = project.params
     searching = [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)]
     selected = {
@@ -65,7 +65,7 @@ def _describe(project: Project, stage: Stage) -> bytes:
     code = code_digests(package_folder(Path.cwd()), modules, project.files)
     facts: dict[str, Any] = {"code": code}
     if stage.rule == "manifests":
-        facts["corpus"] = corpus.digest(project, code)
+        facts["corpus"] = corpus.digest(project, code, remember)
     if corpus.is_pending(project):  # it may hold files that params name; `run` will look again
         return format_json(facts).encode()
     find = partial(find_input_file, home=project.home, corpus_root=project.corpus_root)
