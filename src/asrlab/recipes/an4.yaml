@@ -1,2 +1,2 @@
-# The best model for AN4 from scratch.
+# The recipe to start with on AN4, from scratch.
 based_on: an4_conformer_ctc
