@@ -32,6 +32,7 @@ stages:
       - sample_rate
       - features
       - normalizer
+      - init_from
     outs:
       - data/normalizer/mean_std.npz
       - .stamps/normalizer.json
@@ -76,6 +77,10 @@ stages:
       - lr
       - epochs
       - device
+      - processes
+      - precision
+      - init_from
+      - continue_from
       - sample_rate
       - text
       - vocab.unit
@@ -86,6 +91,8 @@ stages:
       - augment
       - optimizer
       - schedule
+      - training
+      - selection
     outs:
       - results/train/model.safetensors
       - results/train/config.json
@@ -142,6 +149,7 @@ stages:
       - results/model
     params:
       - device
+      - processes
       - decoding
     outs:
       - results/decode/${key}/hyp.jsonl

@@ -7,6 +7,10 @@ lr: 0.01
 epochs: 12
 decoders: [beam, greedy]      # from `searches`; the first gives the headline figure
 device: auto                  # auto, cpu, cuda
+processes: auto               # that share each batch; auto: one per GPU, else one
+precision: auto               # fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
+init_from: null               # a bundle to fine-tune
+continue_from: null           # a checkpoint of a run with other params or code
 sample_rate: 16000            # all audio is resampled to it
 format_version: 1
 
@@ -122,6 +126,22 @@ schedule:
   gamma: 0.83                 # exponential: factor per epoch
   milestones: [50, 100]       # step: after these epochs...
   factors: [0.5, 0.2]         # ...lr is multiplied by these
+
+training:                     # Memory, speed and frozen parts
+  nodes: 1                    # machines, each with `processes` workers
+  accumulate: 1               # passes that a worker cuts its share of a batch into
+  max_lattice: null           # cut further: clips x seconds x tokens a pass
+  recompute: false            # activation checkpointing: less memory, more time
+  compile: false              # torch.compile
+  strict: false               # repeatable on a GPU too, and slower
+  freeze: []                  # parts that do not learn, as `asrlab summary` names them
+
+selection:                    # Which weights become the model
+  evaluate: epoch             # on dev: epoch, never, or every so many steps
+  metric: wer                 # wer, cer, loss: which weights are best
+  average: 0                  # take the mean of this many best; 0: the last weights
+  ema: null                   # judge a moving average with this decay
+  patience: null              # stop after this many evaluations with no new best
 
 lm:                           # The n-gram language model of the beam searches
   unit: word                  # word, char

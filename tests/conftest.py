@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from asrlab.core.console import log
 from asrlab.core.locks import wait_for_lock
 from families import train_bundle
 from helpers import TINY, Checkout, write_an4
@@ -18,6 +19,13 @@ torch.set_num_threads(1)  # tests run side by side
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _log_to_pytest(monkeypatch):
+    """Undoes `start_logging`, which a test that ran a command here may have called."""
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
 
 
 @pytest.fixture

@@ -63,6 +63,12 @@ def replace_text(path, old, new):
     path.write_text(text.replace(old, new, 1), encoding="utf-8")
 
 
+def same_weights(first, second):
+    """Of two trainers."""
+    mine, theirs = (run.model.state_dict() for run in (first, second))
+    return all(value.equal(theirs[name]) for name, value in mine.items())
+
+
 def read_rows(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 

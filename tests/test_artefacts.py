@@ -24,6 +24,7 @@ def statistics(speech, corpus):
 
     def run(name=None):
         params = {"features": {}, "sample_rate": 16000, "normalizer": {"statistics_file": name}}
+        params["init_from"] = None
         normalizer.run(Job("normalizer", {}, params, "", Path(), speech, Path(), RuntimeConfig()))
         return Normalizer.load(paths.NORMALIZER, FeatureConfig(), 16000)
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import re
+import shutil
 import signal
 import time
 
@@ -166,9 +167,10 @@ def test_returning_to_an_earlier_lr_restores_it(finished):
 @contextlib.contextmanager
 def in_training(project, driver):
     """A run that has just written its first checkpoint."""
+    shutil.rmtree(project / ".asrlab/checkpoints", ignore_errors=True)
     process = project.start(UP_TO_TRAIN[driver])
     try:
-        while not list((project / ".asrlab/checkpoints").glob("train-*/last.safetensors")):
+        while not list((project / ".asrlab/checkpoints").glob("train-*/step-*")):
             assert process.poll() is None, process.communicate()[0]
             time.sleep(0.01)
         yield process

@@ -72,7 +72,7 @@ def test_a_stage_depends_on_the_code_it_runs(project, fresh):
         return {Path(path).stem for path in after if after[path] != before[path]}
 
     assert changed_by("models/u2.py") == changed_by("nn/decoder.py") == {"train", "tune", "decode"}
-    assert changed_by("training/optimizers.py") == {"train"}
+    assert changed_by("training/stepper.py") == {"train"}
     assert changed_by("decoding/ctc_greedy.py") == {"tune", "decode"}
     assert changed_by("lm/estimate.py") == {"lm"}
     assert changed_by("corpora/an4.py") == {"manifests"}

@@ -1,4 +1,4 @@
-"""The contract of a model family. It covers each file in `models/`, and the forms in `families`."""
+"""The contract of a model family. It covers each file in `models/`, and those in `forms`."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,8 @@ from asrlab.models.base import Batch, Ctc
 from asrlab.models.search import ctc_greedy, greedy
 from asrlab.models.u2 import draw_chunk
 from asrlab.scoring.errors import character_errors
-from families import FORMS, STREAMING, build, train_bundle
+from families import train_bundle
+from forms import FORMS, STREAMING, build, random_batch
 from helpers import SENTENCES
 
 DEVICES = [
@@ -51,15 +52,6 @@ def test_it_learns_eight_clips_and_survives_saving(form, device, speech, tmp_pat
         for packet in np.array_split(load_audio(file, 16000), 7):
             stream.feed(packet)
         assert stream.finish()[-1] == offline
-
-
-def random_batch(lengths, heads):
-    clips = [torch.randn(length, 40) for length in lengths]
-    rows = [
-        {head: [1 + i, 5, 3][: length // 25] for head in heads} for i, length in enumerate(lengths)
-    ]
-    features = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
-    return Batch(features, torch.tensor(lengths), pad_targets(rows, "cpu"))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -124,9 +116,9 @@ def test_streaming_forms_see_only_so_far_ahead(form, chunk, settled):
 
 
 def test_dynamic_chunks_are_full_context_half_of_the_time():
-    chunks = [draw_chunk(200) for _ in range(2000)]
-    assert set(chunks) == {*range(1, 26), 200}
-    assert chunks.count(200) == pytest.approx(1000, abs=80)
+    chunks = [draw_chunk(None) for _ in range(2000)]
+    assert set(chunks) == {*range(1, 26), None}
+    assert chunks.count(None) == pytest.approx(1000, abs=80)
 
 
 def test_text_without_audio_trains_the_helper_and_not_the_encoder():

@@ -117,6 +117,15 @@ def test_batch_norm_statistics_leave_padding_out():
     torch.testing.assert_close(ours.running_var, theirs.running_var)
 
 
+def test_batch_norm_by_sums_equals_picking_the_frames():
+    x, valid = torch.randn(2, 6, 4, 3, requires_grad=True), valid_mask(torch.tensor([6, 2]), 6)
+    first, second, weights = MaskedBatchNorm(3), MaskedBatchNorm(3), torch.randn(x.shape)
+    outputs = first(x, valid), second._normalize_by_sums(x, valid)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in outputs))
+    torch.testing.assert_close([*first.buffers()][:2], [*second.buffers()][:2])
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.2)(torch.ones(400_001))
     assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.004)

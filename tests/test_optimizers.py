@@ -56,8 +56,8 @@ def test_settings_reach_torch_optimisers(name, kind, settings):
     ours, theirs = Optimizers(model, config, 0.2), kind([copy], 0.1, weight_decay=0.3, **settings)
     for _ in range(3):
         copy.grad = torch.randn(3, 3)
-        model.weight.grad = copy.grad.clone()
-        ours.step(0.5)
+        model.weight.grad = 4 * copy.grad
+        ours.step(0.5, torch.tensor(4.0), torch.tensor(True))
         theirs.step()
     torch.testing.assert_close(model.weight, copy)
 

@@ -65,6 +65,9 @@ def test_the_committed_params_have_every_key():
         (["decoding.chunk=4"], "stream must be true"),
         (["lm.prune=[2, 1]"], "lm: prune must not fall"),
         (["lm.unit=char", "searches.beam.known_words=true"], "needs lm.unit to be word"),
+        (["processes=0"], "processes: 0 is not valid; use auto or a whole number from 1"),
+        (["selection.evaluate=often"], "evaluate: 'often' is not valid; use epoch, never or a"),
+        (["selection={evaluate: never, average: 2}"], "evaluate cannot be never"),
         (["format_version=2"], "If a newer asrlab wrote it, upgrade"),
     ],
 )

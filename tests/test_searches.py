@@ -23,7 +23,7 @@ from asrlab.models.search import Hypothesis
 from asrlab.nn.encoder import Encoded
 from asrlab.text.normalize import split_words
 from asrlab.text.vocab import Vocabulary, split_units
-from families import build
+from forms import build
 from test_lm import log_probs
 
 pytestmark = pytest.mark.usefixtures("_no_gradients")

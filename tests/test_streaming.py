@@ -19,7 +19,7 @@ from asrlab.inference.chunks import ChunkEncoder
 from asrlab.inference.engine import Engine
 from asrlab.nn.layers import Output
 from asrlab.text.vocab import Vocabulary
-from families import STREAMING, build
+from forms import STREAMING, build
 from helpers import SENTENCES, join_clips
 
 

@@ -1,32 +1,35 @@
-"""The loop: repeatability, resuming, bad batches and the clips it leaves out."""
+"""The loop: repeatability, guards, precision, monitoring and the clips it leaves out."""
 
+import logging
 import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
 
 import pytest
-import soundfile
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from asrlab import AsrlabError
-from asrlab.audio.augment import Augmentation
-from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.audio.config import FeatureConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.core.devices import choose_device
-from asrlab.data.config import FilterConfig, SamplerConfig
+from asrlab.data.config import FilterConfig
 from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Utterance
 from asrlab.data.shards import AudioShard
-from asrlab.models.base import build_model, family_config
+from asrlab.models.base import Losses, build_model, family_config
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
-from asrlab.training.config import OptimizerConfig, ScheduleConfig
-from asrlab.training.loop import Trainer, TrainingData, TrainingSettings
-from asrlab.training.selection import TOO_FEW_PHONES, TOO_SHORT, select_examples
-from helpers import SENTENCES
+from asrlab.training.config import ScheduleConfig
+from asrlab.training.feed import lattice_size, padded_seconds
+from asrlab.training.filtering import TOO_FEW_PHONES, TOO_SHORT, select_examples
+from asrlab.training.transfer import token_tables, transfer_weights
+from forms import FAMILIES, FORMS, build, first_work, make_trainer
+from helpers import SENTENCES, same_weights
 
 VOCAB = estimate_vocabulary(SENTENCES, VocabConfig())
-ENCODER = {"width": 16, "feed_forward": 16, "blocks": 1, "middle_block": None, "conv_norm": "batch"}
+FRONTEND = Frontend(FeatureConfig(), 16000, None)
+OPTIMIZERS = ["muon", "novograd", "adam", "adamw", "sgd"]
 
 
 def example(file, seconds, text):
@@ -34,55 +37,21 @@ def example(file, seconds, text):
     return Example(clip, {"text": text}, {"text": VOCAB.encode(text)})
 
 
-@pytest.fixture
-def trainer(speech):
-    files = sorted(speech.glob("wav/train/m1/*.wav"))
-    clips = [
-        example(file.name, soundfile.info(file).duration, text)
-        for file, text in zip(files, SENTENCES, strict=True)
-    ]
-
-    def make(optimizer="muon", seed=1, workers=0, **augment):
-        torch.manual_seed(0)
-        model = build_model(
-            "u2", family_config("u2", {"encoder": ENCODER}), 40, {"text": len(VOCAB)}
-        )
-        frontend = Frontend(FeatureConfig(dither=1, normalize="utterance"), 16000, None)
-        data = TrainingData(
-            AudioReader(files[0].parent, 16000, workers), {"text": VOCAB}, clips, clips
-        )
-        settings = TrainingSettings(
-            seed,
-            0.01,
-            2,
-            SamplerConfig(size=3, unit="utterances"),
-            Augmentation(AugmentConfig(**augment)),
-            OptimizerConfig(name=optimizer),
-            ScheduleConfig(warmup_steps=2),
-        )
-        return Trainer(model, frontend, data, settings)
-
-    return make
+def spoil(work):
+    ((batch, share),) = work.passes
+    return work._replace(passes=[(replace(batch, features=batch.features * torch.nan), share)])
 
 
-def same_weights(first, second):
-    return all(
-        map(torch.equal, first.model.state_dict().values(), second.model.state_dict().values())
-    )
-
-
-def test_joined_clips_have_both_texts_and_both_sounds(trainer):
-    joining = trainer(join_share=1.0, speeds=[1.0])
-    seconds = {e.utterance.text: e.utterance.duration for e in joining.data.train}
-    pairs = {f"{a} {b}": seconds[a] + seconds[b] for a in SENTENCES for b in SENTENCES}
-    rows = [
-        row
-        for b in joining._batches()
-        for row in zip(b.targets["text"].ids, b.lengths, strict=True)
-    ]
-    assert len(rows) == len(SENTENCES)
+def test_joined_clips_have_both_texts_and_both_sounds(tmp_path):
+    joining = make_trainer(tmp_path, augment={"join_share": 1.0})
+    clips, vocabulary = joining._data.train, joining._data.vocabularies["text"]
+    seconds = {e.utterance.text: e.utterance.duration for e in clips}
+    pairs = {a + b: seconds[a] + seconds[b] for a in seconds for b in seconds}
+    batches = [work.passes[0][0] for work in joining.feed.read(joining.feed.plan(0), 0)]
+    rows = [row for b in batches for row in zip(b.targets["text"].ids, b.lengths, strict=True)]
+    assert len(rows) == len(clips)
     for ids, frames in rows:
-        assert pairs[VOCAB.decode(ids.tolist())] == pytest.approx(int(frames) / 100, abs=0.04)
+        assert pairs[vocabulary.decode(ids.tolist())] == pytest.approx(int(frames) / 100, abs=0.04)
 
 
 def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
@@ -95,68 +64,190 @@ def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
         assert reader[[([clip], 0)], None][0][0].tolist() == load(clip).tolist()
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "novograd", "adam", "adamw", "sgd"])
-def test_a_run_stopped_mid_epoch_is_the_same_run(trainer, tmp_path, optimizer):
-    whole, stopped = trainer(optimizer), trainer(optimizer)
-    curves = whole.run(tmp_path / "whole", 10)
-
-    def step(batch):
-        if stopped.progress.step == 4:
-            raise KeyboardInterrupt
-        return Trainer.step(stopped, batch)
-
-    stopped.step = step
-    with pytest.raises(KeyboardInterrupt):
-        stopped.run(tmp_path / "stopped", 0)
-    resumed = trainer(optimizer)
-    steps = []
-    resumed.step = lambda batch: steps.append(1) or Trainer.step(resumed, batch)
-    assert resumed.run(tmp_path / "stopped", 10) == curves
-    assert len(steps) == 2
-    assert same_weights(whole, resumed)
+def test_the_seed_decides_and_loader_workers_and_logging_do_not(tmp_path):
+    others = [{}, {"workers": 2}, {"local": {"log_steps": 1}}, {"seed": 2}]
+    runs = [make_trainer(tmp_path / str(i), **settings) for i, settings in enumerate(others)]
+    for run in runs:
+        run.run()
+    assert [same_weights(runs[0], run) for run in runs] == [True, True, True, False]
 
 
-def test_the_seed_decides_and_loader_workers_do_not(trainer, tmp_path):
-    runs = [trainer(), trainer(workers=1), trainer(seed=2)]
-    for number, run in enumerate(runs):
-        run.run(tmp_path / str(number), 10)
-    assert same_weights(runs[0], runs[1])
-    assert not same_weights(runs[0], runs[2])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("bad_first", [True, False])
+def test_a_bad_batch_changes_nothing(tmp_path, name, bad_first):
+    settings = {"form": "conformer_ctc", "optimizer": {"name": name}, "selection": {"ema": 0.9}}
+    clean, hit = (make_trainer(tmp_path, **settings) for _ in range(2))
+    for run, order in ((clean, "gg"), (hit, "bgg" if bad_first else "gbg")):
+        for kind in order:
+            run.stepper.step(first_work(run) if kind == "g" else spoil(first_work(run)), 1)
+    assert hit.stepper.tally.skipped == 1
+    for part in ("model", "average", "optimizer"):
+        states = (run.stepper.state()[part] for run in (clean, hit))
+        torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
-def test_a_damaged_checkpoint_is_not_swallowed(trainer, tmp_path):
-    (tmp_path / "last").write_bytes(b"half a file")
-    with pytest.raises(AsrlabError, match="damaged"):
-        trainer().run(tmp_path / "last", 10)
-    assert (tmp_path / "last").read_bytes() == b"half a file"
+def test_persistent_bad_batches_stop_the_run(tmp_path, caplog):
+    run = make_trainer(tmp_path, epochs=5)
+    step = run.stepper.step
+    run.stepper.step = lambda work, factor: step(spoil(work), factor)
+    with pytest.raises(AsrlabError, match="diverged: 12 batches in a row"):
+        run.run()
+    assert "skipped 3 batches" in caplog.text
 
 
-def test_bad_batches_change_nothing_and_stop_the_run_if_they_persist(trainer):
-    run = trainer()
-    batch = next(run._batches())
-    bad = replace(batch, features=batch.features * torch.nan)
-    run.step(bad)
-    assert same_weights(run, trainer())
-    with pytest.raises(AsrlabError, match="diverged"):
-        for _ in range(10):
-            run.step(bad)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_takes_finite_steps_in_bf16(tmp_path, form):
+    run, kinds = make_trainer(tmp_path, form, precision="bf16"), set()
+    for layer in run.model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda layer, inputs, output: kinds.add(output.dtype))
+    values = [run.stepper.step(first_work(run), 0.1) for _ in range(2)]
+    assert torch.bfloat16 in kinds
+    assert all(v.isfinite() and v.dtype == torch.float32 for row in values for v in row.values())
+    assert run.stepper.tally.steps == 2
 
 
-def test_curves_reach_tensorboard(trainer, tmp_path):
+def test_fp16_finds_its_scale_and_then_steps_like_fp32(tmp_path):
+    settings = {"form": "jasper", "optimizer": {"name": "sgd", "clip_norm": None}}
+    half, full = (make_trainer(tmp_path, precision=p, **settings) for p in ("fp16", "fp32"))
+    tally = half.stepper.tally
+    while not tally.steps:
+        values = half.stepper.step(first_work(half), 1)
+    assert 1 < tally.scale < 2**16
+    assert not tally.skipped
+    torch.testing.assert_close(values, full.stepper.step(first_work(full), 1), rtol=0.05, atol=0)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_step_reads_nothing_back_from_the_device(tmp_path, name):
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            assert not {"_local_scalar_dense", "nonzero"} & {function.overloadpacket.__name__}
+            return function(*arguments, **options or {})
+
+    run = make_trainer(tmp_path, optimizer={"name": name}, selection={"ema": 0.9}, precision="fp16")
+    work, weights = first_work(run), list(run.model.parameters())
+    run.model.forward = lambda batch: Losses(sum(w.square().mean() for w in weights), {})
+    with Reads():
+        run.stepper.step(work, 1)
+    assert run.stepper.tally.steps == 1
+
+
+@pytest.mark.parametrize("form", FAMILIES)
+def test_recomputing_activations_changes_nothing(tmp_path, form):
+    runs = [make_trainer(tmp_path, form, training={"recompute": on}) for on in (False, True)]
+    saved = []
+    for run in runs:
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x
+        ):
+            run.stepper.step(first_work(run), 0.1)
+        saved.append(sum(sizes))
+    torch.testing.assert_close(*(run.model.state_dict() for run in runs))
+    assert saved[1] < saved[0] * 0.7
+
+
+@pytest.mark.slow
+def test_a_compiled_model_takes_the_same_step(tmp_path):
+    changes = {"encoder": {"dropout": 0.0}}
+    runs = [make_trainer(tmp_path, "u2", changes, training={"compile": c}) for c in (False, True)]
+    values = [run.stepper.step(first_work(run), 0.1) for run in runs]
+    torch.testing.assert_close(*values, rtol=1e-4, atol=0)
+    assert runs[0].model.state_dict().keys() == runs[1].model.state_dict().keys()
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+def test_a_pass_stays_within_the_lattice_budget(tmp_path):
+    run = make_trainer(tmp_path, "transducer", training={"max_lattice": 7})
+    for rows in run.feed.plan(0):
+        passes = run.feed._passes(rows)
+        assert sorted(i for indices in passes for i in indices) == [*range(len(rows))]
+        assert all(lattice_size([rows[i] for i in indices]) <= 7 for indices in passes)
+    assert max(map(lattice_size, run.feed.plan(0))) > 7
+
+
+def test_the_largest_batch_comes_first_and_lack_of_memory_names_the_params(tmp_path):
+    run, seen = make_trainer(tmp_path), []
+
+    def forward(batch):
+        seen.append(batch.features.shape[:2].numel() / 100)
+        return torch.empty(10**17)
+
+    run.model.forward = forward
+    with pytest.raises(AsrlabError, match=r"out of memory.*batching\.size.*training\.accumulate"):
+        run.run()
+    largest = max(padded_seconds(rows) for epoch in (0, 1) for rows in run.feed.plan(epoch))
+    assert seen == [pytest.approx(largest, abs=0.1)]
+
+
+def test_blank_output_and_a_long_warm_up_are_warned_about(tmp_path, caplog):
+    run = make_trainer(tmp_path, schedule=ScheduleConfig(warmup_steps=1000))
+    run.model.ctc.bias.data[0] = 100
+    run.run()
+    assert "more than the run's 6 steps" in caplog.text
+    assert "only blanks" in caplog.text
+
+
+def test_figures_and_a_sample_reach_the_log_and_tensorboard(tmp_path, caplog):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    curves = trainer().run(tmp_path / "last", 10, tmp_path / "board")
-    points = EventAccumulator(str(tmp_path / "board")).Reload().Scalars("epoch/dev_loss")
-    assert [point.value for point in points] == pytest.approx([row["dev_loss"] for row in curves])
+    caplog.set_level(logging.INFO, "asrlab")
+    run = make_trainer(tmp_path, local={"log_steps": 2})
+    run.run(tmp_path / "board")
+    events = EventAccumulator(str(tmp_path / "board")).Reload()
+    wanted = [row["dev_loss"] for row in run.progress.curves]
+    assert [point.value for point in events.Scalars("epoch/dev_loss")] == pytest.approx(wanted)
+    names = "loss ctc attention lr gradient_norm audio_per_second data_wait_percent train_wer"
+    for name in names.split():
+        assert [point.step for point in events.Scalars(f"step/{name}")] == [2, 4, 6]
+        assert f" {name} " in caplog.text
+    assert b"prediction:" in events.Tensors("sample/text_summary")[0].tensor_proto.string_val[0]
+    assert "reference:" in caplog.text
 
 
-def test_clips_that_cannot_be_aligned_are_dropped_with_a_reason(trainer):
-    run = trainer()
+def test_frozen_parts_keep_their_weights_and_statistics(tmp_path):
+    frozen = ["encoder.first", "encoder.blocks.0"]
+    run, start = (
+        make_trainer(tmp_path, "conformer_ctc", training={"freeze": frozen}) for _ in "ab"
+    )
+    run.run()
+    for name, value in start.model.state_dict().items():
+        assert torch.equal(value, run.model.state_dict()[name]) == name.startswith((*frozen,)), name
+    with pytest.raises(AsrlabError, match=r"did you mean 'encoder\.blocks'"):
+        make_trainer(tmp_path, training={"freeze": ["encoder.block"]})
+
+
+@pytest.mark.parametrize("form", FAMILIES)
+def test_a_changed_vocabulary_of_equal_size_keeps_the_rows_of_known_tokens(form, caplog):
+    caplog.set_level(logging.INFO, "asrlab")
+    source, target = build(form), build(form)
+    heads = source.config.heads()
+    old = {head: {"text": [*"_abcdefghijk"], "phone": [*"_ABCDEFGH"]}[head] for head in heads}
+    new = {head: ["_", "new", *tokens[:1:-1]] for head, tokens in old.items()}
+    tables = token_tables(partial(build, form), new)
+    untouched = {name: value.clone() for name, value in target.state_dict().items()}
+    transfer_weights(target, source.state_dict(), tables, old, new)
+    assert set(tables.values()) == set(heads)
+    for name, value in source.state_dict().items():
+        if name in tables:
+            value = torch.cat([value[:1], untouched[name][1:2], value[2:].flip(0)])
+        assert torch.equal(target.state_dict()[name], value), name
+    assert "text units: 11 kept; new: new; dropped: a" in caplog.text
+
+
+def test_weights_of_another_model_are_refused():
+    units = {"text": [*"_abcdefghijk"]}
+    with pytest.raises(AsrlabError, match="only 0% of the model's weights"):
+        transfer_weights(build("u2"), build("jasper").state_dict(), {}, units, units)
+
+
+def test_clips_that_cannot_be_aligned_are_dropped_with_a_reason():
     # 0.3 s give 6 frames, and 5 at a speed of 1.1; "hello" needs 6 because of its double letter.
     clips = [example("tight", 0.3, "hello"), example("fine", 1, "yes"), example("long", 31, "no")]
 
     def reasons(fastest):
-        _, dropped = select_examples(clips, FilterConfig(), fastest, run.model, run.frontend)
+        _, dropped = select_examples(clips, FilterConfig(), fastest, build("u2"), FRONTEND)
         return {clip.id: clip.reason for clip in dropped}
 
     assert reasons(1.0) == {"long": "above filters.max_seconds"}
@@ -166,13 +257,13 @@ def test_clips_that_cannot_be_aligned_are_dropped_with_a_reason(trainer):
 @pytest.mark.parametrize(
     ("name", "settings"), [("chunk_conformer", {}), ("conformer_ctc", {"ctc_units": "phone"})]
 )
-def test_text_that_its_phones_cannot_carry_is_dropped_with_a_reason(trainer, name, settings):
+def test_text_that_its_phones_cannot_carry_is_dropped_with_a_reason(name, settings):
     model = build_model(name, family_config(name, settings), 40, {"text": 9, "phone": 9})
     clips = [
         replace(example(str(size), 2, ""), targets={"text": [*range(1, size + 1)], "phone": [1, 2]})
         for size in (6, 7)
     ]
-    _, dropped = select_examples(clips, FilterConfig(), 1, model, trainer().frontend)
+    _, dropped = select_examples(clips, FilterConfig(), 1, model, FRONTEND)
     assert [(clip.id, clip.reason) for clip in dropped] == [("7", TOO_FEW_PHONES)]
 
 

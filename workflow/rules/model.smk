@@ -23,6 +23,8 @@ rule train:
     params:
         command=pipeline.command("train"),
     threads: pipeline.threads
+    resources:
+        **pipeline.nodes(),
     shell:
         "{params.command}"
 

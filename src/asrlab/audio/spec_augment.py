@@ -8,6 +8,7 @@ from torch import Tensor
 
 from asrlab.audio.augment import happens
 from asrlab.audio.config import AugmentConfig
+from asrlab.core.devices import send
 
 
 def spec_augment(
@@ -25,7 +26,7 @@ def spec_augment(
     if all(chosen):
         return changed
     return torch.where(
-        torch.tensor(chosen, device=features.device).view(-1, 1, 1), changed, features
+        send(torch.tensor(chosen), features.device).view(-1, 1, 1), changed, features
     )
 
 
@@ -54,7 +55,7 @@ def _mask(features: Tensor, lengths: Tensor, config: AugmentConfig, seeds: list[
     count = config.freq_masks + config.time_masks
     streams = [random.Random(seed + 1) for seed in seeds]
     draws = torch.tensor([[s.random() for _ in range(2 * count)] for s in streams])
-    draws = draws.view(len(seeds), count, 2).to(features.device)
+    draws = send(draws.view(len(seeds), count, 2), features.device)
     if config.time_masks_per_frame:
         numbers = torch.arange(1, config.time_masks + 1, device=features.device)
         draws[:, config.freq_masks :, 0] *= (

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from asrlab.cli import project, speech
+from asrlab.cli import project, speech, training
 from asrlab.core.console import plain_errors, start_logging
 
 app = typer.Typer(
@@ -23,6 +23,9 @@ for command in (
     speech.transcribe,
     speech.align,
     project.score,
+    training.bench,
+    training.bundle,
+    training.join,
 ):
     app.command()(command)
 

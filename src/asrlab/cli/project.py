@@ -7,24 +7,22 @@ from typing import Annotated
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RecipeArguments = Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")]
 
 
-def recipe(
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")] = None,
-) -> None:
+def recipe(arguments: RecipeArguments = None) -> None:
     """List recipes, or rewrite params.yaml from the defaults, a recipe and overrides.
 
     NAME is a built-in recipe or a YAML file. To keep your present settings and change a few,
     name params.yaml itself.
     """
-    from asrlab.pipeline.recipes import apply_recipe, describe_recipes
+    from asrlab.pipeline.recipes import apply_recipe, describe_recipes, split_arguments
 
     if not arguments:
         for name, description in describe_recipes().items():
             print(f"{name:<26}{description}")
         return
-    name, *overrides = ["default", *arguments] if "=" in arguments[0] else arguments
-    changes = apply_recipe(name, overrides)
+    changes = apply_recipe(*split_arguments(arguments, "default"))
     for key, values in changes.items():
         old, new = (json.dumps(value, ensure_ascii=False) for value in values)
         print(f"{key}: {old} -> {new}")

@@ -36,7 +36,7 @@ def parse(schema: type[S], values: object, key: str = "") -> S:
     try:
         return schema.model_validate(merge(schema().model_dump(), values))
     except ValidationError as error:
-        problems = [_explain(schema, key, problem) for problem in error.errors()]
+        problems = dict.fromkeys(_explain(schema, key, problem) for problem in error.errors())
         raise AsrlabError("\n".join(problems)) from None
 
 
@@ -58,6 +58,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _explain(schema: type[Settings], key: str, problem: ErrorDetails) -> str:
     location = [str(part) for part in problem["loc"]]
+    if location[-1:] and location[-1].startswith(("literal[", "constrained-")):
+        name = ".".join(filter(None, [key, *location[:-1]]))  # it takes a word or a number
+        words = _words_of(schema, location[:-1])
+        return f"{name}: {problem['input']!r} is not valid; use {words} or a whole number from 1"
     full = ".".join(filter(None, [key, *location]))
     owner = schema
     for name in location[:-1]:
@@ -79,3 +83,9 @@ def _explain(schema: type[Settings], key: str, problem: ErrorDetails) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"{full}: {value!r} is not valid; it should be a section of `key: value` lines"
     return f"{full}: {value!r} is not valid; {problem['msg'].replace('Input', 'it', 1)}"
+
+
+def _words_of(schema: Any, location: list[str]) -> str:
+    for name in location:
+        schema = schema.model_fields[name].annotation
+    return ", ".join(typing.get_args(typing.get_args(schema)[0]))

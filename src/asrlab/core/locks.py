@@ -7,23 +7,25 @@ from typing import IO
 
 from asrlab.core.console import log
 
-_GRACE_SECONDS = 1.0  # for a process that has just been killed to let go
 
+def try_lock(path: Path, grace_seconds: float = 1.0) -> IO[str] | None:
+    """Lock `path` until the returned file is closed. None if another process holds it.
 
-def try_lock(path: Path) -> IO[str] | None:
-    """Lock `path` until the returned file is closed. None if another process holds it."""
+    The grace is for a process that has just been killed to let go.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     stream = path.open("a")
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while time.monotonic() < deadline:
+    deadline = time.monotonic() + grace_seconds
+    while True:
         try:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            if time.monotonic() >= deadline:
+                stream.close()
+                return None
             time.sleep(0.05)
         else:
             return stream
-    stream.close()
-    return None
 
 
 def wait_for_lock(path: Path, work: str) -> IO[str]:

@@ -18,7 +18,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def make_bar() -> Progress:
+def make_bar(wanted: bool = True) -> Progress:
     console = Console(stderr=True)
     return Progress(
         *Progress.get_default_columns(),
@@ -26,7 +26,7 @@ def make_bar() -> Progress:
         console=console,
         transient=True,
         refresh_per_second=2,
-        disable=not console.is_terminal,
+        disable=not (wanted and console.is_terminal),
     )
 
 

@@ -1,5 +1,6 @@
 """Reading planned batches of clips into tensors."""
 
+import signal
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.loading import Samples, load_audio
+from asrlab.core.devices import send
 from asrlab.core.errors import AsrlabError
 from asrlab.data.manifest import Utterance
 from asrlab.data.shards import AudioShard
@@ -47,9 +49,7 @@ def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> d
         lengths = [len(row[head]) for row in rows]
         longest = max(1, *lengths)
         ids = [row[head] + [0] * (longest - len(row[head])) for row in rows]
-        targets[head] = Tokens(
-            torch.tensor(ids, device=device), torch.tensor(lengths, device=device)
-        )
+        targets[head] = Tokens(send(torch.tensor(ids), device), send(torch.tensor(lengths), device))
     return targets
 
 
@@ -93,9 +93,16 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
             batch_size=None,
             num_workers=self.workers,
             pin_memory=device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_parent,
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
         for batch in loader:
             if isinstance(batch, AsrlabError):
                 raise batch
-            yield batch[0].to(device, non_blocking=True), batch[1].to(device, non_blocking=True)
+            yield send(batch[0], device), send(batch[1], device)
+
+
+def _leave_signals_to_the_parent(worker: int) -> None:
+    """It saves a checkpoint first, which a loader that died under it would prevent."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

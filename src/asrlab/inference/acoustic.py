@@ -7,8 +7,6 @@ from typing import cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import Samples
@@ -19,6 +17,7 @@ from asrlab.data.dataset import pad_samples
 from asrlab.inference.bundle import CONFIG_FILE, Bundle
 from asrlab.models.base import AsrModel, Ctc, build_model, family_config
 from asrlab.nn.encoder import Encoded
+from asrlab.nn.weights import read_weights
 from asrlab.text.vocab import load_vocabularies
 
 
@@ -60,11 +59,7 @@ class AcousticModel:
 
 def _load_weights(model: AsrModel, path: Path) -> None:
     try:
-        weights = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise AsrlabError(f"{path}: cannot be loaded ({error})") from None
-    try:
-        model.load_state_dict(weights)
+        model.load_state_dict(read_weights(path))
     except RuntimeError as error:
         detail = str(error).splitlines()[-1].strip()[:200]
         raise AsrlabError(

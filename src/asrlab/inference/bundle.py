@@ -10,7 +10,7 @@ from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.files import atomic, read_json, write_json
 from asrlab.text.normalize import TextConfig
-from asrlab.text.vocab import PHONE_FILE, Unit
+from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, TEXT_FILE, Unit
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
@@ -32,6 +32,7 @@ class BundleConfig(Settings):
     searches: dict[str, Any] = option({})
     has_lm: bool = False
     piece_seconds: float = option(15.0, ge=1, le=150)
+    lineage: list[dict[str, Any]] = option([])  # the weights and checkpoints that it came from
 
 
 # The keys that stages after `train` fill in.
@@ -53,13 +54,19 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
     config = bundle.config.model_copy(update={"has_lm": bundle.lm is not None})
     with atomic(folder) as partial:
         write_json(partial / CONFIG_FILE, config.model_dump())
-        shutil.copyfile(bundle.weights, partial / WEIGHTS_FILE)
+        if bundle.weights.is_file():  # a run's folder keeps them in its checkpoints
+            shutil.copyfile(bundle.weights, partial / WEIGHTS_FILE)
         shutil.copyfile(bundle.normalizer, partial / NORMALIZER_FILE)
         if bundle.lm:
             shutil.copyfile(bundle.lm, partial / LM_FILE)
-        for file in bundle.vocab.glob("[!.]*"):
-            if file.name != PHONE_FILE or "phone" in config.heads:
-                shutil.copyfile(file, partial / file.name)
+        for name in (TEXT_FILE, PIECES_FILE, *[PHONE_FILE] * ("phone" in config.heads)):
+            if (bundle.vocab / name).is_file():
+                shutil.copyfile(bundle.vocab / name, partial / name)
+
+
+def require_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AsrlabError(f"{folder}: exists already; remove it, or name another folder")
 
 
 def read_bundle(folder: Path) -> Bundle:

@@ -87,6 +87,7 @@ class Batch:
     lengths: Tensor  # (batch,)
     targets: Mapping[str, Tokens]  # by head
     text_only: Mapping[str, Tokens] | None = None
+    seed: int | None = None  # for draws that all parts of a step's batch must share
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ class LstmPredictor(nn.Module):
 
     def forward(self, embedded: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         pair = None if state is None else state.transpose(0, 1).contiguous().split(1)
-        outputs, pair = self.lstm(embedded, pair)
+        with torch.autocast(embedded.device.type, enabled=False):  # many CPUs lack a 16-bit LSTM
+            outputs, pair = self.lstm(embedded, pair)
         return outputs, torch.cat(pair).transpose(0, 1)
 
 

@@ -50,10 +50,10 @@ class Config(ModelConfig):
         return 16
 
 
-def draw_chunk(frames: int) -> int:
-    """Full context for about half of the batches, and 1 to 25 frames for the others."""
-    drawn = int(torch.randint(1, max(2, frames), ()))
-    return frames if drawn > frames // 2 else drawn % _LONGEST_CHUNK + 1
+def draw_chunk(seed: int | None) -> int | None:
+    """Full context for half of the batches, and 1 to 25 frames for the others."""
+    drawn = int(torch.randint(2**31, ())) if seed is None else seed
+    return None if drawn % 2 else drawn // 2 % _LONGEST_CHUNK + 1
 
 
 class Model(CtcModel):
@@ -78,12 +78,14 @@ class Model(CtcModel):
         encoded: Encoded = self.encoder(features, lengths, partial(self._pattern, chunk=chunk))
         return encoded
 
+    def forward(self, batch: Batch) -> Losses:
+        chunk = draw_chunk(batch.seed) if self.training and self.config.dynamic_chunks else None
+        return self.losses(self.encode(batch.features, batch.lengths, chunk), batch)
+
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
         return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))
 
     def _pattern(self, frames: int, chunk: int | None) -> Tensor | None:
-        if chunk is None and self.training and self.config.dynamic_chunks:
-            chunk = draw_chunk(frames)
         return chunk_mask(frames, chunk, self.config.left_chunks, self.device) if chunk else None
 
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:

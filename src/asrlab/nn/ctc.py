@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -23,6 +24,9 @@ def frames_needed(tokens: Sequence[int]) -> int:
 
 def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Tokens) -> Tensor:
     """Summed over each clip, averaged over the batch. A target that cannot fit counts as zero."""
+    if log_probs.is_cuda and torch.are_deterministic_algorithms_enabled():  # CUDA's gradient varies
+        on_cpu = Tokens(targets.ids.cpu(), targets.lengths.cpu())
+        return ctc_loss(log_probs.cpu(), lengths.cpu(), on_cpu).to(log_probs.device)
     total = F.ctc_loss(
         log_probs.transpose(0, 1),
         targets.ids,

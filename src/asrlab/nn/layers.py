@@ -33,11 +33,26 @@ class MaskedBatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
         """`x` is (batch, time, ..., channels) and `valid` (batch, time)."""
         frames = x.flatten(0, 1)
+        if self.training and not x.is_cpu:
+            return self._normalize_by_sums(x, valid)
         if self.training:
             index = valid.flatten().nonzero().squeeze(1)
             real = self._normalize(frames.index_select(0, index))
             return real.new_zeros(frames.shape).index_copy_(0, index, real).view(x.shape)
         return self._normalize(frames).view(x.shape) * valid.view(valid.shape + (1,) * (x.ndim - 2))
+
+    def _normalize_by_sums(self, x: Tensor, valid: Tensor) -> Tensor:
+        """The same without picking the real frames out, for which the host would have to wait."""
+        mask = valid.view(valid.shape + (1,) * (x.ndim - 2)).expand(*x.shape[:-1], 1).flatten(0, -2)
+        rows, count = x.flatten(0, -2).float() * mask, mask.sum()
+        mean = rows.sum(dim=0) / count
+        variance = ((rows - mean) * mask).square().sum(dim=0) / count
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        pull = (count > 1) * self.momentum
+        self.running_mean.lerp_(mean.detach(), pull)
+        self.running_var.lerp_(variance.detach() * count / (count - 1).clamp(min=1), pull)
+        scaled = (rows - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias
+        return (scaled * mask).view(x.shape).to(x.dtype)
 
     def _normalize(self, frames: Tensor) -> Tensor:
         rows = frames.reshape(-1, self.num_features)

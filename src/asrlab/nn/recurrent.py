@@ -30,6 +30,8 @@ class RecurrentLayer(nn.Module):
     clipped ReLU.
     """
 
+    compiles = False  # its loop would be unrolled anew for each length
+
     def __init__(self, cell: Cell, inputs: int, width: int, bidirectional: bool) -> None:
         super().__init__()
         self.cell = cell
@@ -68,7 +70,7 @@ class RecurrentLayer(nn.Module):
             elif self.cell == "gru":
                 update, reset = gate.baddbmm(hidden, gate_weights).sigmoid().chunk(2, dim=2)
                 new = clipped_relu(candidate.baddbmm(reset * hidden, candidate_weights))
-                hidden = hidden.lerp(new, update)
+                hidden = hidden.lerp(new.to(hidden.dtype), update.to(hidden.dtype))
             else:
                 forget, write, read = gate.baddbmm(hidden, gate_weights).sigmoid().chunk(3, dim=2)
                 new = candidate.baddbmm(hidden, candidate_weights).tanh()

@@ -10,14 +10,15 @@ from typing import Any
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.files import digest_value, read_json, remove
-from asrlab.core.locks import wait_for_lock
 from asrlab.pipeline import scan
 from asrlab.pipeline.dvc_lock import is_recorded
 from asrlab.pipeline.graph import SCAN, Stage, look_up
 from asrlab.pipeline.process import end_with_parent, import_stage
 from asrlab.pipeline.project import PARAMS, Project, lock_project
+from asrlab.pipeline.scratch import claiming_gpu, using_scratch
 from asrlab.pipeline.shelf import shelve, shelved_stamp, unshelve
 from asrlab.pipeline.stamps import describe_inputs, differences, write_stamp
+from asrlab.pipeline.workers import run_job
 from asrlab.stages.job import Job
 
 # Set by Snakemake's main process, which holds the lock, to a file with the run's params.
@@ -77,13 +78,11 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -
     corpus = project.corpus_root
     listing = "" if project.corpus_path == corpus else project.corpus_path.name
     job = Job(stage.name, stage.item, params, key, project.home, corpus, scratch, runtime, listing)
-    # Parallel experiments share earlier stages; the second waits rather than share a checkpoint.
-    with wait_for_lock(scratch.with_suffix(".lock"), f"at the same {stage.name} stage"):
-        module = import_stage(stage.rule, runtime.thread_count())
+    with using_scratch(job), claiming_gpu(job):
+        import_stage(stage.rule, runtime.thread_count())
         scan.require_unchanged(project, stage)
         project.forget_corpus_files()
-        module.run(job)
+        run_job(job, log_file(stage.name))
         write_stamp(project, stage, inputs)
         shelve(stage, key)
-        remove(scratch)
     log.info("%s: finished in %.1f s", stage.name, time.monotonic() - started)

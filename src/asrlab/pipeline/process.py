@@ -4,6 +4,7 @@ import ctypes
 import gc
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -35,13 +36,19 @@ def _keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 1 << 25)
 
 
-def end_with_parent() -> None:
-    """If the driver is killed, do not train on unseen while the next run starts beside us."""
+def end_with_parent(grace_seconds: float = 30) -> None:
+    """If the driver is killed, do not train on unseen while the next run starts beside us.
+
+    The grace is for training to save a checkpoint.
+    """
     parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
+        if grace_seconds:
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(grace_seconds)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -61,6 +61,15 @@ def _dvc_is_running() -> bool:
     return False
 
 
+def read_runtime(home: Path) -> RuntimeConfig:
+    values = read_yaml(home / LOCAL_PARAMS) if (home / LOCAL_PARAMS).exists() else {}
+    with blame(LOCAL_PARAMS):
+        runtime = parse(RuntimeConfig, values)
+        for name in runtime.corpus_dirs:
+            registry.require("corpora", name, "corpus_dirs")
+    return runtime
+
+
 class Project:
     """The project in the working directory, with `values` or else those of its `params.yaml`."""
 
@@ -74,12 +83,7 @@ class Project:
             self.declared(stage)
         # In `dvc exp run --temp` or `--queue` this folder is a copy, and DVC_ROOT the original.
         self.home = Path(os.environ.get("DVC_ROOT") or Path.cwd())
-        local = self.home / LOCAL_PARAMS
-        values = read_yaml(local) if local.exists() else {}
-        with blame(LOCAL_PARAMS):
-            self.runtime = parse(RuntimeConfig, values)
-            for name in self.runtime.corpus_dirs:
-                registry.require("corpora", name, "corpus_dirs")
+        self.runtime = read_runtime(self.home)
         self.files = FileCache(STATE / "files.json")
 
     def declared(self, stage: Stage) -> dict[str, Any]:

@@ -46,11 +46,20 @@ def parse_override(text: str) -> dict[str, Any]:
     key, equals, written = text.partition("=")
     if not equals or not key:
         raise AsrlabError(f"'{text}' is not KEY=VALUE; only the first argument can name a recipe")
-    is_path = key.endswith(("_dir", "_file")) and written not in ("", "null")
+    is_path = key.endswith(("_dir", "_file", "_from")) and written not in ("", "null")
     value: Any = written if is_path else parse_yaml(written, key)
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)
+
+
+def split_arguments(arguments: Sequence[str], usual: str) -> tuple[str, Sequence[str]]:
+    """`[NAME] [KEY=VALUE]...` as the recipe and the overrides."""
+    return (
+        (usual, arguments)
+        if not arguments or "=" in arguments[0]
+        else (arguments[0], arguments[1:])
+    )
 
 
 def compose(name: str, overrides: Sequence[str]) -> dict[str, Any]:

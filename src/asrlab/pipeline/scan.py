@@ -75,9 +75,22 @@ def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
             with blame(f"{PARAMS}: {key}"):
                 files = list(map(find, names))
             facts[key] = " ".join(str(project.corpus_files.digest(file)) for file in files)
+        elif key.endswith("_from") and value:
+            with blame(f"{PARAMS}: {key}"):
+                facts[key] = _digest_source(project, value)
     if "augment" in stage.params and (files := files_behind(params.augment, find)):
         facts["augment sounds"] = digest_value([*map(project.corpus_files.digest, files)])
     return format_json(facts).encode()
+
+
+def _digest_source(project: Project, name: str) -> str | None:
+    """Of a bundle or a checkpoint that a run starts from."""
+    path = project.home / Path(name).expanduser()
+    if not path.exists():
+        raise AsrlabError(f"there is no file or folder {name}")
+    if path.resolve().is_relative_to((project.home / "results").resolve()):
+        raise AsrlabError(f"this run would replace {name}; copy it out of results/ first")
+    return project.corpus_files.digest(path)
 
 
 def _remove_leftovers(project: Project) -> None:

@@ -75,6 +75,12 @@ class Pipeline:
         names = [generalize(part) for out in outs for part in self._project.graph.parts(out)]
         return [name if Path(name).suffix else directory(name) for name in names]
 
+    def nodes(self) -> dict[str, Any]:
+        """What makes Slurm's executor allot several nodes, and leave `srun` to the stage."""
+        count = self._project.params.training.nodes
+        several = {"nodes": count, "tasks": count, "tasks_per_gpu": 0, "mpi": "srun"}
+        return several if count > 1 else {}
+
     def log(self, rule: str) -> str:
         stage, generalize = self._pattern(rule)
         return generalize(log_file(stage.name))
@@ -100,7 +106,9 @@ class Pipeline:
 
     @cached_property
     def _markers(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="asrlab-")
+        # In the project, because a cluster job waits until it sees all of its inputs.
+        Path(".snakemake").mkdir(exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix="asrlab-", dir=".snakemake")
 
     @cached_property
     def _forced(self) -> list[str]:
@@ -129,7 +137,8 @@ class Pipeline:
         with plain_errors():
             self._lock = lock_project()
             self._dvc_lock.enter_context(lock_dvc())
-            if (self._workflow.resource_settings.cores or self.threads) < self.threads:
+            cores = self._workflow.resource_settings.cores
+            if self._workflow.local_exec and (cores or self.threads) < self.threads:
                 log.warning(
                     "stages use %d threads whatever --cores says, so that both drivers give the "
                     "same bytes; set `threads` in params.local.yaml to use fewer",

@@ -11,11 +11,8 @@ from asrlab.models.base import build_model, count_parameters
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.stamps import differences
 from asrlab.stages import paths
-from asrlab.stages.params import parse_entries
+from asrlab.stages.params import assumed_units, parse_entries
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
-
-_ASSUMED = {"text": 29, "phone": 50}  # English letters and phones
-_ASSUMED_PINYIN = 228
 
 
 def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
@@ -42,16 +39,11 @@ def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
 
 def _vocabulary_size(project: Project, head: str) -> tuple[int, str]:
     """The size, and where it comes from."""
-    vocab, graph = project.params.vocab, project.graph
+    graph = project.graph
     if not any(differences(project, graph[name]) for name in ("manifests", "vocab")):
         file = paths.VOCAB / (TEXT_FILE if head == "text" else PHONE_FILE)
         return sum(1 for _ in read_lines(file)), str(file)
-    if head == "text" and vocab.alphabet:
-        return len(vocab.alphabet) + 1, "vocab.alphabet"
-    if head == "text" and vocab.size:
-        return vocab.size, "vocab.size"
-    pinyin = head == "phone" and project.params.phones.source == "pinyin"
-    return _ASSUMED_PINYIN if pinyin else _ASSUMED[head], "assumed; no vocabulary is built yet"
+    return assumed_units(project.params, head)
 
 
 def _layers(module: nn.Module, prefix: str = "") -> list[tuple[str, nn.Module]]:

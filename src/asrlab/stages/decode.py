@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from asrlab.audio.loading import stream_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import write_jsonl
+from asrlab.core.team import join_team
 from asrlab.data.manifest import read_manifest
 from asrlab.decoding.config import DecodingConfig
 from asrlab.inference.recognizer import load_engine
@@ -18,8 +19,9 @@ from asrlab.stages.job import Job
 def run(job: Job) -> None:
     name, decoder = job.item["set"], job.item["decoder"]
     config = job.settings("decoding", DecodingConfig)
+    team = join_team(job.param("device"), job.runtime.timeout_minutes)
     engine = load_engine(paths.BUNDLE, job.param("device"), decoder)
-    clips, rate = read_manifest(paths.manifest(name)), engine.acoustic.rate
+    clips, rate = team.share(read_manifest(paths.manifest(name))), engine.acoustic.rate
     audio = (stream_audio(job.corpus_root / c.audio_filepath, rate, *c.extent) for c in clips)
     results: Iterable[Transcript | AsrlabError]
     if config.stream:  # each clip is one utterance, so no pause ends it
@@ -32,4 +34,6 @@ def run(job: Job) -> None:
             raise result
         phones = {} if result.phones is None else {"phones": result.phones}
         rows.append({"id": clip.id, "text": result.text, **phones})
-    write_jsonl(paths.hypotheses(name, decoder), rows)
+    rows = team.collect(rows)
+    if team.leads:
+        write_jsonl(paths.hypotheses(name, decoder), rows)

@@ -19,9 +19,13 @@ class Job:
     key: str  # the digest of its command, params and inputs
     home: Path  # the main project, which a temporary experiment is a copy of
     corpus_root: Path
-    scratch: Path  # outlives an interrupted job, and is deleted once the job is recorded as done
+    scratch: Path  # for checkpoints; named after `key`, and outlives the job
     runtime: RuntimeConfig
     corpus_list: str = ""  # in `corpus_root`, if `corpus_dir` names a file
+
+    @property
+    def rule(self) -> str:
+        return self.name.partition("@")[0]
 
     @property
     def corpus_path(self) -> Path:
@@ -34,6 +38,10 @@ class Job:
 
     def settings(self, key: str, schema: type[S]) -> S:
         return parse(schema, self.param(key), key)
+
+    def input_path(self, name: str) -> Path:
+        """A param that ends in `_from` names a file or a folder, relative to the project."""
+        return self.home / os.path.expanduser(name)
 
     def input_file(self, name: str) -> Path:
         return find_input_file(name, self.home, self.corpus_root)

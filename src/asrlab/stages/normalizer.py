@@ -11,12 +11,13 @@ from asrlab.audio.frontend import Frontend
 from asrlab.audio.imported import import_normalizer
 from asrlab.audio.loading import Samples
 from asrlab.audio.normalizer import Normalizer
-from asrlab.core.errors import AsrlabError
+from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.progress import map_in_threads
 from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
 from asrlab.data.dataset import load_clip, pad_samples
 from asrlab.data.manifest import Utterance, read_manifest
+from asrlab.inference.bundle import Bundle, read_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 
@@ -37,9 +38,21 @@ def run(job: Job) -> None:
                 "corpus, so it was made with other `features`. Match those, or remove "
                 "normalizer.statistics_file."
             )
+    elif name := job.param("init_from"):  # the weights expect the statistics that they learnt with
+        with blame(f"init_from: {name}"):
+            normalizer = _inherit(read_bundle(job.input_path(name)), config, rate)
     else:
         normalizer = _estimate(job, clips, config, rate)
     normalizer.save(paths.NORMALIZER, config, rate)
+
+
+def _inherit(bundle: Bundle, config: FeatureConfig, rate: int) -> Normalizer:
+    theirs = {f"features.{key}": value for key, value in bundle.config.features if key != "dither"}
+    ours = {f"features.{key}": value for key, value in config} | {"sample_rate": rate}
+    theirs["sample_rate"] = bundle.config.sample_rate
+    if wanted := [f"{key}={value}" for key, value in theirs.items() if ours[key] != value]:
+        raise AsrlabError(f"it was trained on other features; set {' '.join(wanted)}")
+    return Normalizer.load(bundle.normalizer, config, rate)
 
 
 def _estimate(job: Job, clips: Sequence[Utterance], config: FeatureConfig, rate: int) -> Normalizer:

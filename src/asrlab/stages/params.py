@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from pydantic import PositiveInt
+
 from asrlab.audio.config import AugmentConfig, FeatureConfig, NormalizerConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, option, parse
@@ -14,7 +16,13 @@ from asrlab.lm.config import LmConfig
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
-from asrlab.training.config import OptimizerConfig, ScheduleConfig
+from asrlab.training.config import (
+    OptimizerConfig,
+    Precision,
+    ScheduleConfig,
+    SelectionConfig,
+    TrainingConfig,
+)
 
 FORMAT_VERSION = 1
 
@@ -32,11 +40,17 @@ class Params(Settings):
     corpus_dir: str | None = option(None, "its folder or list; null downloads a public one")
     model: str = option("conformer_ctc", "one of `models` below")
     lr: float = option(0.01, gt=0)
-    epochs: int = option(12, ge=1)
+    epochs: int = option(12, ge=0)
     decoders: list[str] = option(
         ["beam", "greedy"], "from `searches`; the first gives the headline figure", min_length=1
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto, cpu, cuda")
+    processes: Literal["auto"] | PositiveInt = option(
+        "auto", "that share each batch; auto: one per GPU, else one"
+    )
+    precision: Precision = option("auto", "fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU")
+    init_from: str | None = option(None, "a bundle to fine-tune")
+    continue_from: str | None = option(None, "a checkpoint of a run with other params or code")
     sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
     format_version: int = FORMAT_VERSION
 
@@ -51,6 +65,8 @@ class Params(Settings):
     augment: AugmentConfig = AugmentConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()
+    training: TrainingConfig = option(TrainingConfig(), "Memory, speed and frozen parts")
+    selection: SelectionConfig = option(SelectionConfig(), "Which weights become the model")
     lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
     decoding: DecodingConfig = DecodingConfig()
     searches: dict[str, Any] = option({})
@@ -105,6 +121,16 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
             "Set it to espeak, pinyin, or lexicon with phones.lexicon_file."
         )
     return entries
+
+
+def assumed_units(params: Params, head: str) -> tuple[int, str]:
+    """The size of a vocabulary that is not built yet, and where that figure comes from."""
+    if head == "text" and params.vocab.alphabet:
+        return len(params.vocab.alphabet) + 1, "vocab.alphabet"
+    if head == "text" and params.vocab.size:
+        return params.vocab.size, "vocab.size"
+    phones = 228 if params.phones.source == "pinyin" else 50
+    return 29 if head == "text" else phones, "assumed; no vocabulary is built yet"
 
 
 def entries_depend_on(params: Params) -> dict[str, Any]:

@@ -70,14 +70,17 @@ def _plot(curves: list[dict[str, str]], columns: list[str], label: str) -> str:
     """A data URL of an SVG that has no date and no random ids, so equal curves give equal bytes."""
     figure = Figure(figsize=(4.8, 3.2), layout="constrained")
     axes = figure.subplots()
-    epochs = [int(row["epoch"]) for row in curves]
+    epochs = [float(row["epoch"]) for row in curves]
     for column in columns:
         if column in curves[0]:
-            axes.plot(epochs, [float(row[column]) for row in curves], marker=".", label=column)
+            axes.plot(
+                epochs, [float(row[column] or "nan") for row in curves], marker=".", label=column
+            )
     axes.set(xlabel="epoch", ylabel=label, ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(alpha=0.3)
-    axes.legend()
+    if axes.lines:
+        axes.legend()
     image = io.BytesIO()
     with mpl.rc_context({"svg.hashsalt": "asrlab"}):
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})

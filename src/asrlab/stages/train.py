@@ -1,76 +1,45 @@
 """Train the configured model, resuming an interrupted run of the same inputs."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import csv
+import io
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-from safetensors.torch import save
-
-from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.audio.config import FeatureConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.normalizer import Normalizer
+from asrlab.core.config import flatten
 from asrlab.core.console import log
-from asrlab.core.devices import choose_device, describe_device
-from asrlab.core.errors import AsrlabError, first_few
-from asrlab.core.files import read_lines, write_bytes, write_json, write_text
-from asrlab.data.augmentation import load_augmentation
-from asrlab.data.config import FilterConfig, SamplerConfig
-from asrlab.data.dataset import AudioReader, Example, load_clip
-from asrlab.data.manifest import Rejected, hours, read_manifest
-from asrlab.data.shards import AudioShard
-from asrlab.inference.bundle import DECODING_KEYS, BundleConfig
+from asrlab.core.devices import describe_device
+from asrlab.core.errors import blame
+from asrlab.core.files import digest_file, digest_value, remove, write_json, write_text
+from asrlab.core.team import join_team
+from asrlab.data.manifest import hours
+from asrlab.inference.bundle import DECODING_KEYS, Bundle, BundleConfig, read_bundle, write_bundle
 from asrlab.models.base import AsrModel, build_model, count_parameters, family_config
+from asrlab.nn.weights import read_weights, write_weights
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.vocab import make_phonemizer
-from asrlab.text.normalize import TextConfig, normalize
+from asrlab.stages.training_inputs import training_data, training_settings
+from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import Vocabulary, load_vocabularies
-from asrlab.training.config import OptimizerConfig, ScheduleConfig
-from asrlab.training.loop import Trainer, TrainingData, TrainingSettings, seed_torch
-from asrlab.training.selection import select_examples
-
-MAX_SENTENCE_CHARACTERS = 1000
+from asrlab.training.checkpoint import PARTS
+from asrlab.training.feed import seed_torch
+from asrlab.training.loop import Trainer
+from asrlab.training.settings import TrainingSettings
+from asrlab.training.transfer import token_tables, transfer_weights
 
 
 def run(job: Job) -> None:
-    device = choose_device(job.param("device"))
-    name, rate = job.param("model"), job.param("sample_rate")
+    team = join_team(job.param("device"), job.runtime.timeout_minutes)
+    name, settings = job.param("model"), training_settings(job)
     config = family_config(name, job.param(f"models.{name}"))
-    features = job.settings("features", FeatureConfig)
-    settings = _training_settings(job)
+    features, rate = job.settings("features", FeatureConfig), job.param("sample_rate")
     vocabularies = load_vocabularies(paths.VOCAB, job.param("vocab.unit"), config.heads())
     frontend = Frontend(features, rate, Normalizer.load(paths.NORMALIZER, features, rate))
-    seed_torch(device, settings.seed, "weights")
-    sizes = {head: len(vocabulary) for head, vocabulary in vocabularies.items()}
-    model = build_model(name, config, features.dimension(rate), sizes).to(device)
-    data, dropped = _training_data(job, model, frontend.to(device), vocabularies, settings)
-    trainer = Trainer(model, frontend, data, settings)
-    summary = {
-        "model": name,
-        "parameters": count_parameters(model),
-        "clips": len(data.train),
-        "hours": round(hours(example.utterance for example in data.train), 3),
-        "epochs": settings.epochs,
-        "steps": trainer.total_steps,
-        "lr": settings.lr,
-        "optimizer": settings.optimizer.name,
-        "schedule": settings.schedule.name,
-        "batch": f"{settings.batching.size:g} {settings.batching.unit}",
-        "seed": settings.seed,
-    }
-    shown = (f"{k} {v:,}" if isinstance(v, int) else f"{k} {v}" for k, v in summary.items())
-    log.info("%s, device %s", ", ".join(shown), describe_device(device))
-
-    board = job.home / "logs/tensorboard" / f"{name}-lr{settings.lr:g}-{job.key[:8]}"
-    curves = trainer.run(job.scratch / "last.safetensors", job.runtime.checkpoint_minutes, board)
-    if curves[-1]["dev_cer"] >= 95:
-        log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
-
-    write_bytes(paths.WEIGHTS, save(model.state_dict()))
-    rows = [list(curves[0]), *(map(str, row.values()) for row in curves)]
-    write_text(paths.CURVES, "".join(",".join(row) + "\n" for row in rows))
-    write_json(paths.TRAINING_SUMMARY, summary | {"dropped": [asdict(clip) for clip in dropped]})
     description = BundleConfig(
         model=name,
         model_settings=config.model_dump(),
@@ -80,91 +49,107 @@ def run(job: Job) -> None:
         features=features,
         text=job.settings("text", TextConfig),
     )
-    write_json(paths.MODEL_CONFIG, description.model_dump(exclude=DECODING_KEYS))
+    seed_torch(team.device, settings.seed, "weights")
+    sizes = {head: len(vocabulary) for head, vocabulary in vocabularies.items()}
+    model = build_model(name, config, features.dimension(rate), sizes)
+    lineage = _start_from_bundle(job, model, description, vocabularies)
+    model.to(team.device)
+    data, dropped = training_data(job, model, frontend.to(team.device), vocabularies, settings)
+    trainer = Trainer(model, frontend, data, settings, team, job.runtime, job.scratch)
+    trainer.progress.lineage = lineage
+    trainer.progress.setup = _setup(job, vocabularies) | trainer.progress.setup
+    if not trainer.resume() and (source := job.param("continue_from")):
+        with blame("continue_from"):
+            trainer.continue_from(job.input_path(source))
+
+    summary = {
+        "model": name,
+        "parameters": count_parameters(model),
+        "clips": len(data.train),
+        "hours": round(hours(example.utterance for example in data.train), 3),
+        **_describe(settings, trainer),
+    }
+    shown = (f"{k} {v:,}" if isinstance(v, int) else f"{k} {v}" for k, v in summary.items())
+    log.info("%s, device %s", ", ".join(shown), describe_device(team.device))
+    if team.leads:
+        _open_folder(job.scratch, description)
+    trainer.run(job.home / "logs/tensorboard" / _run_name(job, settings))
+    if team.leads:
+        _write_results(trainer, description, summary | {"dropped": [*map(asdict, dropped)]})
 
 
-def _training_settings(job: Job) -> TrainingSettings:
-    return TrainingSettings(
-        seed=job.param("seed"),
-        lr=job.param("lr"),
-        epochs=job.param("epochs"),
-        batching=job.settings("batching", SamplerConfig),
-        augment=load_augmentation(job.settings("augment", AugmentConfig), job.input_file),
-        optimizer=job.settings("optimizer", OptimizerConfig),
-        schedule=job.settings("schedule", ScheduleConfig),
-    )
-
-
-def _training_data(
-    job: Job,
-    model: AsrModel,
-    frontend: Frontend,
-    vocabularies: Mapping[str, Vocabulary],
-    settings: TrainingSettings,
-) -> tuple[TrainingData, list[Rejected]]:
-    spell: dict[str, Callable[[str], str]] = {"text": str}
-    if "phone" in vocabularies:
-        spell["phone"] = make_phonemizer(job)
-
-    def label(text: str) -> tuple[dict[str, str], dict[str, list[int]]]:
-        references = {head: convert(text) for head, convert in spell.items()}
-        return references, {head: vocabularies[head].encode(r) for head, r in references.items()}
-
-    sets = {}
-    for split in ("train", "dev"):
-        clips = read_manifest(paths.manifest(split))
-        _report_unknown(split, [clip.text for clip in clips], vocabularies["text"])
-        sets[split] = [Example(clip, *label(clip.text)) for clip in clips]
-    filters, fastest = job.settings("filters", FilterConfig), _fastest(settings)
-    train, dropped = select_examples(sets["train"], filters, fastest, model, frontend)
-    sentences = _read_sentences(job, model.config.text_only_file())
-    _report_unknown("text_file", sentences, vocabularies["text"])
-    text_only = [label(sentence)[1] for sentence in sentences]
-    reader = _reader(job, [*train, *sets["dev"]], frontend.rate, model.device.type == "cuda")
-    return TrainingData(reader, vocabularies, train, sets["dev"], text_only), dropped
-
-
-def _fastest(settings: TrainingSettings) -> float:
-    config = settings.augment.config
-    return max(*config.speeds, 1.0 if config.chances.speed < 1 else 0.0)
-
-
-def _reader(job: Job, examples: Sequence[Example], rate: int, on_gpu: bool) -> AudioReader:
-    runtime, shard = job.runtime, None
-    if runtime.cache_audio:
-        clips, load = (
-            [e.utterance for e in examples],
-            partial(load_clip, job.corpus_root, rate=rate),
-        )
-        shard = AudioShard(job.home / ".asrlab/audio", clips, rate, load, runtime.thread_count())
-    workers = runtime.loader_workers
-    if workers is None:
-        workers = min(4, runtime.thread_count()) if on_gpu else 0
-    return AudioReader(job.corpus_root, rate, workers, shard)
-
-
-def _read_sentences(job: Job, name: str | None) -> list[str]:
-    if not name:
+def _start_from_bundle(
+    job: Job, model: AsrModel, description: BundleConfig, vocabularies: Mapping[str, Vocabulary]
+) -> list[dict[str, Any]]:
+    """Load `init_from`, and return the note of it that the new bundle will carry."""
+    if not (name := job.param("init_from")):
         return []
-    config = job.settings("text", TextConfig)
-    lines = ((n, normalize(line, config)) for n, line in read_lines(job.input_file(name)))
-    sentences = []
-    for number, sentence in lines:
-        if len(sentence) > MAX_SENTENCE_CHARACTERS:
-            raise AsrlabError(
-                f"{name}, line {number}: is over {MAX_SENTENCE_CHARACTERS} characters long; "
-                "put one sentence on each line"
-            )
-        if sentence:
-            sentences.append(sentence)
-    if not sentences:
-        raise AsrlabError(f"{name}: has no sentences")
-    return sentences
+    log.info("starting from %s", name)
+    with blame(f"init_from: {name}"):
+        source = read_bundle(job.input_path(name))
+        known = load_vocabularies(source.vocab, source.config.vocab_unit, source.config.heads)
+        old, new = ({h: v.tokens for h, v in found.items()} for found in (known, vocabularies))
+        dimension = description.features.dimension(description.sample_rate)
+        tables = token_tables(partial(build_model, description.model, model.config, dimension), new)
+        transfer_weights(model, read_weights(source.weights), tables, old, new)
+    return [*source.config.lineage, {"fine_tuned_from": digest_file(source.weights)}]
 
 
-def _report_unknown(source: str, texts: Sequence[str], vocabulary: Vocabulary) -> None:
-    unknown = Counter(token for text in texts for token in vocabulary.unknown(text))
-    if unknown:
-        share = 100 * unknown.total() / sum(len(vocabulary.split(text)) for text in texts)
-        examples = first_few([repr(token) for token, _ in unknown.most_common()])
-        log.warning("%.2f%% of %s tokens are not in the vocabulary: %s", share, source, examples)
+def _setup(job: Job, vocabularies: Mapping[str, Vocabulary]) -> dict[str, Any]:
+    """What a checkpoint is compared by when it is continued. It holds no path."""
+    params = {
+        key: value
+        for key, value in flatten(job.params)
+        if not key.endswith(("_from", "_file")) and key != "features.dither"
+    }
+    vocabulary = digest_value([vocabulary.tokens for vocabulary in vocabularies.values()])
+    return params | {"vocabulary": vocabulary, "inputs": job.key}
+
+
+def _describe(settings: TrainingSettings, trainer: Trainer) -> dict[str, Any]:
+    return {
+        "epochs": settings.epochs,
+        "steps": trainer.total_steps,
+        "lr": settings.lr,
+        "optimizer": settings.optimizer.name,
+        "schedule": settings.schedule.name,
+        "batch": f"{settings.batching.size:g} {settings.batching.unit}",
+        "seed": settings.seed,
+        **{key: trainer.progress.setup[key] for key in ("processes", "precision")},
+    }
+
+
+def _run_name(job: Job, settings: TrainingSettings) -> str:
+    main = f"lr{settings.lr:g}-batch{settings.batching.size:g}-epochs{settings.epochs}"
+    return f"{job.param('model')}-{main}-seed{settings.seed}-{job.key[:8]}"
+
+
+def _open_folder(folder: Path, description: BundleConfig) -> None:
+    """With all of a bundle but its weights beside them, any checkpoint can become one."""
+    for leftover in folder.glob(".*.partial"):
+        remove(leftover)
+    if not (folder / PARTS).is_dir():
+        write_bundle(folder / PARTS, Bundle(description, Path(), paths.NORMALIZER, paths.VOCAB))
+    log.info("checkpoints go to %s", folder)
+
+
+def _write_results(trainer: Trainer, description: BundleConfig, summary: dict[str, Any]) -> None:
+    progress, (weights, steps) = trainer.progress, trainer.chosen_weights()
+    if steps != [progress.step]:
+        log.info("the model is the mean of the weights at steps %s", ", ".join(map(str, steps)))
+    if min(row.get("dev_cer", 0) for row in progress.curves) >= 95:
+        log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
+    write_weights(paths.WEIGHTS, weights)
+    write_text(paths.CURVES, _format_curves(progress.curves))
+    outcome = {"steps": progress.step, "skipped": int(trainer.stepper.tally.skipped)}
+    write_json(paths.TRAINING_SUMMARY, summary | outcome | {"chosen_steps": steps})
+    stored = description.model_dump(exclude=DECODING_KEYS) | {"lineage": progress.lineage}
+    write_json(paths.MODEL_CONFIG, stored)
+
+
+def _format_curves(curves: Sequence[Mapping[str, float]]) -> str:
+    text, columns = io.StringIO(), list(dict.fromkeys(key for row in curves for key in row))
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(curves)
+    return text.getvalue()

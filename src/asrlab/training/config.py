@@ -1,4 +1,4 @@
-"""Settings of the optimiser and the schedule, kept free of torch."""
+"""Settings of training, kept free of torch."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from asrlab.core.config import Settings, option
 
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -40,4 +41,30 @@ class ScheduleConfig(Settings):
             raise ValueError(f"the {self.name} schedule needs warmup_steps of at least 1")
         if len(self.milestones) != len(self.factors) or self.milestones != sorted(self.milestones):
             raise ValueError("milestones must rise, and factors must have one entry for each")
+        return self
+
+
+class TrainingConfig(Settings):
+    nodes: int = option(1, "machines, each with `processes` workers", ge=1, le=4096)
+    accumulate: int = option(1, "passes that a worker cuts its share of a batch into", ge=1)
+    max_lattice: float | None = option(None, "cut further: clips x seconds x tokens a pass", gt=0)
+    recompute: bool = option(False, "activation checkpointing: less memory, more time")
+    compile: bool = option(False, "torch.compile")
+    strict: bool = option(False, "repeatable on a GPU too, and slower")
+    freeze: list[str] = option([], "parts that do not learn, as `asrlab summary` names them")
+
+
+class SelectionConfig(Settings):
+    evaluate: Literal["epoch", "never"] | PositiveInt = option(
+        "epoch", "on dev: epoch, never, or every so many steps"
+    )
+    metric: Literal["wer", "cer", "loss"] = option("wer", "wer, cer, loss: which weights are best")
+    average: int = option(0, "take the mean of this many best; 0: the last weights", ge=0)
+    ema: float | None = option(None, "judge a moving average with this decay", gt=0, lt=1)
+    patience: int | None = option(None, "stop after this many evaluations with no new best", ge=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.evaluate == "never" and (self.average or self.patience):
+            raise ValueError("average and patience need dev figures, so evaluate cannot be never")
         return self

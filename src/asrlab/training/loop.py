@@ -1,220 +1,260 @@
 """The one training loop. It knows models only through `AsrModel`."""
 
-import math
-import random
+import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from asrlab.audio.augment import Augmentation, draw_speed
 from asrlab.audio.frontend import Frontend
-from asrlab.audio.spec_augment import spec_augment
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError
-from asrlab.core.seeds import derive_seed
-from asrlab.data.batching import Plan, plan_epoch
-from asrlab.data.config import SamplerConfig
-from asrlab.data.dataset import AudioReader, Example, pad_targets
-from asrlab.models.base import AsrModel, Batch
-from asrlab.text.normalize import join_words
-from asrlab.text.vocab import Vocabulary
-from asrlab.training.checkpoint import Progress, load_checkpoint, save_checkpoint
-from asrlab.training.config import OptimizerConfig, ScheduleConfig
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.team import Team
+from asrlab.models.base import AsrModel
+from asrlab.training.checkpoint import (
+    Checkpoints,
+    Progress,
+    load_checkpoint,
+    open_checkpoint,
+    save_checkpoint,
+)
+from asrlab.training.feed import Feed, TrainingData, Work, padded_seconds
+from asrlab.training.interruption import Interruption
 from asrlab.training.monitor import Monitor
-from asrlab.training.optimizers import Optimizers
 from asrlab.training.schedules import lr_factor
-from asrlab.training.validation import validate
+from asrlab.training.selection import average_weights, is_out_of_patience, ranked_steps
+from asrlab.training.settings import TrainingSettings
+from asrlab.training.stepper import Stepper
+from asrlab.training.validation import hear_batch, validate
 
 MAX_BAD_BATCHES = 10
 
-
-@dataclass(frozen=True)
-class TrainingSettings:
-    """With the model and the data, all that decides the weights."""
-
-    seed: int
-    lr: float
-    epochs: int
-    batching: SamplerConfig
-    augment: Augmentation
-    optimizer: OptimizerConfig
-    schedule: ScheduleConfig
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    reader: AudioReader
-    vocabularies: Mapping[str, Vocabulary]
-    train: Sequence[Example]
-    dev: Sequence[Example]
-    text_only: Sequence[dict[str, list[int]]] = ()  # each sentence's ids, by head
-
-
-def seed_torch(device: torch.device, *names: object) -> None:
-    seed = derive_seed(*names)
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+# What a checkpoint's tensors mean, so that it cannot be continued with others.
+_FIXED = ("model", "vocabulary", "features", "sample_rate", "optimizer.name", "training.freeze")
 
 
 class Trainer:
-    """Random draws derive from the seed and the position, so a resumed run is the same run."""
+    """Every member of the team runs this. The leader alone writes, to `folder`."""
 
     def __init__(
-        self, model: AsrModel, frontend: Frontend, data: TrainingData, settings: TrainingSettings
+        self,
+        model: AsrModel,
+        frontend: Frontend,
+        data: TrainingData,
+        settings: TrainingSettings,
+        team: Team,
+        runtime: RuntimeConfig,
+        folder: Path,
     ) -> None:
-        self.model = model
-        self.frontend = frontend
-        self.data = data
-        self.settings = settings
-        self.optimizers = Optimizers(model, settings.optimizer, settings.lr)
-        self.progress = Progress()
-        self._weights, self._buffers = list(model.parameters()), list(model.buffers())
-        self.total_steps = sum(len(self._plan(epoch)[0]) for epoch in range(settings.epochs))
+        self.model, self._frontend, self._data = model, frontend, data
+        self._settings, self._team, self._runtime = settings, team, runtime
+        self.feed = Feed(data, frontend, settings, team)
+        self.stepper = Stepper(model, settings, team)
+        self.checkpoints = Checkpoints(folder)
+        self.progress = Progress(
+            setup={"processes": team.size, "precision": self.stepper.precision}
+        )
+        self._skipped = 0  # batches that the user has been told of
 
-    def run(
-        self, checkpoint: Path, checkpoint_minutes: float, tensorboard: Path | None = None
-    ) -> list[dict[str, float]]:
-        """Train to the end, from `checkpoint` if it exists, and return a row for each epoch."""
-        if checkpoint.exists():
-            self.progress = load_checkpoint(checkpoint, self.model, self.optimizers)
-            log.info("resuming from step %d of %d", self.progress.step, self.total_steps)
-        if self.settings.schedule.warmup_steps > self.total_steps:
+    @property
+    def total_steps(self) -> int:
+        progress = self.progress
+        left = sum(self.feed.epoch_steps[progress.epoch :]) - progress.batch
+        return progress.step + max(0, left)
+
+    def resume(self) -> bool:
+        """Take up the newest checkpoint in the folder, if there is one."""
+        if not (found := self.checkpoints.newest()):
+            return False
+        state, progress = found
+        for key in ("processes", "precision"):  # `auto` can mean something else on this machine
+            if (old := progress.setup[key]) != self.progress.setup[key]:
+                raise AsrlabError(
+                    f"{key}: the interrupted run had {old}, and here it would be "
+                    f"{self.progress.setup[key]}. Resume it on a machine like the first, or go on "
+                    f"regardless with continue_from: {self.checkpoints.folder}"
+                )
+        self.stepper.load_state(state)
+        self.progress, self._skipped = progress, int(self.stepper.tally.skipped)
+        log.info("resuming from step %d of %d", progress.step, self.total_steps)
+        return True
+
+    def continue_from(self, path: Path) -> None:
+        """Take up the checkpoint of a run with other inputs, and note that. It is left as it is."""
+        state, progress, folder = open_checkpoint(path)
+        old, new = progress.setup, self.progress.setup
+        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
+        with blame(path):
+            if "tally" not in state:
+                raise AsrlabError("holds only weights; name a step-N file")
+            if fixed := [key for key in changed if key.startswith(_FIXED) and "models." not in key]:
+                raise AsrlabError(
+                    f"was trained with another {', '.join(fixed)}. To start from its weights "
+                    "alone, make it a bundle with `asrlab bundle`, and use init_from."
+                )
+            self.stepper.load_state(state)
+        steps = self.feed.epoch_steps[progress.epoch :]
+        if progress.batch and not (steps and progress.batch < steps[0]):
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+        changes: dict[str, Any] = {key: [old.get(key), new.get(key)] for key in changed}
+        progress.lineage.append({"continued_at_step": progress.step, "changed": changes})
+        progress.setup, self.progress = new, progress
+        source = Checkpoints(folder)
+        for step in source.steps("best") if self._team.leads else ():
+            if step <= progress.step:
+                self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source.path("best", step), self.checkpoints.path("best", step))
+        log.info("continuing %s from step %d of %d", path, progress.step, self.total_steps)
+
+    def run(self, tensorboard: Path | None = None) -> None:
+        """Train to the end, or until a signal, which ends the process after a checkpoint."""
+        progress, total = self.progress, self.total_steps
+        if 0 < total < self._settings.schedule.warmup_steps:
             log.warning(
                 "schedule.warmup_steps is more than the run's %d steps, so lr is never reached",
-                self.total_steps,
+                total,
             )
-        progress, epochs = self.progress, self.settings.epochs
-        with Monitor(tensorboard, progress.step, self.total_steps, epochs) as monitor:
-            while progress.epoch < epochs:
-                saved = time.monotonic()
-                for batch in self._batches():
-                    values = self.step(batch)
-                    monitor.step(progress.step, progress.epoch, values)
-                    if time.monotonic() - saved >= 60 * checkpoint_minutes:
-                        save_checkpoint(checkpoint, self.model, self.optimizers, progress)
+        monitor = Monitor(
+            tensorboard, progress.step, total, self._settings.epochs, self._team.leads
+        )
+        with Interruption() as interruption, monitor, naming_what_to_lower(self._settings):
+            if not self._is_done():
+                with monitor.paused():
+                    self._try_largest_batches()
+            saved = time.monotonic()
+            while not self._is_done():
+                plan = self.feed.plan(progress.epoch)[progress.batch :]
+                for work in self.feed.read(plan, progress.step):
+                    self._advance(work, total, monitor)
+                    minutes = self._runtime.checkpoint_minutes
+                    late = minutes is not None and time.monotonic() - saved >= 60 * minutes
+                    stop, due = self._team.highest(interruption.signal, late)
+                    if stop or due or self._is_checkpoint_due():
+                        with monitor.paused():
+                            self._save()
                         saved = time.monotonic()
-                self._finish_epoch()
-                save_checkpoint(checkpoint, self.model, self.optimizers, progress)
-                monitor.epoch(progress.step, progress.curves[-1])
-        return progress.curves
+                    if stop:
+                        log.info("stopped at step %d; run again to resume", progress.step)
+                        self._team.highest(0)  # nobody leaves before the leader has written
+                        raise SystemExit(128 + stop)
+                    if self._is_done():
+                        break
+            if not progress.curves:
+                self._add_row(0, monitor)
+        if progress.step < total:
+            log.info("stopped early, at step %d of %d: dev has not improved", progress.step, total)
 
-    def _plan(self, epoch: int) -> tuple[Plan, list[int]]:
-        """An epoch's batches, and each clip's augmentation seed."""
-        settings, examples = self.settings, self.data.train
-        seeds = [derive_seed(settings.seed, epoch, example.utterance.id) for example in examples]
-        durations = [
-            sum(part.utterance.duration for part in self._row(example, seed))
-            / draw_speed(settings.augment.config, seed)
-            for example, seed in zip(examples, seeds, strict=True)
-        ]
-        return plan_epoch(durations, settings.batching, settings.seed, epoch), seeds
+    def _is_done(self) -> bool:
+        progress, settings = self.progress, self._settings
+        tired = is_out_of_patience(progress.curves, settings.selection)
+        return tired or progress.epoch >= settings.epochs
 
-    def _row(self, example: Example, seed: int) -> list[Example]:
-        """The clip, and any that is joined to it."""
-        config, examples = self.settings.augment.config, self.data.train
-        if config.join_share and derive_seed(seed, "join") < config.join_share * 2**63:
-            other = examples[derive_seed(seed, "partner") % len(examples)]
-            if example.utterance.duration + other.utterance.duration <= config.join_seconds:
-                return [example, other]
-        return [example]
+    def _try_largest_batches(self) -> None:
+        for rows, work in zip(self.feed.largest, self.feed.read(self.feed.largest, 0), strict=True):
+            log.info("trying a largest batch: %d clips, %.0f s", len(rows), padded_seconds(rows))
+            self.stepper.rehearse(work)
 
-    def _targets(self, row: list[Example]) -> dict[str, list[int]]:
-        if len(row) == 1:
-            return row[0].targets
-        return {
-            head: vocabulary.encode(join_words([part.references[head] for part in row]))
-            for head, vocabulary in self.data.vocabularies.items()
-        }
-
-    def _batches(self) -> Iterator[Batch]:
-        """What is left of the current epoch."""
-        data, device, augment = self.data, self.model.device, self.settings.augment
-        plan, seeds = self._plan(self.progress.epoch)
-        plan = plan[self.progress.batch :]
-
-        def rows(indices: Sequence[int]) -> list[tuple[list[Example], int]]:
-            return [(self._row(data.train[i], seeds[i]), seeds[i]) for i in indices]
-
-        requests = (
-            [([part.utterance for part in row], seed) for row, seed in rows(indices)]
-            for indices in plan
-        )
-        self.frontend.train()
-        for indices, samples in zip(plan, data.reader.read(requests, device, augment), strict=True):
-            seed_torch(device, self.settings.seed, "step", self.progress.step)
-            features, lengths = self.frontend(*samples)
-            features = spec_augment(features, lengths, augment.config, [seeds[i] for i in indices])
-            targets = pad_targets([self._targets(row) for row, _ in rows(indices)], device)
-            text_only = None
-            if data.text_only:
-                draw = random.Random(derive_seed(self.settings.seed, "text", self.progress.step))
-                text_only = pad_targets(draw.choices(data.text_only, k=len(indices)), device)
-            yield Batch(features, lengths, targets, text_only)
-
-    def step(self, batch: Batch) -> dict[str, float]:
-        """One optimiser step; returns what is worth plotting."""
-        progress = self.progress
+    def _advance(self, work: Work, total: int, monitor: Monitor) -> None:
+        progress, every = self.progress, self._settings.selection.evaluate
         progress.step += 1
+        factor = lr_factor(self._settings.schedule, progress.step, total, progress.epoch)
+        values = self.stepper.step(work, factor)
         progress.batch += 1
-        if not self.model.training:
-            self.model.train()
-        statistics = [(buffer, buffer.clone()) for buffer in self._buffers]
-        losses = self.model(batch)
-        losses.total.backward()
-        limit = self.settings.optimizer.clip_norm or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(self._weights, limit, foreach=True).item()
-        loss, factor = losses.total.item(), self._lr_factor()
-        if math.isfinite(norm + loss):
-            self.optimizers.step(factor)
-            progress.loss_sum += loss * len(batch.lengths)
-            progress.clips += len(batch.lengths)
-            progress.bad_batches = 0
-        else:
-            self._skip_batch(statistics)
-        for weight in self._weights:
-            weight.grad = None
-        parts = {name: part.item() for name, part in losses.parts.items()}
-        return {"loss": loss, "lr": self.settings.lr * factor, "gradient_norm": norm, **parts}
+        if progress.batch == self.feed.epoch_steps[progress.epoch]:
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+        monitor.step(progress.step, work.seconds, work.waited)
+        if progress.step % self._runtime.log_steps == 0 or progress.step == total:
+            self._check_skipped()
+            if self._team.leads:
+                figures = {name: value.item() for name, value in values.items()}
+                heard = hear_batch(self.model, work.passes[0][0], self._data.vocabularies["text"])
+                monitor.report(progress.step, figures | {"lr": self._settings.lr * factor}, heard)
+        by_steps = isinstance(every, int) and (progress.step % every == 0 or progress.step == total)
+        if by_steps or not (isinstance(every, int) or progress.batch):
+            self._add_row(factor, monitor)
 
-    def _lr_factor(self) -> float:
-        progress = self.progress
-        return lr_factor(self.settings.schedule, progress.step, self.total_steps, progress.epoch)
-
-    def _skip_batch(self, statistics: list[tuple[Tensor, Tensor]]) -> None:
-        """Undo what a non-finite batch did to batch norm's running statistics."""
-        for buffer, before in statistics:
-            buffer.copy_(before)
-        self.progress.bad_batches += 1
-        log.warning("step %d: the loss or its gradient is not finite; skipped", self.progress.step)
-        if self.progress.bad_batches >= min(MAX_BAD_BATCHES, self.total_steps):
+    def _check_skipped(self) -> None:
+        tally = self.stepper.tally
+        if (bad := int(tally.most_bad)) and bad >= min(MAX_BAD_BATCHES, self.total_steps):
             raise AsrlabError(
-                f"training diverged: {self.progress.bad_batches} batches in a row were not finite. "
-                "Lower lr, or raise schedule.warmup_steps."
+                f"training diverged: {bad} batches in a row were not finite. Lower lr, raise "
+                "schedule.warmup_steps, or in place of fp16 use another precision."
             )
+        if new := int(tally.skipped) - self._skipped:
+            self._skipped += new
+            log.warning("skipped %d batches whose loss or gradient was not finite", new)
 
-    def _finish_epoch(self) -> None:
-        progress, data = self.progress, self.data
-        dev = validate(
-            self.model,
-            self.frontend,
-            data.vocabularies,
-            data.dev,
-            data.reader,
-            self.settings.batching,
-        )
-        progress.curves.append(
-            {
-                "epoch": progress.epoch + 1,
-                "step": progress.step,
-                "lr": float(f"{self.settings.lr * self._lr_factor():.4g}"),
-                "train_loss": round(progress.loss_sum / max(1, progress.clips), 4),
-                **dev,
-            }
-        )
-        progress.epoch += 1
-        progress.batch, progress.loss_sum, progress.clips = 0, 0.0, 0
+    def _add_row(self, factor: float, monitor: Monitor) -> None:
+        self._check_skipped()
+        progress, tally, settings = self.progress, self.stepper.tally, self._settings
+        epoch: float = progress.epoch
+        if progress.batch:
+            epoch = round(epoch + progress.batch / self.feed.epoch_steps[progress.epoch], 3)
+        row = {"epoch": epoch, "step": progress.step, "lr": float(f"{settings.lr * factor:.4g}")}
+        if tally.clips:
+            row["train_loss"] = round(float(tally.loss_sum / tally.clips), 4)
+        tally.loss_sum.zero_()
+        tally.clips.zero_()
+        progress.curves.append(row)
+        if settings.selection.evaluate != "never":
+            with self.stepper.judged_weights(), monitor.paused():
+                row |= validate(
+                    self.model, self._frontend, self._data, settings.batching, self._team
+                )
+                if self._team.leads and progress.step in self._best(progress.step):
+                    path = self.checkpoints.path("best", progress.step)
+                    save_checkpoint(path, {"model": self.model.state_dict()}, progress)
+        monitor.row(row, progress.step > settings.schedule.warmup_steps)
+
+    def _best(self, until: int) -> list[int]:
+        """The steps whose weights are worth keeping, as it looked at step `until`."""
+        config = self._settings.selection
+        ranked = ranked_steps([r for r in self.progress.curves if r["step"] <= until], config)
+        present = {until, *self.checkpoints.steps("best")}  # a continued run may lack old ones
+        return [s for s in ranked if s in present][: max(config.average, self._runtime.keep_best)]
+
+    def _is_checkpoint_due(self) -> bool:
+        progress, runtime = self.progress, self._runtime
+        steps, epochs = runtime.checkpoint_steps, runtime.checkpoint_epochs
+        by_epoch = epochs and not progress.batch and progress.epoch % epochs == 0
+        return bool(by_epoch or (steps and progress.step % steps == 0) or self._is_done())
+
+    def _save(self) -> None:
+        self._check_skipped()
+        if not self._team.leads:
+            return
+        checkpoints, step = self.checkpoints, self.progress.step
+        save_checkpoint(checkpoints.path("step", step), self.stepper.state(), self.progress)
+        kept = [s for s in checkpoints.steps("step") if s <= step][-self._runtime.keep_last :]
+        checkpoints.remove_except("step", set(kept))
+        checkpoints.remove_except("best", {best for s in kept for best in self._best(s)})
+
+    def chosen_weights(self) -> tuple[Mapping[str, Tensor], list[int]]:
+        """For the leader, after `run`: the result, and the steps that it comes from."""
+        count, state = self._settings.selection.average, self.stepper.state()
+        present = self.checkpoints.steps("best")
+        if not (steps := [s for s in self._best(self.progress.step) if s in present][:count]):
+            return state["average"] or state["model"], [self.progress.step]
+        files = (self.checkpoints.path("best", step) for step in sorted(steps))
+        return average_weights(load_checkpoint(file)[0]["model"] for file in files), sorted(steps)
+
+
+@contextmanager
+def naming_what_to_lower(settings: TrainingSettings) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        full = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not full and "can't allocate memory" not in str(error):
+            raise
+        raise AsrlabError(
+            f"out of memory. Lower batching.size (now {settings.batching.size:g}) or "
+            f"filters.max_seconds; or keep the batch, and raise training.accumulate (now "
+            f"{settings.training.accumulate}) or set training.recompute. For a transducer, set "
+            "training.max_lattice."
+        ) from None

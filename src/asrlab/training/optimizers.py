@@ -21,7 +21,14 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     return x
 
 
-class Muon(Optimizer):
+class GuardedOptimizer(Optimizer):
+    """Like PyTorch's fused optimisers, it is told by two tensors how to treat the gradients."""
+
+    grad_scale = torch.tensor(1.0)  # what to divide them by
+    found_inf = torch.tensor(0.0)  # 1 if the step must change nothing
+
+
+class Muon(GuardedOptimizer):
     """Nesterov momentum whose update is orthogonalised, with decoupled weight decay.
 
     `torch.optim.Muon` takes no convolution kernels and computes in bfloat16, which most CPUs only
@@ -33,26 +40,29 @@ class Muon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        go = self.found_inf == 0
         for group in self.param_groups:
-            by_shape = defaultdict(list)
+            by_shape, lr = defaultdict(list), go * group["lr"]
+            shrink = 1 - lr * group["weight_decay"]
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
-                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-                update = weight.grad.lerp(momentum, group["momentum"]).flatten(1)
+                momentum = self.state[weight]["momentum"]
+                gradient = torch.where(go, weight.grad / self.grad_scale, momentum)
+                momentum.lerp_(gradient, 1 - group["momentum"])
+                update = gradient.lerp_(momentum, group["momentum"]).flatten(1)
                 by_shape[update.shape].append((weight, update))
             for (rows, columns), pairs in by_shape.items():
                 updates = torch.stack([update for _, update in pairs])
                 updates = orthogonalize(updates.mT).mT if rows > columns else orthogonalize(updates)
-                size = group["lr"] * max(1, rows / columns) ** 0.5
+                updates = updates * (lr * max(1, rows / columns) ** 0.5)
                 for (weight, _), update in zip(pairs, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(update.reshape(weight.shape), alpha=size)
+                    weight.mul_(shrink).sub_(update.reshape(weight.shape))
 
 
-class NovoGrad(Optimizer):
+class NovoGrad(GuardedOptimizer):
     """Momentum on gradients divided by a running norm per tensor (Ginsburg et al., 2019)."""
 
     def __init__(self, params: Iterable[Tensor], lr: float, config: OptimizerConfig) -> None:
@@ -61,21 +71,23 @@ class NovoGrad(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        first, second = self.config.betas
+        (first, second), go = self.config.betas, self.found_inf == 0
+        share = 1 - first if self.config.grad_averaging else 1
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
-                state, squared_norm = self.state[weight], weight.grad.square().sum()
+                state, gradient = self.state[weight], weight.grad / self.grad_scale
                 if not state:
-                    state.update(momentum=torch.zeros_like(weight), norm=squared_norm.clone())
-                state["norm"].lerp_(squared_norm, 1 - second)
-                update = weight.grad / (state["norm"].sqrt() + self.config.epsilon)
+                    state.update(momentum=torch.zeros_like(weight), norm=weight.new_zeros(()))
+                old, new = state["norm"], gradient.square().sum()
+                norm = torch.where(old > 0, old.lerp(new, 1 - second), new)
+                update = gradient.div_(norm.sqrt() + self.config.epsilon)
                 update.add_(weight, alpha=self.config.weight_decay)
-                share = 1 - first if self.config.grad_averaging else 1
-                weight.sub_(
-                    state["momentum"].mul_(first).add_(update, alpha=share), alpha=group["lr"]
-                )
+                momentum = update.mul_(share).add_(state["momentum"], alpha=first)
+                state["norm"] = torch.where(go, norm, old)
+                state["momentum"] = torch.where(go, momentum, state["momentum"])
+                weight.addcmul_(state["momentum"], go * -group["lr"])
 
 
 class Optimizers:
@@ -84,10 +96,12 @@ class Optimizers:
     def __init__(self, model: nn.Module, config: OptimizerConfig, lr: float) -> None:
         self._parts = _build(model, config, lr)
 
-    def step(self, lr_factor: float) -> None:
+    def step(self, lr_factor: float, divisor: Tensor, finite: Tensor) -> None:
+        """Gradients are divided by `divisor`. Unless `finite`, nothing changes."""
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = part.defaults["lr"] * lr_factor
+            vars(part).update(grad_scale=divisor, found_inf=(~finite).float())
             part.step()
 
     def state_tensors(self) -> dict[str, Tensor]:
@@ -111,12 +125,15 @@ class Optimizers:
 
 
 def _build(model: nn.Module, config: OptimizerConfig, lr: float) -> list[Optimizer]:
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     decay, betas = config.weight_decay, (config.betas[0], config.betas[1])
     if config.name == "novograd":
         return [NovoGrad(weights, lr, config)]
     if config.name == "sgd":
-        return [SGD(weights, lr, config.momentum, weight_decay=decay)]
+        sgd = SGD(weights, lr, config.momentum, weight_decay=decay, fused=True)
+        for weight in weights:  # a skipped first step would leave its own buffers unset
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return [sgd]
     if config.name != "muon":
         kind = Adam if config.name == "adam" else AdamW
         return [kind(weights, lr, betas, config.epsilon, decay, fused=True)]
@@ -125,5 +142,7 @@ def _build(model: nn.Module, config: OptimizerConfig, lr: float) -> list[Optimiz
     matrices = [w for w in weights if w.ndim > 1 and w.shape[1] > 1 and w not in tables]
     chosen = set(matrices)
     rest = [w for w in weights if w not in chosen]
-    adamw = AdamW(rest, lr * config.adamw_fraction, betas, config.epsilon, 0.0, fused=True)
-    return [Muon(matrices, lr, config.momentum, decay), adamw] if matrices else [adamw]
+    parts: list[Optimizer] = [Muon(matrices, lr, config.momentum, decay)] if matrices else []
+    if rest:
+        parts.append(AdamW(rest, lr * config.adamw_fraction, betas, config.epsilon, 0, fused=True))
+    return parts

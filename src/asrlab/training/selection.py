@@ -1,52 +1,34 @@
-"""Leaving out training clips that a run cannot or should not learn from, and saying which."""
+"""Choosing weights by dev figures. All follows from the curves, so resuming changes nothing."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-import torch
+from torch import Tensor
 
-from asrlab.audio.frontend import Frontend
-from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError
-from asrlab.data.config import FilterConfig
-from asrlab.data.dataset import Example
-from asrlab.data.manifest import Rejected
-from asrlab.models.base import AsrModel
+from asrlab.training.config import SelectionConfig
 
-TOO_SHORT = "too few encoder frames for its text"
-TOO_FEW_PHONES = "too few phones for its text (see slots_per_phone or tokens_per_pick)"
+Curves = Sequence[Mapping[str, float]]
 
 
-def select_examples(
-    examples: Sequence[Example],
-    filters: FilterConfig,
-    fastest: float,
-    model: AsrModel,
-    frontend: Frontend,
-) -> tuple[list[Example], list[Rejected]]:
-    """Split into kept and dropped. A text must fit its clip even at the `fastest` speed."""
-    samples = [int(e.utterance.duration * frontend.rate / fastest) - 1 for e in examples]
-    frames = model.output_lengths(frontend.extractor.frame_counts(torch.tensor(samples))).tolist()
-    kept, dropped = [], []
-    for example, available in zip(examples, frames, strict=True):
-        clip = example.utterance
-        reason = filters.reason(clip.duration, len(example.targets["text"]))
-        if not reason and model.frames_needed(example.targets) > available:
-            reason = TOO_SHORT
-        if not reason and not model.can_spell(example.targets):
-            reason = TOO_FEW_PHONES
-        if reason:
-            dropped.append(Rejected(clip.id, reason, clip.audio_filepath, "train"))
-        else:
-            kept.append(example)
-    counts = Counter(item.reason for item in dropped)
-    reasons = "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
-    if TOO_SHORT in counts:
-        reasons += " (larger units, such as vocab.unit: bpe, need fewer frames)"
-    if not kept:
-        raise AsrlabError(f"no training clip is left: {reasons}")
-    if dropped:
-        log.warning(
-            "%d of %d training clips are left out: %s", len(dropped), len(examples), reasons
-        )
-    return kept, dropped
+def ranked_steps(curves: Curves, config: SelectionConfig) -> list[int]:
+    """The evaluated steps, best first. The loss settles ties, and then the earlier step wins."""
+    rows = [row for row in curves if "dev_loss" in row]
+    rows.sort(key=lambda row: (row[f"dev_{config.metric}"], row["dev_loss"]))
+    return [int(row["step"]) for row in rows]
+
+
+def is_out_of_patience(curves: Curves, config: SelectionConfig) -> bool:
+    if not config.patience or not (steps := ranked_steps(curves, config)):
+        return False
+    return sum(step > steps[0] for step in steps) >= config.patience
+
+
+def average_weights(models: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Holds one model at a time. Counters are those of the first."""
+    total: dict[str, Tensor] = {}
+    for count, model in enumerate(models, 1):
+        for name, value in model.items():
+            if count == 1:
+                total[name] = value.clone()
+            elif value.is_floating_point():
+                total[name].lerp_(value, 1 / count)
+    return total

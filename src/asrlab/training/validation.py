@@ -1,53 +1,82 @@
 """Loss and greedy error rates on dev data."""
 
-from collections.abc import Mapping, Sequence
-from typing import cast
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import torch
 
 from asrlab.audio.frontend import Frontend
+from asrlab.core.team import Team
 from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
-from asrlab.data.dataset import AudioReader, Example, pad_targets
+from asrlab.data.dataset import Example, pad_targets
 from asrlab.models.base import AsrModel, Batch, Ctc
 from asrlab.models.search import ctc_greedy, greedy
 from asrlab.scoring.errors import character_errors, word_errors
 from asrlab.text.vocab import Vocabulary
+from asrlab.training.feed import TrainingData
+
+Pairs = list[tuple[str, str]]  # a reference and a hypothesis for each clip
+
+
+class _Result(NamedTuple):
+    loss: float  # summed over the clips
+    frames: int
+    tokens: int
+    pairs: dict[str, Pairs]  # by head
 
 
 @torch.no_grad()
 def validate(
-    model: AsrModel,
-    frontend: Frontend,
-    vocabularies: Mapping[str, Vocabulary],
-    examples: Sequence[Example],
-    reader: AudioReader,
-    batching: BatchConfig,
+    model: AsrModel, frontend: Frontend, data: TrainingData, batching: BatchConfig, team: Team
 ) -> dict[str, float]:
     """Every clip counts once, unfiltered and unaugmented. Leaves the model in evaluation mode."""
     model.eval()
     frontend.eval()
-    plan = sorted_batches([example.utterance.duration for example in examples], batching)
-    groups = [[examples[i] for i in indices] for indices in plan]
-    audio = reader.read(([([e.utterance], 0) for e in group] for group in groups), model.device)
-    loss = 0.0
-    pairs: dict[str, list[tuple[str, str]]] = {head: [] for head in vocabularies}
+    plan = sorted_batches([example.utterance.duration for example in data.dev], batching)
+    groups = [[data.dev[i] for i in indices] for indices in team.share(plan)]
+    audio = data.reader.read(([([e.utterance], 0) for e in group] for group in groups), team.device)
+    results = []
     for group, samples in zip(groups, audio, strict=True):
+        targets = pad_targets([example.targets for example in group], team.device)
         features, lengths = frontend(*samples)
-        batch = Batch(features, lengths, pad_targets([e.targets for e in group], model.device))
-        encoded = model.encode(features, lengths)
-        loss += model.losses(encoded, batch).total.item() * len(group)
-        found = {"text": greedy(model, encoded)}
-        if "phone" in vocabularies:
-            found["phone"] = ctc_greedy(cast(Ctc, model), encoded, "phone")
-        for head, hypotheses in found.items():
-            texts = (vocabularies[head].decode(hypothesis.tokens) for hypothesis in hypotheses)
-            pairs[head] += zip((e.references[head] for e in group), texts, strict=True)
+        results.append(_judge(model, Batch(features, lengths, targets), group, data))
+    losses, frames, tokens, by_head = zip(*team.collect(results), strict=True)
+    pairs = {head: [pair for each in by_head for pair in each[head]] for head in data.vocabularies}
+    loss = sum(losses) / len(data.dev)
     figures = {
-        "dev_loss": round(loss / len(examples), 4),
+        "dev_loss": round(loss, 4) if math.isfinite(loss) else math.inf,
         "dev_wer": word_errors(pairs["text"]).rate,
         "dev_cer": character_errors(pairs["text"]).rate,
+        "dev_blank": math.floor(1000 * max(0, 1 - sum(tokens) / sum(frames))) / 10,
     }
     if "phone" in pairs:
         figures["dev_per"] = word_errors(pairs["phone"]).rate
     return figures
+
+
+def _judge(model: AsrModel, batch: Batch, group: Sequence[Example], data: TrainingData) -> _Result:
+    encoded = model.encode(batch.features, batch.lengths)
+    found = {"text": greedy(model, encoded)}
+    if "phone" in data.vocabularies:
+        found["phone"] = ctc_greedy(cast(Ctc, model), encoded, "phone")
+    pairs = {
+        head: [
+            (example.references[head], data.vocabularies[head].decode(hypothesis.tokens))
+            for example, hypothesis in zip(group, hypotheses, strict=True)
+        ]
+        for head, hypotheses in found.items()
+    }
+    loss = model.losses(encoded, batch).total.item() * len(group)
+    return _Result(
+        loss, int(encoded.lengths.sum()), sum(len(h.tokens) for h in found["text"]), pairs
+    )
+
+
+@torch.no_grad()
+def hear_batch(model: AsrModel, batch: Batch, vocabulary: Vocabulary) -> Pairs:
+    """What the model makes of a training batch, augmented as it is, without dropout."""
+    found = greedy(model.eval(), model.encode(batch.features, batch.lengths))
+    rows = zip(batch.targets["text"].ids.tolist(), found, strict=True)
+    return [(vocabulary.decode(ids), vocabulary.decode(best.tokens)) for ids, best in rows]

@@ -1,0 +1,33 @@
+# snakemake --profile profiles/slurm
+# Edit the resources to fit your cluster; docs/scaling.md explains them. runtime is in minutes.
+executor: slurm
+jobs: 16
+latency-wait: 60
+
+# A job that is pre-empted, or loses its node, is requeued. One that fails or runs out of time is
+# submitted again. Either way, training resumes from its last checkpoint.
+slurm-requeue: true
+retries: 3
+
+default-resources:
+  # slurm_account: my-account
+  # slurm_partition: my-partition
+  mem_mb: 8000
+  runtime: 60
+
+set-threads:
+  manifests: 8
+  normalizer: 8
+  train: 8
+  tune: 4
+  decode: 4
+
+set-resources:
+  train:
+    gres: gpu:1  # on each node; `processes: auto` uses them all
+    mem_mb: 32000
+    runtime: 1440
+  tune:
+    gres: gpu:1
+  decode:
+    gres: gpu:1

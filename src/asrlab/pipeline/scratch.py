@@ -1,0 +1,76 @@
+"""A job's folder of checkpoints, which outlives it, and the GPU that it claims."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from asrlab.core.console import log
+from asrlab.core.files import remove
+from asrlab.core.locks import try_lock, wait_for_lock
+from asrlab.pipeline.project import STATE
+from asrlab.stages.job import Job
+
+_FINISHED = "finished"
+
+
+@contextmanager
+def using_scratch(job: Job) -> Iterator[None]:
+    """Only finished runs are ever deleted: the one that is run again, and the oldest."""
+    folder = job.scratch
+    # Parallel experiments share earlier stages; the second waits rather than share a checkpoint.
+    with wait_for_lock(folder.with_suffix(".lock"), f"at the same {job.name} stage"):
+        if (folder / _FINISHED).exists():
+            remove(folder)
+        if not folder.exists():
+            _mention_unfinished(job)
+        yield
+        if not folder.is_dir():
+            return
+        (folder / _FINISHED).touch()
+        source = job.params.get("continue_from")
+        needed = job.input_path(source).resolve() if source else Path("/")
+        marks = sorted(folder.parent.glob(f"{job.rule}-*/{_FINISHED}"), key=_age)
+        for mark in marks[job.runtime.keep_finished :]:
+            if not needed.is_relative_to(mark.parent.resolve()):
+                remove(mark.parent)
+
+
+def _age(file: Path) -> float:
+    try:
+        return -file.stat().st_mtime
+    except FileNotFoundError:  # a parallel experiment has just deleted it
+        return 0
+
+
+def _mention_unfinished(job: Job) -> None:
+    runs = {file.parent for file in job.scratch.parent.glob(f"{job.rule}-*/step-*")}
+    others = sorted((run for run in runs if not (run / _FINISHED).exists()), key=_age)
+    if others and not job.params.get("continue_from"):
+        log.info(
+            "starting afresh. An unfinished run with other params, data or code is kept in %s; "
+            "continue_from can take it up.",
+            others[0],
+        )
+
+
+@contextmanager
+def claiming_gpu(job: Job) -> Iterator[None]:
+    """With the local setting `gpus`, experiments that run side by side get one each."""
+    if not job.runtime.gpus or job.params.get("device", "cpu") == "cpu":
+        yield
+        return
+    started, told = time.monotonic(), False
+    while True:
+        for gpu in job.runtime.gpus:
+            if lock := try_lock(job.home / STATE / f"gpu-{gpu}.lock", grace_seconds=0):
+                os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
+                log.info("%s: takes GPU %d", job.name, gpu)
+                with lock:
+                    yield
+                return
+        if not told and time.monotonic() - started > 1:
+            told = True
+            log.info("waiting for one of the GPUs %s", job.runtime.gpus)
+        time.sleep(0.5)

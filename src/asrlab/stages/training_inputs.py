@@ -1,0 +1,116 @@
+"""The settings and the data of a training job, from its params and files."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from asrlab.audio.config import AugmentConfig
+from asrlab.audio.frontend import Frontend
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.files import read_lines
+from asrlab.data.augmentation import load_augmentation
+from asrlab.data.config import FilterConfig, SamplerConfig
+from asrlab.data.dataset import AudioReader, Example, load_clip
+from asrlab.data.manifest import Rejected, read_manifest
+from asrlab.data.shards import AudioShard
+from asrlab.models.base import AsrModel
+from asrlab.stages import paths
+from asrlab.stages.job import Job
+from asrlab.stages.vocab import make_phonemizer
+from asrlab.text.normalize import TextConfig, normalize
+from asrlab.text.vocab import Vocabulary
+from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
+from asrlab.training.feed import TrainingData
+from asrlab.training.filtering import select_examples
+from asrlab.training.settings import TrainingSettings
+
+MAX_SENTENCE_CHARACTERS = 1000
+
+
+def training_settings(job: Job) -> TrainingSettings:
+    return TrainingSettings(
+        seed=job.param("seed"),
+        lr=job.param("lr"),
+        epochs=job.param("epochs"),
+        batching=job.settings("batching", SamplerConfig),
+        augment=load_augmentation(job.settings("augment", AugmentConfig), job.input_file),
+        optimizer=job.settings("optimizer", OptimizerConfig),
+        schedule=job.settings("schedule", ScheduleConfig),
+        training=job.settings("training", TrainingConfig),
+        selection=job.settings("selection", SelectionConfig),
+        precision=job.param("precision"),
+    )
+
+
+def training_data(
+    job: Job,
+    model: AsrModel,
+    frontend: Frontend,
+    vocabularies: Mapping[str, Vocabulary],
+    settings: TrainingSettings,
+) -> tuple[TrainingData, list[Rejected]]:
+    spell: dict[str, Callable[[str], str]] = {"text": str}
+    if "phone" in vocabularies:
+        spell["phone"] = make_phonemizer(job)
+
+    def label(text: str) -> tuple[dict[str, str], dict[str, list[int]]]:
+        references = {head: convert(text) for head, convert in spell.items()}
+        return references, {head: vocabularies[head].encode(r) for head, r in references.items()}
+
+    sets = {}
+    for split in ("train", "dev"):
+        clips = read_manifest(paths.manifest(split))
+        _report_unknown(split, [clip.text for clip in clips], vocabularies["text"])
+        sets[split] = [Example(clip, *label(clip.text)) for clip in clips]
+    filters, fastest = job.settings("filters", FilterConfig), _fastest(settings)
+    train, dropped = select_examples(sets["train"], filters, fastest, model, frontend)
+    sentences = _read_sentences(job, model.config.text_only_file())
+    _report_unknown("text_file", sentences, vocabularies["text"])
+    text_only = [label(sentence)[1] for sentence in sentences]
+    reader = _reader(job, [*train, *sets["dev"]], frontend.rate, model.device.type == "cuda")
+    return TrainingData(reader, vocabularies, train, sets["dev"], text_only), dropped
+
+
+def _fastest(settings: TrainingSettings) -> float:
+    config = settings.augment.config
+    return max(*config.speeds, 1.0 if config.chances.speed < 1 else 0.0)
+
+
+def _reader(job: Job, examples: Sequence[Example], rate: int, on_gpu: bool) -> AudioReader:
+    runtime, shard = job.runtime, None
+    if runtime.cache_audio:
+        clips = [example.utterance for example in examples]
+        load = partial(load_clip, job.corpus_root, rate=rate)
+        shard = AudioShard(job.home / ".asrlab/audio", clips, rate, load, runtime.thread_count())
+    workers = runtime.loader_workers
+    if workers is None:
+        workers = min(4, runtime.thread_count()) if on_gpu else 0
+    return AudioReader(job.corpus_root, rate, workers, shard)
+
+
+def _read_sentences(job: Job, name: str | None) -> list[str]:
+    if not name:
+        return []
+    config = job.settings("text", TextConfig)
+    lines = ((n, normalize(line, config)) for n, line in read_lines(job.input_file(name)))
+    sentences = []
+    for number, sentence in lines:
+        if len(sentence) > MAX_SENTENCE_CHARACTERS:
+            raise AsrlabError(
+                f"{name}, line {number}: is over {MAX_SENTENCE_CHARACTERS} characters long; "
+                "put one sentence on each line"
+            )
+        if sentence:
+            sentences.append(sentence)
+    if not sentences:
+        raise AsrlabError(f"{name}: has no sentences")
+    return sentences
+
+
+def _report_unknown(source: str, texts: Sequence[str], vocabulary: Vocabulary) -> None:
+    unknown = Counter(token for text in texts for token in vocabulary.unknown(text))
+    if unknown:
+        share = 100 * vocabulary.unknown_share(texts)
+        examples = first_few([repr(token) for token, _ in unknown.most_common()])
+        log.warning("%.2f%% of %s tokens are not in the vocabulary: %s", share, source, examples)

@@ -1,0 +1,157 @@
+"""From clips to the batches of each step. Every random draw derives from the seed and the position.
+
+A step's batch is planned for the whole team. Each member takes its share, in one or more passes.
+"""
+
+import math
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from asrlab.audio.augment import draw_speed
+from asrlab.audio.frontend import Frontend
+from asrlab.audio.spec_augment import spec_augment
+from asrlab.core.seeds import derive_seed
+from asrlab.core.team import Team
+from asrlab.data.batching import plan_epoch
+from asrlab.data.dataset import AudioReader, Example, pad_targets
+from asrlab.models.base import Batch
+from asrlab.text.normalize import join_words
+from asrlab.text.vocab import Vocabulary
+from asrlab.training.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    reader: AudioReader
+    vocabularies: Mapping[str, Vocabulary]
+    train: Sequence[Example]
+    dev: Sequence[Example]
+    text_only: Sequence[dict[str, list[int]]] = ()  # each sentence's ids, by head
+
+
+class Row(NamedTuple):
+    """One training item."""
+
+    parts: list[Example]  # a clip, and any that is joined to it
+    seed: int  # of its augmentation
+    seconds: float  # at its speed
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(part.targets["text"]) for part in self.parts)
+
+
+class Work(NamedTuple):
+    """What one member does in a step."""
+
+    passes: list[tuple[Batch, float]]  # each with its share of the step's clips
+    clips: int  # of the whole team, like the seconds
+    seconds: float
+    waited: float = 0.0  # seconds until its audio was read and augmented
+
+
+def seed_torch(device: torch.device, *names: object) -> None:
+    seed = derive_seed(*names)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def padded_seconds(rows: Sequence[Row]) -> float:
+    return len(rows) * max(row.seconds for row in rows)
+
+
+def lattice_size(rows: Sequence[Row]) -> float:
+    """Padded seconds times tokens, which a transducer's or a decoder's memory grows with."""
+    return padded_seconds(rows) * max(row.tokens for row in rows)
+
+
+class Feed:
+    def __init__(
+        self, data: TrainingData, frontend: Frontend, settings: TrainingSettings, team: Team
+    ) -> None:
+        self._data, self._frontend, self._settings, self._team = data, frontend, settings, team
+        self.epoch_steps: list[int] = []
+        largest: list[list[Row]] = []
+        for epoch in range(settings.epochs):
+            plan = self.plan(epoch)
+            self.epoch_steps.append(len(plan))
+            largest = [max(largest + plan, key=size) for size in (padded_seconds, lattice_size)]
+        self.largest = largest[:1] if largest[:1] == largest[1:] else largest
+
+    def plan(self, epoch: int) -> list[list[Row]]:
+        settings = self._settings
+        rows = [self._row(example, epoch) for example in self._data.train]
+        plan = plan_epoch([row.seconds for row in rows], settings.batching, settings.seed, epoch)
+        return [[rows[i] for i in indices] for indices in plan]
+
+    def _row(self, example: Example, epoch: int) -> Row:
+        config, examples = self._settings.augment.config, self._data.train
+        seed, parts = derive_seed(self._settings.seed, epoch, example.utterance.id), [example]
+        if config.join_share and derive_seed(seed, "join") < config.join_share * 2**63:
+            other = examples[derive_seed(seed, "partner") % len(examples)]
+            if example.utterance.duration + other.utterance.duration <= config.join_seconds:
+                parts.append(other)
+        seconds = sum(part.utterance.duration for part in parts)
+        return Row(parts, seed, seconds / draw_speed(config, seed))
+
+    def _passes(self, rows: Sequence[Row]) -> list[Sequence[int]]:
+        """Which of `rows` this member takes in each pass. With none left for it, it repeats one."""
+        config, own = self._settings.training, self._team.share(range(len(rows))) or range(1)
+        count = config.accumulate
+        if config.max_lattice:
+            each = lattice_size([rows[i] for i in own]) / len(own)
+            count = max(count, math.ceil(len(own) / max(1, config.max_lattice // max(1, each))))
+        return [own[first::count] for first in range(min(count, len(own)))]
+
+    def read(self, plan: Sequence[Sequence[Row]], first_step: int) -> Iterator[Work]:
+        """Also seeds torch for each step, so the model's draws follow from the position too."""
+        team, seed = self._team, self._settings.seed
+        requests = (
+            [([part.utterance for part in rows[i].parts], rows[i].seed) for i in indices]
+            for rows in plan
+            for indices in self._passes(rows)
+        )
+        audio = self._data.reader.read(requests, team.device, self._settings.augment)
+        for step, rows in enumerate(plan, first_step):
+            started = time.monotonic()
+            loaded = [(indices, next(audio)) for indices in self._passes(rows)]
+            waited = time.monotonic() - started
+            seed_torch(team.device, seed, "step", step, team.rank)
+            weight = (team.rank < len(rows)) / len(rows)  # a repeated row counts for nothing
+            passes = [
+                (self._batch(rows, indices, samples, step), weight * len(indices))
+                for indices, samples in loaded
+            ]
+            yield Work(passes, len(rows), sum(row.seconds for row in rows), waited)
+
+    def _batch(
+        self,
+        rows: Sequence[Row],
+        indices: Sequence[int],
+        samples: tuple[torch.Tensor, torch.Tensor],
+        step: int,
+    ) -> Batch:
+        own, device = [rows[i] for i in indices], self._team.device
+        features, lengths = self._frontend.train()(*samples)
+        seeds = [row.seed for row in own]
+        features = spec_augment(features, lengths, self._settings.augment.config, seeds)
+        seed, text_only = derive_seed(self._settings.seed, "text", step), None
+        if self._data.text_only:
+            sentences = random.Random(seed).choices(self._data.text_only, k=len(rows))
+            text_only = pad_targets([sentences[i] for i in indices], device)
+        targets = pad_targets([self._targets(row) for row in own], device)
+        return Batch(features, lengths, targets, text_only, seed)
+
+    def _targets(self, row: Row) -> dict[str, list[int]]:
+        if len(row.parts) == 1:
+            return row.parts[0].targets
+        return {
+            head: vocabulary.encode(join_words([part.references[head] for part in row.parts]))
+            for head, vocabulary in self._data.vocabularies.items()
+        }

@@ -1,0 +1,28 @@
+"""The params that, with the model and the data, decide the weights."""
+
+from dataclasses import dataclass, field
+
+from asrlab.audio.augment import Augmentation
+from asrlab.audio.config import AugmentConfig
+from asrlab.data.config import SamplerConfig
+from asrlab.training.config import (
+    OptimizerConfig,
+    Precision,
+    ScheduleConfig,
+    SelectionConfig,
+    TrainingConfig,
+)
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    seed: int
+    lr: float
+    epochs: int
+    batching: SamplerConfig = field(default_factory=SamplerConfig)
+    augment: Augmentation = field(default_factory=lambda: Augmentation(AugmentConfig()))
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    training: TrainingConfig = field(default_factory=TrainingConfig)
+    selection: SelectionConfig = field(default_factory=SelectionConfig)
+    precision: Precision = "fp32"

@@ -1,0 +1,130 @@
+"""Every family and form at a small size, and generated data. Needs no corpus and no driver."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from asrlab.audio.augment import Augmentation
+from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.audio.frontend import Frontend
+from asrlab.core import registry
+from asrlab.core.config import merge
+from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.team import Team
+from asrlab.data.config import SamplerConfig
+from asrlab.data.dataset import AudioReader, Example, pad_targets
+from asrlab.data.manifest import Utterance
+from asrlab.models.base import Batch, build_model, family_config
+from asrlab.text.vocab import BLANK, Vocabulary
+from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
+from asrlab.training.feed import TrainingData
+from asrlab.training.loop import Trainer
+from asrlab.training.settings import TrainingSettings
+
+CPU = torch.device("cpu")
+FAMILIES = registry.names("models")
+FORMS = {name: {} for name in FAMILIES} | {
+    "jasper-dense": {
+        "residual": "dense",
+        "separable": False,
+        "body": [{"kernel": 5, "channels": 32}, {"kernel": 4, "channels": 48}],
+        "repeats": 2,
+        "epilogue": [{"kernel": 5, "channels": 48, "dilation": 2}],
+    },
+    "deepspeech2-lstm": {"cell": "lstm", "conv_layers": 1, "recurrent_layers": 1},
+    "deepspeech2-rnn": {"cell": "rnn", "conv_layers": 3, "width": 64},
+    "deepspeech2-forward": {"bidirectional": False, "width": 64},
+    "u2-published": {
+        "encoder": {"macaron": True, "conv_first": False, "positions": "relative", "kernel": 8}
+    },
+    "u2-transformer": {"encoder": {"kernel": 0, "positions": "absolute"}, "reverse_blocks": 0},
+    "u2-attention": {"ctc_weight": 0, "dynamic_chunks": False, "reverse_blocks": 0},
+    "transducer-lstm": {"predictor": "lstm", "ctc_weight": 0},
+    "transducer-causal": {"encoder": {"causal": True}, "chunk": 5, "left_chunks": 2},
+    "conformer_ctc-phones": {
+        "ctc_units": "phone",
+        "head_blocks": 1,
+        "translator_blocks": 1,
+        "encoder": {"conv_expansion": 2},
+    },
+    "conformer_ctc-blocks": {"stream_frames": 8, "head_blocks": 1},
+    "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
+}
+SMALL = {"encoder": {"width": 48, "feed_forward": 64, "blocks": 2, "middle_block": 1}}
+SIZES = {"text": 12, "phone": 9}
+STREAMING = [
+    "u2",
+    "u2-published",
+    "u2-transformer",
+    "transducer-causal",
+    "chunk_conformer",
+    "chunk_conformer-published",
+    "conformer_ctc-blocks",
+    "deepspeech2-forward",
+]
+
+
+def build(form, sizes=SIZES, features=40, changes=None):
+    name = form.split("-")[0]
+    small = SMALL if "encoder" in registry.load("models", name).Config.model_fields else {}
+    return build_model(
+        name, family_config(name, merge(merge(small, FORMS[form]), changes or {})), features, sizes
+    )
+
+
+def random_batch(lengths, heads):
+    clips = [torch.randn(length, 40) for length in lengths]
+    rows = [
+        {head: [1 + i, 5, 3][: length // 25] for head in heads} for i, length in enumerate(lengths)
+    ]
+    features = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
+    return Batch(features, torch.tensor(lengths), pad_targets(rows, "cpu"))
+
+
+class Noise(AudioReader):
+    def _load(self, clip):
+        size = round(clip.duration * self.rate)
+        return np.random.default_rng(int(clip.id)).normal(0, 0.1, size).astype(np.float32)
+
+
+def make_trainer(folder, form="u2", changes=None, team=None, local=None, workers=0, **settings):
+    """On 7 clips of noise in batches of 3, so an epoch's last batch has one clip."""
+    torch.manual_seed(0)
+    team = team or Team(CPU)
+    model = build(form, changes=changes).to(team.device)
+    letters = [BLANK, *"abcdefghijk"]
+    vocabularies = {
+        head: Vocabulary("char", letters[: SIZES[head]]) for head in model.config.heads()
+    }
+    clips = [
+        Example(
+            Utterance(str(i), "", text, "", duration=0.6 + i / 10),
+            dict.fromkeys(vocabularies, text),
+            {head: vocabulary.encode(text) for head, vocabulary in vocabularies.items()},
+        )
+        for i, text in enumerate(["a", "bc", "de", "fg", "hab", "cde", "fgha"])
+    ]
+    features = FeatureConfig(dither=settings.pop("dither", 1), normalize="utterance")
+    values = {
+        "seed": 1,
+        "lr": 0.01,
+        "epochs": 2,
+        "batching": SamplerConfig(size=3, unit="utterances"),
+        "schedule": ScheduleConfig(warmup_steps=2),
+        **settings,
+        "augment": Augmentation(AugmentConfig(**{"speeds": [1.0]} | settings.get("augment", {}))),
+        "optimizer": OptimizerConfig(**settings.get("optimizer", {})),
+        "training": TrainingConfig(**settings.get("training", {})),
+        "selection": SelectionConfig(**settings.get("selection", {})),
+    }
+    data = TrainingData(Noise(Path(), 16000, workers), vocabularies, clips, clips)
+    frontend, runtime = (
+        Frontend(features, 16000, None).to(team.device),
+        RuntimeConfig(**local or {}),
+    )
+    return Trainer(model, frontend, data, TrainingSettings(**values), team, runtime, Path(folder))
+
+
+def first_work(trainer):
+    return next(trainer.feed.read(trainer.feed.plan(0), 0))

@@ -1,0 +1,50 @@
+"""These need a GPU, and neither DVC nor a corpus: `pytest --noconftest tests/test_gpu.py`."""
+
+import pytest
+import torch
+
+from asrlab.core.team import Team
+from asrlab.models.search import greedy
+from forms import FAMILIES, FORMS, first_work, make_trainer
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+GPU = Team(torch.device("cuda"))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("form", FAMILIES)
+def test_every_family_learns_in_every_precision(tmp_path, form, precision):
+    run = make_trainer(tmp_path, form, team=GPU, precision=precision, epochs=15, workers=1)
+    run.run()
+    assert run.stepper.tally.steps >= 25
+    assert not run.stepper.tally.skipped
+    assert run.progress.curves[-1]["dev_loss"] < run.progress.curves[0]["dev_loss"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    results = []
+    for team in (None, GPU):
+        run = make_trainer(tmp_path, form, team=team, dither=0)
+        batch, model = first_work(run).passes[0][0], run.model.eval()
+        with torch.no_grad():
+            encoded = model.encode(batch.features, batch.lengths)
+            loss, found = model.losses(encoded, batch).total, greedy(model, encoded)
+        results.append((encoded.clip(0).frames.cpu(), loss.cpu(), [best.tokens for best in found]))
+    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
+
+
+def test_strict_runs_repeat_and_resume(tmp_path):
+    runs = [make_trainer(tmp_path / n, team=GPU, training={"strict": True}) for n in "aba"]
+    try:
+        runs[0].run()
+        runs[1].run()
+        runs[0].checkpoints.remove_except("step", {3})
+        assert runs[2].resume()
+        runs[2].run()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    for run in runs[1:]:
+        torch.testing.assert_close(run.stepper.state(), runs[0].stepper.state(), rtol=0, atol=0)

@@ -1,0 +1,124 @@
+"""Several processes, or several passes, take the same steps as one. As a script, it is one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+from asrlab.core.runtime import WORKER_VARIABLE
+from asrlab.core.team import join_team
+from forms import FAMILIES, first_work, make_trainer
+
+NO_NOISE = {"encoder": {"dropout": 0.0, "conv_norm": "layer"}}
+EXACT = ["u2", "transducer", "conformer_ctc-phones", "chunk_conformer"]  # can do without batch norm
+
+
+def exact_run(folder, form, team=None, **training):
+    """With SGD, since a normalising optimiser would hide a wrong scale of the gradient."""
+    optimizer = {"name": "sgd", "clip_norm": None}
+    settings = {"dither": 0, "lr": 3e-4, "optimizer": optimizer, "training": training}
+    run = make_trainer(folder, form, NO_NOISE, team, **settings)
+    run.run()
+    return run
+
+
+def be_a_member(folder):
+    torch.set_num_threads(1)
+    team, facts = join_team("cpu", 1), {}
+    runs = {}
+    for form in EXACT:
+        runs[f"exact-{form}"] = exact_run(folder / form, form, team, accumulate=1 + (form == "u2"))
+    for name in FAMILIES:
+        runs[name] = make_trainer(folder / f"usual-{name}", name, team=team)
+        runs[name].run()
+    for name, run in runs.items():
+        save_file(run.model.state_dict(), folder / f"{name}-{team.rank}")
+        facts[name] = run.progress.curves
+
+    run, reductions = (
+        make_trainer(folder, "conformer_ctc", team=team, training={"accumulate": 2}),
+        [],
+    )
+    run.stepper._network.register_comm_hook(
+        None, lambda state, bucket: reductions.append(1) or allreduce_hook(state, bucket)
+    )
+    before = {name: value.clone() for name, value in run.model.state_dict().items()}
+    work = next(run.feed.read([max(run.feed.plan(0), key=len)], 0))
+    if team.rank:
+        batch, share = work.passes[0]
+        work.passes[0] = replace(batch, features=batch.features * torch.nan), share
+    run.stepper.step(work, 1)
+    facts["passes"], facts["reductions"] = len(work.passes), len(reductions)
+    facts["unchanged"] = all(v.equal(before[n]) for n, v in run.model.state_dict().items())
+    (folder / f"facts-{team.rank}").write_text(json.dumps(facts))
+    team.highest(0)
+
+
+@pytest.fixture(scope="session")
+def pair(build_once):
+    def build(folder):
+        folder.mkdir()
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+        shared |= {WORKER_VARIABLE: str(folder), "PYTHONPATH": os.pathsep.join(sys.path)}
+        members = [
+            subprocess.Popen(
+                [sys.executable, __file__, folder], env=os.environ | shared | {"RANK": r}
+            )
+            for r in "01"
+        ]
+        assert [member.wait() for member in members] == [0, 0]
+
+    return build_once("pair", build)
+
+
+def facts(pair, rank=0):
+    return json.loads((pair / f"facts-{rank}").read_text())
+
+
+@pytest.mark.parametrize("form", EXACT)
+def test_two_processes_and_two_passes_match_one(pair, form, tmp_path):
+    one, start = exact_run(tmp_path / "one", form), make_trainer(tmp_path, form, NO_NOISE).model
+
+    def moved(weights):
+        return torch.cat(
+            [(weights[n] - value).flatten() for n, value in start.state_dict().items()]
+        )
+
+    passes = exact_run(tmp_path / "passes", form, accumulate=2)
+    assert len(first_work(passes).passes) == min(2, first_work(passes).clips)
+    wanted = moved(one.model.state_dict())
+    for weights in (load_file(pair / f"exact-{form}-0"), passes.model.state_dict()):
+        assert (moved(weights) - wanted).norm() < 1e-3 * wanted.norm()
+    for theirs, ours in zip(facts(pair)[f"exact-{form}"], one.progress.curves, strict=True):
+        assert theirs == pytest.approx(ours, rel=1e-4)  # so each dev clip counted once
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_trains_with_two_processes_on_seven_clips(pair, name):
+    first, second = (load_file(pair / f"{name}-{rank}") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    curves = facts(pair)[name]
+    assert curves == facts(pair, 1)[name]
+    assert [row["step"] for row in curves] == [3, 6]
+    assert curves[1]["train_loss"] < curves[0]["train_loss"]
+
+
+def test_one_bad_share_is_skipped_by_all_and_passes_synchronise_once(pair):
+    assert [facts(pair, rank)["passes"] for rank in (0, 1)] == [2, 1]
+    for rank in (0, 1):
+        assert facts(pair, rank)["unchanged"]
+        assert facts(pair, rank)["reductions"] == 1
+
+
+if __name__ == "__main__":
+    be_a_member(Path(sys.argv[1]))
