@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.installed
 
-.PHONY: run setup test lint test-slow
+.PHONY: run setup test lint test-slow bench
 
 run: $(READY)
 	"$(BIN)/snakemake" --cores all
@@ -22,6 +22,15 @@ lint: $(READY)
 # Whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
 test-slow: $(READY)
 	"$(BIN)/pytest" -m slow
+
+# Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
+bench: build/peers/.installed
+	PYTHONPATH=benchmarks:build/peers "$(BIN)/python" -m speed $(PARTS)
+
+build/peers/.installed: benchmarks/peers.txt | $(READY)
+	rm -rf build/peers
+	"$(BIN)/python" -m pip install --no-deps --target build/peers --requirement benchmarks/peers.txt
+	@touch $@
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "asrlab needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -317,6 +317,8 @@ models:                       # Only the section that `model` names affects a ru
     embedding: 32
     predictor_width: 96
     joint_width: 96
+    band: 5                   # tokens per frame that the pruned loss joins; null: exact
+    simple_weight: 0.3        # share of the simple joint, which finds them
     ctc_weight: 0.5           # share of the auxiliary CTC loss; 0: none
   u2:
     encoder:

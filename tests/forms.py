@@ -40,7 +40,7 @@ FORMS = {name: {} for name in FAMILIES} | {
     },
     "u2-transformer": {"encoder": {"kernel": 0, "positions": "absolute"}, "reverse_blocks": 0},
     "u2-attention": {"ctc_weight": 0, "dynamic_chunks": False, "reverse_blocks": 0},
-    "transducer-lstm": {"predictor": "lstm", "ctc_weight": 0},
+    "transducer-lstm": {"predictor": "lstm", "ctc_weight": 0, "band": None},
     "transducer-causal": {"encoder": {"causal": True}, "chunk": 5, "left_chunks": 2},
     "conformer_ctc-phones": {
         "ctc_units": "phone",

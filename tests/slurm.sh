@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs a command beside a private Slurm: two nodes, both on this machine's loopback, each with a
 # pretend GPU and more cores and memory than it has. Needs Debian's slurm-wlm and munge, no root.
-#   sh tests/slurm.sh snakemake --profile profiles/slurm --slurm-no-account
+#   sh tests/slurm.sh snakemake --profile profiles/slurm --slurm-status-command squeue
 set -eu
 PATH=$PATH:/usr/sbin
 dir=$(mktemp -d)
@@ -45,6 +45,12 @@ NodeName=b Port=$second $node
 PartitionName=all Nodes=a,b Default=YES State=UP
 EOF
 echo 'Name=gpu File=/dev/zero' >"$dir/gres.conf"
+
+# Snakemake's executor takes SLURM_CONF out of a job's environment before it calls srun.
+mkdir "$dir/bin"
+printf '#!/bin/sh\nSLURM_CONF=%s exec %s "$@"\n' "$SLURM_CONF" "$(command -v srun)" >"$dir/bin/srun"
+chmod +x "$dir/bin/srun"
+PATH=$dir/bin:$PATH
 
 (umask 077 && head -c 128 /dev/urandom >"$dir/munge.key")
 munged --foreground --force --key-file "$dir/munge.key" --socket "$dir/munge.socket" \

@@ -10,10 +10,12 @@ import torchaudio
 from asrlab.nn.attention import Attention
 from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.decoder import smoothed_loss
+from asrlab.nn.encoder import Encoder, EncoderConfig
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv, sinusoids
+from asrlab.nn.linear import Linear, pack_weights
 from asrlab.nn.masks import chunk_mask, valid_mask, window_mask
 from asrlab.nn.recurrent import RecurrentLayer
-from asrlab.nn.rnnt import rnnt_loss
+from asrlab.nn.rnnt import pruned_rnnt_loss, rnnt_loss
 
 
 @pytest.mark.parametrize(
@@ -37,6 +39,46 @@ def test_transducer_loss_of_no_text_is_that_of_all_blanks():
     logits = torch.randn(1, 5, 2, 4)
     found = rnnt_loss(logits, torch.tensor([4]), Tokens(torch.tensor([[0]]), torch.tensor([0])))
     torch.testing.assert_close(found[0], -logits.log_softmax(dim=3)[0, :4, 0, 0].sum())
+
+
+def transducer_inputs(frames, tokens):
+    frames, tokens = torch.tensor(frames), torch.tensor(tokens)
+    sizes = (max(frames), max(tokens) + 1)
+    sound, text = ((2 * torch.randn(len(frames), size, 9)).requires_grad_() for size in sizes)
+    ids = torch.randint(1, 9, (len(frames), max(tokens))) * valid_mask(tokens, max(tokens))
+    return sound, text, frames, Tokens(ids, tokens)
+
+
+def test_a_band_as_wide_as_the_text_gives_the_exact_loss_and_gradient():
+    sound, text, frames, targets = transducer_inputs([30, 3, 1, 12], [11, 8, 2, 0])
+    joints = [lambda a, b: 3 * (a + b).tanh(), torch.add]
+    losses = pruned_rnnt_loss(joints[0], (sound, text), (sound, text), frames, targets, 12)
+    for join, found in zip(joints, losses, strict=True):
+        wanted = rnnt_loss(join(sound.unsqueeze(2), text.unsqueeze(1)), frames, targets)
+        torch.testing.assert_close(found, wanted)
+        gradients = (torch.autograd.grad(loss.sum(), (sound, text)) for loss in (found, wanted))
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("band", [2, 3, 5])
+def test_a_narrow_band_always_holds_a_path_and_never_more_than_all(band):
+    for _ in range(20):
+        frames = torch.randint(1, 15, (6,))
+        tokens = (torch.rand(6) * (frames * (band - 1) + 1)).long().clamp(min=1).tolist()
+        sound, text, frames, targets = transducer_inputs(frames.tolist(), tokens)
+        found, exact = pruned_rnnt_loss(torch.add, *[(sound, text)] * 2, frames, targets, band)
+        assert ((exact - 1e-3 <= found) & (found < 1000)).all()
+
+
+def test_the_band_follows_a_clear_alignment_and_ignores_a_text_that_cannot_fit():
+    sound, text = torch.zeros(2, 40, 22), torch.zeros(2, 21, 22)
+    sound[..., 0] = 10
+    sound[0, range(18, 38), range(1, 21)] = 20  # silence, and then a token in each frame
+    targets, frames = Tokens(torch.arange(1, 21).expand(2, -1), torch.tensor([20, 20])), [40, 9]
+    found, exact = pruned_rnnt_loss(
+        torch.add, *[(sound, text)] * 2, torch.tensor(frames), targets, 3
+    )
+    assert found.tolist() == [pytest.approx(float(exact[0]), abs=0.01), 0]
 
 
 def test_ctc_loss_sums_over_all_paths():
@@ -130,6 +172,32 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.2)(torch.ones(400_001))
     assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.004)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("shape", [(256, 512), (512, 256)])
+def test_the_fast_linear_layer_matches_torch(shape):
+    layer, x = Linear(*shape), torch.randn(3, 20, shape[0], requires_grad=True)
+    wanted = F.silu(F.linear(x, layer.weight, layer.bias))
+    outputs, inputs = (layer(x, silu=True), wanted), (x, *layer.parameters())
+    gradients = (torch.autograd.grad(y, inputs, wanted.detach()) for y in outputs)
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    pack_weights(layer.eval())
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(x, silu=True), wanted)
+
+
+@pytest.mark.parametrize("positions", ["none", "absolute", "relative"])
+def test_packed_frames_and_products_give_what_plain_layers_do(positions, monkeypatch):
+    config = EncoderConfig(dropout=0.0, subsampling_channels=[64, 8], positions=positions)
+    encoder, lengths = Encoder(config, 20), torch.tensor([2, 50, 31, 18])
+    features, results = torch.randn(4, 50, 20) * valid_mask(lengths, 50).unsqueeze(2), []
+    for _ in range(2):
+        encoded = encoder(features, lengths)
+        frames = (encoded.frames + encoded.middle)[valid_mask(encoded.lengths, 11)]
+        results.append((frames, torch.autograd.grad(frames.sin().sum(), [*encoder.parameters()])))
+        monkeypatch.setattr("asrlab.nn.packing._WORTHWHILE", 1)
+        monkeypatch.setattr("asrlab.nn.encoder._WIDE", 65)
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
 def test_masks():

@@ -76,6 +76,7 @@ def test_five_kills_under_alternating_drivers_change_no_byte(finished, processes
 @pytest.mark.slow
 def test_workers_end_on_a_death_save_on_a_signal_and_share_the_decoding(finished):
     project = finished()
+    shutil.rmtree(project / ".asrlab/checkpoints")
     project.set("epochs=30", "batching.size=4", "processes=2")
     set_local(project, loader_workers=1)
     with training_at(project, f"{LAUNCH} train", 1) as process:
@@ -125,13 +126,14 @@ def test_the_pipeline_runs_on_slurm_and_survives_a_requeue(fresh):
     fresh.commit()
     script = REPOSITORY / "tests/slurm.sh"
     quick = "--slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1"
+    quick += " --slurm-no-account --slurm-status-command squeue"  # this Slurm keeps no accounts
     requeue = (
         "until ls .asrlab/checkpoints/train-*/step-* >/dev/null 2>&1; do sleep 0.1; done; "
         "job=$(squeue -h -t R -o '%i %D' | awk '$2 == 2 {print $1}'); scontrol requeue $job; "
         "until squeue -h -j $job -t PD | grep -q .; do sleep 0.5; done; "
         "scontrol update job=$job starttime=now"
     )
-    commands = f"({requeue}) & exec snakemake --profile profiles/slurm --slurm-no-account {quick}"
+    commands = f"({requeue}) & exec snakemake --profile profiles/slurm {quick}"
     fresh.run("sh", script, "sh", "-c", commands)
     assert re.search(r"resuming from step [1-9]", (fresh / "logs/train.log").read_text())
     assert fresh.json("results/train/summary.json")["processes"] == 2

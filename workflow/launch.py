@@ -18,9 +18,13 @@ def main() -> None:
     if os.path.isdir("src/asrlab"):
         sys.path.insert(0, os.path.abspath("src"))
 
-    from asrlab.pipeline import launcher
+    from asrlab.pipeline.warm import run_warm
 
-    launcher.main(sys.argv[1:])
+    if (status := run_warm(" ".join(sys.argv[1:]))) is None:
+        from asrlab.pipeline import launcher
+
+        status = launcher.status_of(sys.argv[1:])
+    os._exit(status)  # all is written, and taking torch apart would add half a second
 
 
 if __name__ == "__main__":

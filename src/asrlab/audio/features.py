@@ -21,6 +21,8 @@ class FeatureExtractor(nn.Module):
 
     window: Tensor
     filters: Tensor
+    paired: Tensor
+    wide_window: Tensor
     cosines: Tensor
 
     def __init__(self, config: FeatureConfig, rate: int) -> None:
@@ -35,6 +37,14 @@ class FeatureExtractor(nn.Module):
         filters = (_kaldi_filters if kaldi else _slaney_filters)(config.mels, self.fft, rate)
         self.register_buffer("window", window**0.85 if kaldi else window, persistent=False)
         self.register_buffer("filters", filters.float(), persistent=False)
+        # For real and imaginary parts side by side, so that the product also adds those up.
+        self.register_buffer("paired", self.filters.repeat_interleave(2, dim=0), persistent=False)
+        self._bands = []  # a filter is zero in most bins, so a few at a time take only their own
+        for first in range(0, config.mels, 16):
+            used = self.paired[:, first : first + 16].any(dim=1).nonzero().flatten().tolist() or [0]
+            self._bands.append((slice(used[0], used[-1] + 1), slice(first, first + 16)))
+        scaled = F.pad(self.window * INT16_SCALE, (0, self.fft - self.size))
+        self.register_buffer("wide_window", scaled, persistent=False)
         self.register_buffer(
             "cosines", _liftered_dct(config.mels, config.cepstra), persistent=False
         )
@@ -66,19 +76,22 @@ class FeatureExtractor(nn.Module):
         orders = [features[:, :longest]]
         for _ in range(self.config.deltas):
             orders.append(_deltas(orders[-1], counts))
-        return zero_padding(torch.cat(orders, dim=2), counts), counts
+        return zero_padding(torch.cat(orders, dim=2) if orders[1:] else orders[0], counts), counts
 
     def _power(self, frames: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(frames * self.window, n=self.fft)
-        power: Tensor = spectrum.real.square() + spectrum.imag.square()
-        return power
+        return _squared_parts(torch.fft.rfft(frames * self.window, n=self.fft)).sum(dim=-1)
 
     def _kaldi_fbank(self, samples: Tensor) -> Tensor:
-        frames = (samples * INT16_SCALE).unfold(1, self.size, self.hop)
-        frames = frames - frames.mean(dim=2, keepdim=True)
-        previous = torch.cat([frames[..., :1], frames[..., :-1]], dim=2)
-        energies = self._power(frames.sub(previous, alpha=_PREEMPHASIS)) @ self.filters
-        return energies.clamp(min=torch.finfo(torch.float32).eps).log()
+        """Kaldi centres each frame and then emphasises it. Emphasising the signal once is the same
+        but for a frame's first sample, where the window is zero."""
+        offsets = samples.unfold(1, self.size, self.hop).mean(dim=2, keepdim=True)
+        padded = F.pad(samples, (1, self.fft - self.size))
+        frames = padded[:, 1:].sub(padded[:, :-1], alpha=_PREEMPHASIS).unfold(1, self.fft, self.hop)
+        frames = frames.sub(offsets, alpha=1 - _PREEMPHASIS).mul_(self.wide_window)
+        parts = _squared_parts(torch.fft.rfft(frames)).flatten(2)
+        bands = [parts[..., bins] @ self.paired[bins, mels] for bins, mels in self._bands]
+        energies = torch.cat(bands, dim=2)
+        return energies.clamp_(min=torch.finfo(torch.float32).eps).log_()
 
     def _nemo_mel(self, samples: Tensor, lengths: Tensor) -> Tensor:
         samples = samples - _PREEMPHASIS * F.pad(samples[:, :-1], (1, 0))
@@ -91,6 +104,11 @@ class FeatureExtractor(nn.Module):
         power = self._power(samples.unfold(1, self.size, self.hop))
         power[..., 1 : (self.fft + 1) // 2] *= 2  # one-sided: all but DC and Nyquist count twice
         return (power / (self.window.square().sum() * self.rate) + 1e-14).log()
+
+
+def _squared_parts(spectrum: Tensor) -> Tensor:
+    parts = torch.view_as_real(spectrum)
+    return parts.mul_(parts)
 
 
 def zero_padding(values: Tensor, lengths: Tensor) -> Tensor:

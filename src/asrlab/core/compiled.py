@@ -43,7 +43,16 @@ def _sources(function: Any) -> set[Path]:
 
 def compiled(function: F) -> F:
     """`numba.njit` with the cache above. Import a compiled callee by name, not by its module."""
-    dispatcher = numba.njit(nogil=True)(function)
+    return _with_cache(numba.njit(nogil=True)(function), function)
+
+
+def inlined(function: F) -> F:
+    """For a small function that makes no array. Counting references to the arrays that it is given
+    would take many times longer than its work."""
+    return _with_cache(numba.njit(nogil=True, forceinline=True, _nrt=False)(function), function)
+
+
+def _with_cache(dispatcher: Any, function: F) -> F:
     usual = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.SourceLocator"
     with contextlib.suppress(RuntimeError):  # with no writable cache, each process compiles

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.core.compiled import compiled
+from asrlab.core.compiled import compiled, inlined
 from asrlab.core.errors import AsrlabError
 from asrlab.decoding import _hotwords
 from asrlab.decoding._hotwords import Hotwords, build_hotwords, match, spelling_trie
@@ -52,6 +52,7 @@ class Fusion(NamedTuple):
     word_bonus: float
     letter: float  # log-probability of each character of an unknown word
     known_words: bool
+    token_bonus: float  # the most that one token can earn in word bonuses
 
 
 def build_fusion(
@@ -77,6 +78,7 @@ def build_fusion(
         float(config.word_bonus or 0),
         -math.log(len({*"".join(spellings), " "})),
         config.known_words,
+        max(0.0, config.word_bonus or 0) * max(len(text.split()) for text in spellings),
     )
 
 
@@ -97,7 +99,7 @@ def _build_lexicon(lm: LanguageModel, ids: dict[str, int], hotwords: Iterable[st
     return Lexicon(trie, word, outlook, depth)
 
 
-@compiled
+@inlined
 def _unknown_word(fusion: Fusion, history: int, letters: int) -> tuple[float, int]:
     """Unknown words in a row pay for `<unk>` once, so that gluing them together saves nothing."""
     cost, following = advance(fusion.table, history, fusion.unknown)
@@ -106,7 +108,7 @@ def _unknown_word(fusion: Fusion, history: int, letters: int) -> tuple[float, in
     return max(cost, _LEAST_UNKNOWN) + letters * fusion.letter, following
 
 
-@compiled
+@inlined
 def _step_in_word(fusion: Fusion, history: int, place: int, symbol: int) -> tuple[float, int, int]:
     lexicon = fusion.lexicon
     if place == _OFF_LEXICON:
@@ -127,7 +129,7 @@ def _step_in_word(fusion: Fusion, history: int, place: int, symbol: int) -> tupl
     return cost - lexicon.outlook[place], history, _BEFORE_WORD if symbol == _GAP else _OFF_LEXICON
 
 
-@compiled
+@inlined
 def _step_by_character(
     fusion: Fusion, history: int, place: int, symbol: int
 ) -> tuple[float, int, int]:
@@ -142,7 +144,7 @@ def _step_by_character(
     return gap + max(cost, _LEAST_UNKNOWN), history, _OFF_LEXICON
 
 
-@compiled
+@inlined
 def _step(fusion: Fusion, state: State, symbol: int) -> tuple[float, State]:
     history, place, hot = state
     between = place in (_BEFORE_WORD, _AFTER_WORD)
@@ -158,14 +160,37 @@ def _step(fusion: Fusion, state: State, symbol: int) -> tuple[float, State]:
     return fusion.weight * cost + between * fusion.word_bonus + gain, (history, place, hot)
 
 
-@compiled
+@inlined
 def extend(fusion: Fusion, state: State, token: int) -> tuple[float, State]:
     """The change in score for one more token, -inf if it is not allowed, and the next state."""
     total = 0.0
     for index in range(fusion.first_symbol[token], fusion.first_symbol[token + 1]):
         gain, state = _step(fusion, state, fusion.symbols[index])
         total += gain
+        if gain == -math.inf:
+            break
     return total, state
+
+
+@inlined
+def most_gain(fusion: Fusion, state: State) -> float:
+    """A bound on what `extend` can give. No probability is above 1, but a word's outlook has been
+    charged ahead, and comes back when the word ends or leaves the lexicon."""
+    if len(fusion.hotwords.credit) > _hotwords.START + 1:
+        return math.inf
+    place, gain = state[1], 0.0
+    if place > 0 and fusion.space < 0:
+        leaving = (fusion.lexicon.depth[place] + 1) * fusion.letter - fusion.lexicon.outlook[place]
+        gain = max(0.0, fusion.weight * leaving, _step(fusion, state, _GAP)[0])
+    return gain + fusion.token_bonus
+
+
+@inlined
+def end_score(fusion: Fusion, state: State) -> float:
+    """The change in score if the text ends here; -inf in half a word under `known_words`."""
+    gain, (history, _, hot) = _step(fusion, state, _GAP)
+    ending = fusion.weight * advance(fusion.table, history, fusion.end)[0]
+    return gain + ending - fusion.hotwords.credit[hot]
 
 
 @compiled
@@ -181,9 +206,7 @@ def _score_texts(fusion: Fusion, texts: NDArray[np.int64]) -> NDArray[np.float64
     for row in range(len(texts)):
         total, state = 0.0, fusion.start
         for length, token in enumerate(texts[row]):
-            gain, (history, _, hot) = _step(fusion, state, _GAP)
-            ending = fusion.weight * advance(fusion.table, history, fusion.end)[0]
-            scores[row, length] = total + gain + ending - fusion.hotwords.credit[hot]
+            scores[row, length] = total + end_score(fusion, state)
             if not token:
                 break
             gain, state = extend(fusion, state, token)

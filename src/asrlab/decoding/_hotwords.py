@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrlab.core.compiled import compiled
+from asrlab.core.compiled import inlined
 from asrlab.lm.model import Floats, Ints, Trie, child, make_trie
 from asrlab.text.normalize import split_words
 
@@ -47,7 +47,7 @@ def build_hotwords(phrases: Collection[str], bonus: float) -> Hotwords:
     return Hotwords(trie, suffix, credit, reward)
 
 
-@compiled
+@inlined
 def match(hotwords: Hotwords, node: int, symbol: int) -> tuple[float, int]:
     """The change in score for one more character, and the next node."""
     before = hotwords.credit[node]

@@ -1,6 +1,7 @@
 """Attention rescoring: the CTC n-best list, ranked again by the attention decoders."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import ClassVar, cast
 
 from asrlab.core.config import option
@@ -10,6 +11,8 @@ from asrlab.decoding.config import BeamConfig
 from asrlab.models.base import Attention, Ctc
 from asrlab.models.search import Hypothesis
 from asrlab.nn.encoder import Encoded
+
+_FRAMES_AT_ONCE = 8000  # over all texts, which bounds the memory
 
 
 class Config(BeamConfig):
@@ -21,12 +24,26 @@ class Decoder(BeamDecoder):
     also_requires: ClassVar[tuple[type, ...]] = (Ctc,)
     config: Config
 
-    def search(self, clip: Encoded) -> list[Hypothesis]:
-        first, share = self.search_ctc(clip), self.config.attention_weight
-        texts = pad_targets([{"text": found.tokens} for found in first], self.model.device)["text"]
-        attention = cast(Attention, self.model).score(clip.repeat(len(first)), texts).tolist()
-        second = []
-        for found, score in zip(first, attention, strict=True):
-            mixed = {"acoustic": (1 - share) * found.scores["acoustic"], "attention": share * score}
-            second.append(replace(found, scores={**found.scores, **mixed}))
-        return sorted(second, key=lambda found: -found.score)
+    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+        """The texts of several clips go through the decoders together."""
+        lists = [self.search_ctc(encoded.clip(i)) for i in range(len(encoded.lengths))]
+        rows = [(clip, found.tokens) for clip, first in enumerate(lists) for found in first]
+        size = max(1, _FRAMES_AT_ONCE // encoded.frames.shape[1])
+        scores = chain.from_iterable(
+            self._attention(encoded, rows[first : first + size])
+            for first in range(0, len(rows), size)
+        )
+        mixed = [[self._mix(found, next(scores)) for found in first] for first in lists]
+        return [sorted(second, key=lambda found: -found.score) for second in mixed]
+
+    def _attention(self, encoded: Encoded, rows: list[tuple[int, list[int]]]) -> list[float]:
+        clips = [clip for clip, _ in rows]
+        lengths = encoded.lengths[clips]
+        texts = pad_targets([{"text": tokens} for _, tokens in rows], self.model.device)["text"]
+        heard = Encoded(encoded.frames[clips, : int(lengths.max())], lengths)
+        return cast(Attention, self.model).score(heard, texts).tolist()
+
+    def _mix(self, found: Hypothesis, attention: float) -> Hypothesis:
+        share = self.config.attention_weight
+        mixed = {"acoustic": (1 - share) * found.scores["acoustic"], "attention": share * attention}
+        return replace(found, scores={**found.scores, **mixed})

@@ -17,6 +17,7 @@ from asrlab.data.dataset import pad_samples
 from asrlab.inference.bundle import CONFIG_FILE, Bundle
 from asrlab.models.base import AsrModel, Ctc, build_model, family_config
 from asrlab.nn.encoder import Encoded
+from asrlab.nn.linear import pack_weights
 from asrlab.nn.weights import read_weights
 from asrlab.text.vocab import load_vocabularies
 
@@ -34,6 +35,7 @@ class AcousticModel:
             self.model = build_model(config.model, settings, config.features.dimension(rate), sizes)
         _load_weights(self.model, bundle.weights)
         self.model.to(choose_device(device)).eval()
+        pack_weights(self.model)
         normalizer = Normalizer.load(bundle.normalizer, config.features, rate)
         self.frontend = Frontend(config.features, rate, normalizer).to(self.model.device).eval()
         stride = round(10**6 / int(self.model.output_lengths(torch.tensor(10**6))))

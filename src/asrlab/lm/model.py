@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.core.compiled import compiled
+from asrlab.core.compiled import compiled, inlined
 from asrlab.core.errors import AsrlabError
 from asrlab.lm.arpa import END, START, UNKNOWN, Arpa, Ngrams
 
@@ -39,7 +39,7 @@ class LanguageModel:
     table: NgramTable
 
 
-@compiled
+@inlined
 def child(trie: Trie, node: int, label: int) -> int:
     """-1 if there is none."""
     low, high = trie.first[node], trie.first[node + 1]
@@ -54,7 +54,7 @@ def child(trie: Trie, node: int, label: int) -> int:
     return -1
 
 
-@compiled
+@inlined
 def advance(table: NgramTable, state: int, word: int) -> tuple[float, int]:
     """log P(word | state), and the next state. State 0 has no history."""
     total = 0.0

@@ -18,6 +18,7 @@ from asrlab.nn.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.encoder import SUBSAMPLING, Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Output, sinusoids
 from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.packing import Rows
 
 
 class Config(ModelConfig):
@@ -57,10 +58,10 @@ class PhoneTranslator(nn.Module):
         ids = phones.ids.repeat_interleave(self.slots_per_phone, dim=1)
         x = self.embedding(F.pad(ids, (0, int(slots.max()) - ids.shape[1])))
         x = x + sinusoids(x)
-        valid = valid_mask(slots, x.shape[1])
+        rows = Rows(valid_mask(slots, x.shape[1]), may_pack=False)
         mask = attention_mask(valid_mask(encoded.lengths, encoded.frames.shape[1]))
         for block in self.blocks:
-            x = block(x, valid, mask, encoded.frames)
+            x = block(x, rows, mask, encoded.frames)
         return self.output.log_probs(x)
 
     def loss(self, encoded: Encoded, phones: Tokens, text: Tokens) -> Tensor:

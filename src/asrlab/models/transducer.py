@@ -1,6 +1,6 @@
 """A Conformer transducer (RNN-T) with an LSTM or stateless predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal, Self
 
@@ -13,11 +13,11 @@ from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Transducer
 from asrlab.nn.cache import Cache
-from asrlab.nn.ctc import encoder_ctc_loss
+from asrlab.nn.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.masks import chunk_mask
-from asrlab.nn.rnnt import rnnt_loss
+from asrlab.nn.rnnt import pruned_rnnt_loss, rnnt_loss
 
 
 class Config(ModelConfig):
@@ -29,6 +29,8 @@ class Config(ModelConfig):
     embedding: int = option(32, ge=1)
     predictor_width: int = option(96, ge=1)
     joint_width: int = option(96, ge=1)
+    band: int | None = option(5, "tokens per frame that the pruned loss joins; null: exact", ge=2)
+    simple_weight: float = option(0.3, "share of the simple joint, which finds them", gt=0, lt=1)
     ctc_weight: float = option(0.5, "share of the auxiliary CTC loss; 0: none", ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -96,6 +98,13 @@ class Model(CtcModel):
         self.joint = Output(config.joint_width, units)
         if config.ctc_weight:
             self.ctc = Output(config.encoder.width, units)
+        if config.band:
+            self.simple_sound = Output(config.joint_width, units)
+            self.simple_text = Output(config.joint_width, units)
+
+    def frames_needed(self, targets: Mapping[str, Sequence[int]]) -> int:
+        climb = -(-len(targets["text"]) // (self.config.band - 1)) if self.config.band else 1
+        return max(climb, super().frames_needed(targets))
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
@@ -128,11 +137,24 @@ class Model(CtcModel):
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         text = batch.targets["text"]
         predictions, _ = self.predict(F.pad(text.ids, (1, 0)), None)
-        logits = self.join(encoded.frames.unsqueeze(2), predictions.unsqueeze(1))
-        rnnt = rnnt_loss(logits, encoded.lengths, text).mean()
+        total, parts = self.transducer_loss(encoded.frames, predictions, encoded.lengths, text)
         if not self.config.ctc_weight:
-            return Losses(rnnt, {"rnnt": rnnt})
+            return Losses(total, parts)
         ctc = encoder_ctc_loss(
             self.ctc, encoded.of("text"), text, self.config.encoder.middle_weight
         )
-        return Losses(rnnt.lerp(ctc, self.config.ctc_weight), {"rnnt": rnnt, "ctc": ctc})
+        return Losses(total.lerp(ctc, self.config.ctc_weight), parts | {"ctc": ctc})
+
+    def transducer_loss(
+        self, frames: Tensor, predictions: Tensor, lengths: Tensor, text: Tokens
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        if not self.config.band:
+            logits = self.join(frames.unsqueeze(2), predictions.unsqueeze(1))
+            exact = rnnt_loss(logits, lengths, text).mean()
+            return exact, {"rnnt": exact}
+        sides = self.simple_sound(frames), self.simple_text(predictions)
+        losses = pruned_rnnt_loss(
+            self.join, (frames, predictions), sides, lengths, text, self.config.band
+        )
+        pruned, simple = (loss.mean() for loss in losses)
+        return pruned.lerp(simple, self.config.simple_weight), {"rnnt": pruned, "simple": simple}

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import sinusoids
+from asrlab.nn.linear import Linear
+from asrlab.nn.packing import Rows
 
 
 class Attention(nn.Module):
@@ -17,19 +19,29 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, relative: bool = False) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
-        self.position = nn.Linear(width, width, bias=False) if relative else None
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.out = Linear(width, width)
+        self.position = Linear(width, width, bias=False) if relative else None
         if relative:
             self.content_bias = nn.Parameter(torch.zeros(width))
             self.position_bias = nn.Parameter(torch.zeros(width))
 
     def forward(
-        self, x: Tensor, mask: Tensor, memory: Tensor | None = None, cache: Cache | None = None
+        self,
+        x: Tensor,
+        mask: Tensor,
+        memory: Tensor | None = None,
+        cache: Cache | None = None,
+        rows: Rows | None = None,
     ) -> Tensor:
-        """`x` (batch, queries, width); `mask` broadcasts to (batch, heads, queries, keys)."""
-        pairs = self.key_value(x if memory is None else memory)
+        """`x` (batch, queries, width), or as `rows` holds it.
+
+        `mask` broadcasts to (batch, heads, queries, keys).
+        """
+        queries, pairs = self.query(x), self.key_value(x if memory is None else memory)
+        if rows:
+            queries, pairs = rows.unpack(queries), rows.unpack(pairs) if memory is None else pairs
         keys, values = (cache.append(self, pairs) if cache else pairs).chunk(2, dim=2)
         if self.position is not None:
             # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p), and the last term is one per key.
@@ -39,10 +51,11 @@ class Attention(nn.Module):
             mask = torch.where(mask, bias, -torch.inf)
             keys = keys + positions
         mixed = F.scaled_dot_product_attention(
-            self._split(self.query(x)), self._split(keys), self._split(values), mask
+            self._split(queries), self._split(keys), self._split(values), mask
         )
-        result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        mixed = mixed.transpose(1, 2).flatten(2)
+        result: Tensor = self.out(rows.pack(mixed) if rows else mixed)
         return result
 
     def _split(self, x: Tensor) -> Tensor:
-        return x.view(len(x), x.shape[1], self.heads, -1).transpose(1, 2)
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)

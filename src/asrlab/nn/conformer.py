@@ -11,7 +11,9 @@ from asrlab.core.config import Settings, option
 from asrlab.nn.attention import Attention
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv
+from asrlab.nn.linear import Linear
 from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.packing import Rows
 
 Pattern = Callable[[int], Tensor | None]  # from a number of frames to what each may attend to
 
@@ -36,14 +38,15 @@ class BlockConfig(Settings):
         return self
 
 
-def feed_forward(width: int, inner: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        nn.LayerNorm(width),
-        nn.Linear(width, inner),
-        nn.SiLU(),
-        Dropout(dropout),
-        nn.Linear(inner, width),
-    )
+class FeedForward(nn.Sequential):
+    def __init__(self, width: int, inner: int, dropout: float) -> None:
+        widen, narrow = Linear(width, inner), Linear(inner, width)
+        super().__init__(nn.LayerNorm(width), widen, nn.SiLU(), Dropout(dropout), narrow)
+
+    def forward(self, input: Tensor) -> Tensor:
+        norm, widen, _, dropout, narrow = self
+        result: Tensor = narrow(dropout(widen(norm(input), silu=True)))
+        return result
 
 
 class ConvModule(nn.Module):
@@ -51,17 +54,18 @@ class ConvModule(nn.Module):
         super().__init__()
         width, inner = config.width, config.width * config.conv_expansion
         self.norm = nn.LayerNorm(width)
-        self.gate = nn.Linear(width, 2 * width)
+        self.gate = Linear(width, 2 * width)
         self.depthwise = TimeConv(width, width, config.kernel, groups=width, causal=config.causal)
-        self.expand = nn.Linear(width, inner) if inner > width else nn.Identity()
+        self.expand = Linear(width, inner) if inner > width else nn.Identity()
         self.batch_norm = config.conv_norm == "batch"
         self.inner_norm = MaskedBatchNorm(inner) if self.batch_norm else nn.LayerNorm(inner)
-        self.out = nn.Linear(inner, width)
+        self.out = Linear(inner, width)
 
-    def forward(self, x: Tensor, valid: Tensor, cache: Cache | None) -> Tensor:
-        x = F.glu(self.gate(self.norm(x))) * valid.unsqueeze(2)
-        x = self.expand(self.depthwise(x, cache))
-        x = self.inner_norm(x, valid) if self.batch_norm else self.inner_norm(x)
+    def forward(self, x: Tensor, rows: Rows, cache: Cache | None) -> Tensor:
+        x = rows.unpack_with_zeros(F.glu(self.gate(self.norm(x))))
+        x = self.expand(rows.pack(self.depthwise(x, cache)))
+        masked = self.batch_norm and rows.index is None
+        x = self.inner_norm(x, rows.valid) if masked else self.inner_norm(x)
         result: Tensor = self.out(F.silu(x))
         return result
 
@@ -71,30 +75,30 @@ class ConformerBlock(nn.Module):
         super().__init__()
         sizes = (config.width, config.feed_forward, config.dropout)
         self.conv_first = config.conv_first
-        self.before = feed_forward(*sizes) if config.macaron else None
+        self.before = FeedForward(*sizes) if config.macaron else None
         self.attention_norm = nn.LayerNorm(config.width)
         self.attention = Attention(config.width, config.heads, config.positions == "relative")
         self.conv = ConvModule(config) if config.kernel else None
-        self.after = feed_forward(*sizes)
+        self.after = FeedForward(*sizes)
         self.norm = nn.LayerNorm(config.width) if config.kernel else nn.Identity()
         self.dropout = Dropout(config.dropout)
 
     def forward(
         self,
         x: Tensor,
-        valid: Tensor,
+        rows: Rows,
         mask: Tensor,
         memory: Tensor | None = None,
         cache: Cache | None = None,
     ) -> Tensor:
-        """`x` (batch, time, width). With `memory`, attention looks there and `mask` is over it."""
+        """`x` as `rows` holds it. With `memory`, attention looks there and `mask` is over it."""
         if self.before is not None:
             x = x.add(self.dropout(self.before(x)), alpha=0.5)
         if self.conv is not None and self.conv_first:
-            x = x + self.dropout(self.conv(x, valid, cache))
-        x = x + self.dropout(self.attention(self.attention_norm(x), mask, memory, cache))
+            x = x + self.dropout(self.conv(x, rows, cache))
+        x = x + self.dropout(self.attention(self.attention_norm(x), mask, memory, cache, rows))
         if self.conv is not None and not self.conv_first:
-            x = x + self.dropout(self.conv(x, valid, cache))
+            x = x + self.dropout(self.conv(x, rows, cache))
         x = x.add(self.dropout(self.after(x)), alpha=1.0 if self.before is None else 0.5)
         result: Tensor = self.norm(x)
         return result
@@ -107,11 +111,13 @@ class BlockStack(nn.ModuleList):
         super().__init__(ConformerBlock(config) for _ in range(count))
 
     def forward(self, x: Tensor, lengths: Tensor, pattern: Tensor | None = None) -> Tensor:
-        valid = valid_mask(lengths, x.shape[1])
-        mask = attention_mask(valid, pattern)
+        if not len(self):
+            return x
+        rows = Rows(valid_mask(lengths, x.shape[1]))
+        x, mask = rows.pack(x), attention_mask(rows.valid, pattern)
         for block in self:
-            x = block(x, valid, mask)
-        return x
+            x = block(x, rows, mask)
+        return rows.unpack(x)
 
     def stream(self, x: Tensor, cache: Cache, pattern: Pattern) -> Tensor:
         """The next frames of one stream. `pattern` must let none of them see past the last."""
@@ -119,7 +125,7 @@ class BlockStack(nn.ModuleList):
             return x
         past = cache.count(self, x.shape[1])
         mask = cast(Tensor, pattern(past + x.shape[1]))[past:]
-        valid = mask.new_ones(x.shape[:2])
+        rows = Rows(mask.new_ones(x.shape[:2]), may_pack=False)
         for block in self:
-            x = block(x, valid, mask, cache=cache)
+            x = block(x, rows, mask, cache=cache)
         return x

@@ -1,11 +1,12 @@
 """An autoregressive Transformer decoder over encoder frames, and its smoothed loss."""
 
-import torch
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.nn.attention import Attention
-from asrlab.nn.conformer import feed_forward
+from asrlab.nn.conformer import FeedForward
 from asrlab.nn.ctc import Tokens
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.layers import Dropout, Output, sinusoids
@@ -19,7 +20,7 @@ class DecoderBlock(nn.Module):
         self.own = Attention(width, heads)
         self.source_norm = nn.LayerNorm(width)
         self.source = Attention(width, heads)
-        self.after = feed_forward(width, inner, dropout)
+        self.after = FeedForward(width, inner, dropout)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor, memory: Tensor, memory_mask: Tensor) -> Tensor:
@@ -68,8 +69,8 @@ def smoothed_loss(log_probs: Tensor, targets: Tokens, smoothing: float) -> Tenso
 
     Summed over each sequence and averaged over the batch.
     """
-    wanted = F.pad(targets.ids, (0, 1)).unsqueeze(2)
-    spread = torch.full_like(log_probs, smoothing / (log_probs.shape[2] - 1))
-    divergence = F.kl_div(log_probs, spread.scatter_(2, wanted, 1 - smoothing), reduction="none")
-    valid = valid_mask(targets.lengths + 1, wanted.shape[1])
-    return (divergence.sum(dim=2) * valid).sum() / len(wanted)
+    chosen = log_probs.gather(2, F.pad(targets.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+    each = smoothing / (log_probs.shape[2] - 1)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each or 1)
+    divergence = -entropy - (1 - smoothing - each) * chosen - each * log_probs.sum(dim=2)
+    return (divergence * valid_mask(targets.lengths + 1, chosen.shape[1])).sum() / len(chosen)

@@ -12,10 +12,13 @@ from asrlab.core.config import option
 from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockConfig, BlockStack, Pattern
 from asrlab.nn.layers import Dropout, sinusoids
+from asrlab.nn.linear import Linear, linear
 from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.packing import Rows
 
 SUBSAMPLING = 4
 _REACH = 7  # feature frames behind one encoder frame
+_WIDE = 64  # channels
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Encoder(nn.Module):
         first, second = config.subsampling_channels
         self.first = nn.Conv2d(1, first, 3, stride=2)
         self.second = nn.Conv2d(first, second, 3, stride=2)
-        self.project = nn.Linear(second * ((feature_dim - 3) // SUBSAMPLING), config.width)
+        self.project = Linear(second * ((feature_dim - 3) // SUBSAMPLING), config.width)
         self.dropout = Dropout(config.dropout)
         self.blocks = BlockStack(config, config.blocks)
         self.norm = nn.LayerNorm(config.width)
@@ -79,17 +82,25 @@ class Encoder(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor, pattern: Pattern | None = None) -> Encoded:
         """`features` (batch, time, bins), zero where padded. `pattern(frames)` limits attention."""
         missing = max(0, _REACH - self.left_padding - features.shape[1])
-        x = self._subsample(F.pad(features, (0, 0, self.left_padding, missing)))
-        x = self.dropout(self._add_positions(x, 0))
-        lengths = self.output_lengths(lengths)
-        valid = valid_mask(lengths, x.shape[1])
-        mask = attention_mask(valid, pattern(x.shape[1]) if pattern else None)
+        features = F.pad(features, (0, 0, self.left_padding, missing))
+        lengths, size = self.output_lengths(lengths), (features.shape[1] - 3) // SUBSAMPLING
+        rows = Rows(valid_mask(lengths, size))
+        x = (
+            self._subsample(features)
+            if rows.index is None
+            else self._subsample_real(features, rows)
+        )
+        if self.config.positions == "absolute":
+            x = rows.pack(self._add_positions(rows.unpack(x), 0))
+        else:
+            x = self._add_positions(x, 0)
+        x, mask = self.dropout(x), attention_mask(rows.valid, pattern(size) if pattern else None)
         middle = None
         for number, block in enumerate(self.blocks, 1):
-            x = block(x, valid, mask)
+            x = block(x, rows, mask)
             if number == self.config.middle_block:
-                middle = self.norm(x)
-        return Encoded(self.norm(x), lengths, middle)
+                middle = rows.unpack(self.norm(x))
+        return Encoded(rows.unpack(self.norm(x)), lengths, middle)
 
     def stream(self, features: Tensor, cache: Cache, chunk: int, pattern: Pattern) -> Tensor:
         """The frames of each whole `chunk` that these features complete."""
@@ -108,9 +119,30 @@ class Encoder(nn.Module):
             x = x * self.config.width**0.5
         return x + sinusoids(x, first) if self.config.positions == "absolute" else x
 
+    def _subsample_real(self, features: Tensor, rows: Rows) -> Tensor:
+        """The clips go end to end as one, and the output that straddles two of them is dropped."""
+        own, needed = F.pad(rows.valid, (0, 1)), F.pad(rows.valid, (1, 0), value=True)
+        features = F.pad(features, (0, 0, 0, own.shape[1] * SUBSAMPLING - features.shape[1]))
+        joined = features.unflatten(1, (-1, SUBSAMPLING))[needed].flatten(0, 1)
+        return self._subsample(joined.unsqueeze(0))[0].index_select(0, own[needed].nonzero()[:, 0])
+
     def _subsample(self, features: Tensor) -> Tensor:
-        image = features.unsqueeze(3).permute(0, 3, 1, 2)
-        image = self.first(image).contiguous(memory_format=torch.channels_last).relu_()
-        image = self.second(image).relu_()
-        result: Tensor = self.project(image.permute(0, 2, 3, 1).flatten(2))
+        if features.is_cpu and self.training and self.second.in_channels >= _WIDE:
+            x = self._convolve_by_products(features)
+        else:
+            image = features.unsqueeze(3).permute(0, 3, 1, 2)
+            image = self.first(image).contiguous(memory_format=torch.channels_last).relu_()
+            x = self.second(image).permute(0, 2, 3, 1)
+        result: Tensor = self.project(x.relu().flatten(2))
         return result
+
+    def _convolve_by_products(self, features: Tensor) -> Tensor:
+        """The same two layers, as (batch, time, bins, channels). The first is computed anew for
+        each patch of the second, which spares a strided convolution's slow gradient on a CPU."""
+        patches = features.unfold(1, 3, 2).unfold(2, 3, 2).unfold(1, 3, 2).unfold(2, 3, 2)
+        patches = F.pad(patches.permute(0, 1, 2, 5, 6, 3, 4).flatten(5), (0, 1), value=1.0)
+        assert self.first.bias is not None
+        first = torch.cat([self.first.weight.flatten(1).T, self.first.bias.unsqueeze(0)])
+        second = self.second.weight.permute(0, 2, 3, 1).flatten(1)
+        hidden = (patches.flatten(0, 4) @ first).relu_().view(*patches.shape[:3], -1)
+        return linear(hidden, second, self.second.bias)

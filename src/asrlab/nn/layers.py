@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
+from asrlab.nn.linear import Linear, linear
 
 
 class Dropout(nn.Module):
@@ -30,8 +31,10 @@ class Dropout(nn.Module):
 class MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm over the last axis whose statistics leave padding out. Padding comes back zero."""
 
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
-        """`x` is (batch, time, ..., channels) and `valid` (batch, time)."""
+    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
+        """`x` is (batch, time, ..., channels) and `valid` (batch, time); or all of `x` is real."""
+        if valid is None:
+            return self._normalize(x)
         frames = x.flatten(0, 1)
         if self.training and not x.is_cpu:
             return self._normalize_by_sums(x, valid)
@@ -85,7 +88,7 @@ class TimeConv(nn.Conv1d):
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
         if self.kernel_size[0] == self.stride[0] == self.groups == 1:
-            return F.linear(x, self.weight.squeeze(2), self.bias)
+            return linear(x, self.weight.squeeze(2), self.bias)
         if cache:
             size = self.before + 1 + self.after
             x = cache.windows(self, x, size, self.stride[0], self.before, self.after)
@@ -100,7 +103,7 @@ class TimeConv(nn.Conv1d):
         return image.permute(0, 2, 3, 1).squeeze(2)
 
 
-class Output(nn.Linear):
+class Output(Linear):
     """A layer with one row per token. Muon leaves such tables, and embeddings, to AdamW."""
 
     def log_probs(self, x: Tensor) -> Tensor:

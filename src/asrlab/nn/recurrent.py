@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import MaskedBatchNorm
+from asrlab.nn.linear import Linear
 from asrlab.nn.masks import reverse_each, valid_mask
 
 Cell = Literal["gru", "lstm", "rnn"]
@@ -39,11 +40,9 @@ class RecurrentLayer(nn.Module):
         directions = 2 if bidirectional else 1
         gates = _GATES[cell] * width
         projected = gates if cell == "rnn" else gates * directions
-        self.project = nn.Linear(inputs, projected, bias=False)
+        self.project = Linear(inputs, projected, bias=False)
         self.norm = MaskedBatchNorm(projected)
-        self.recurrent = nn.ModuleList(
-            nn.Linear(width, gates, bias=False) for _ in range(directions)
-        )
+        self.recurrent = nn.ModuleList(Linear(width, gates, bias=False) for _ in range(directions))
         if cell == "lstm":  # start by remembering: forget gates are each direction's first quarter
             self.norm.bias.data.view(directions, 4, width)[:, 0] = 1.0
 

@@ -1,6 +1,7 @@
 """The project's corpus before it is read: finding, making or fetching it, and its digest."""
 
 import contextlib
+import time
 from types import ModuleType
 from typing import Any
 
@@ -64,8 +65,10 @@ def prepare(project: Project) -> None:
             fetch(root, archive)
         if not root.is_dir():
             log.info("preparing corpus %s", name)
+            started = time.monotonic()
             with atomic(root) as partial:
                 module.prepare(partial, config)
+            log.info("made its audio in %.1f s", time.monotonic() - started)
 
 
 def digest(project: Project, code: object, remember: bool) -> str | None:

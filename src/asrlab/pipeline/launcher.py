@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import sys
 import time
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,20 @@ def log_file(name: str) -> str:
     return f"logs/{name}.log"
 
 
-def main(arguments: Sequence[str]) -> None:
+def status_of(arguments: Sequence[str]) -> int:
+    try:
+        _main(arguments)
+        return 0
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    finally:
+        sys.stdout.flush()
+
+
+def _main(arguments: Sequence[str]) -> None:
     start_logging()
     with plain_errors(), contextlib.ExitStack() as held:
         run = read_json(Path(os.environ[RUN_VARIABLE])) if RUN_VARIABLE in os.environ else None
@@ -69,7 +84,6 @@ def _launch(project: Project, stage: Stage, run: dict[str, Any] | None) -> None:
 
 
 def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -> None:
-    started = time.monotonic()
     for name in (stage.stamp, *stage.outs):
         remove(Path(name))
     values, runtime = project.params.model_dump(), project.runtime
@@ -82,7 +96,9 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -
         import_stage(stage.rule, runtime.thread_count())
         scan.require_unchanged(project, stage)
         project.forget_corpus_files()
+        started = time.monotonic()
         run_job(job, log_file(stage.name))
+        seconds = time.monotonic() - started
         write_stamp(project, stage, inputs)
         shelve(stage, key)
-    log.info("%s: finished in %.1f s", stage.name, time.monotonic() - started)
+    log.info("%s: finished in %.2f s", stage.name, seconds)

@@ -10,14 +10,15 @@ import threading
 import time
 from types import ModuleType
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from asrlab.pipeline.warm import thread_variables
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 
 def import_stage(rule: str, threads: int) -> ModuleType:
     """Import a stage's module, with the same numerical set-up whichever driver started us."""
     # Snakemake exports these and DVC does not, and thread count changes the last bits of a sum.
-    for library in ("OMP", "MKL", "OPENBLAS"):
-        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    os.environ.update(thread_variables(threads))
     gc.disable()  # importing torch makes many objects, and no garbage
     module = importlib.import_module(f"asrlab.stages.{rule}")
     gc.freeze()
@@ -25,15 +26,17 @@ def import_stage(rule: str, threads: int) -> ModuleType:
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(True)  # CPUs are slow on near-zero values
         torch.set_num_threads(threads)
-        _keep_freed_memory()
+        _keep_freed_memory(all_sizes=rule in ("train", "bench"))
     return module
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(all_sizes: bool) -> None:
     """glibc returns large tensors to the kernel at once, and each step faults them back in."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+        if all_sizes:
+            mallopt(_M_MMAP_MAX, 0)
 
 
 def end_with_parent(grace_seconds: float = 30) -> None:

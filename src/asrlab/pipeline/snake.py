@@ -19,7 +19,7 @@ from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
-from asrlab.pipeline import scan
+from asrlab.pipeline import scan, warm
 from asrlab.pipeline.corpus import is_pending
 from asrlab.pipeline.dvc_lock import lock_dvc, record_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage
@@ -38,7 +38,7 @@ class Pipeline:
         start_logging()
         self._workflow = workflow
         self._lock: IO[str] | None = None
-        self._dvc_lock = ExitStack()
+        self._held = ExitStack()  # from `start` to `finish`
         self._changes: dict[str, Any] = {}
         with plain_errors():
             if workflow.is_main_process:
@@ -136,7 +136,7 @@ class Pipeline:
         project = self._project
         with plain_errors():
             self._lock = lock_project()
-            self._dvc_lock.enter_context(lock_dvc())
+            self._held.enter_context(lock_dvc())
             cores = self._workflow.resource_settings.cores
             if self._workflow.local_exec and (cores or self.threads) < self.threads:
                 log.warning(
@@ -149,13 +149,16 @@ class Pipeline:
             # Jobs read this copy, so editing params.yaml during a run cannot split it in two.
             write_json(_RUN_FILE, {"params": project.values, "forced": self._forced})
             os.environ[RUN_VARIABLE] = str(_RUN_FILE)
+            rules = {project.graph[name].rule for name in self._stale}
+            if self._workflow.local_exec and rules & warm.RULES:
+                self._held.enter_context(warm.serving(self.threads, "train" in rules))
             for stage in (project.graph[name] for name in self._stale - {SCAN}):
                 if not differences(project, stage):  # it may turn out to need no rerun
                     shelve(stage, digest_value(describe_inputs(project, stage)))
 
     def finish(self) -> None:
         """Record what is done in `dvc.lock`, against the params as they now stand on disk."""
-        self._dvc_lock.close()
+        self._held.close()
         try:
             record_fresh_stages(Project())
         except AsrlabError as error:

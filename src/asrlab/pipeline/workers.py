@@ -68,7 +68,7 @@ def run_job(job: Job, log_file: str | None = None) -> None:
     path = job.home / _OPEN_TASK
     task.save(path)
     try:
-        if int(os.environ.get("SLURM_JOB_NUM_NODES", 0)) >= nodes:
+        if "SLURM_JOB_ID" in os.environ:
             _run_under_slurm(task, path)
         else:
             log.info("waiting at %s for `asrlab join` on %d more nodes", task.rendezvous, nodes - 1)
@@ -117,8 +117,7 @@ def _command(role: str, path: Path) -> list[str]:
 
 def _run_under_slurm(task: Task, path: Path) -> None:
     placement = [f"--nodes={task.nodes}", f"--ntasks={task.nodes}", "--ntasks-per-node=1"]
-    cpus = [f"--cpus-per-task={n}" for n in [os.environ.get("SLURM_CPUS_PER_TASK")] if n]
-    command = ["srun", *placement, *cpus, "--kill-on-bad-exit", *_command("node", path)]
+    command = ["srun", *placement, "--whole", "--kill-on-bad-exit", *_command("node", path)]
     signal.signal(signal.SIGTERM, lambda *_: None)  # Slurm sends it to the workers too
     if status := subprocess.call(command, env=os.environ | {"PYTHONPATH": task.source}):
         raise AsrlabError(f"a node ended with status {status}; run again to resume")

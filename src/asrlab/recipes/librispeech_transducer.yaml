@@ -13,4 +13,5 @@ models:
     embedding: 256
     predictor_width: 320
     joint_width: 1024
+    band: null  # the original's exact loss; 5 is many times faster
     ctc_weight: 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kaldialign import edit_distance
+from kaldialign import align
 
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.text.normalize import join_words, split_words
@@ -28,24 +28,34 @@ class ErrorCounts:
         return round(100 * self.errors / max(1, self.reference), 2)
 
 
-def count_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> ErrorCounts:
-    """Minimum edits over (reference, hypothesis) pairs of units."""
-    substitutions = deletions = insertions = units = 0
-    for reference, hypothesis in pairs:
-        units += len(reference)
-        if not reference:
-            insertions += len(hypothesis)
-            continue
-        edits = edit_distance(reference, hypothesis)
-        substitutions += edits["sub"]
-        deletions += edits["del"]
-        insertions += edits["ins"]
-    return ErrorCounts(substitutions, deletions, insertions, units)
+Alignment = list[tuple[str, str]]  # reference and hypothesis units; "" where a side has none
+
+
+def align_words(reference: str, hypothesis: str) -> Alignment:
+    """With the fewest edits. Han counts by character, everything else by word."""
+    return _align(split_words(reference), split_words(hypothesis))
+
+
+def _align(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignment:
+    if reference == hypothesis:
+        return list(zip(reference, hypothesis, strict=True))
+    return list(align(reference, hypothesis, ""))
+
+
+def count_edits(alignments: Iterable[Alignment]) -> ErrorCounts:
+    substitutions = deletions = insertions = size = 0
+    for alignment in alignments:
+        size += len(alignment)
+        for said, heard in alignment:
+            if said != heard:
+                insertions += not said
+                deletions += not heard
+                substitutions += bool(said and heard)
+    return ErrorCounts(substitutions, deletions, insertions, size - insertions)
 
 
 def word_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
-    """Han counts by character, everything else by word."""
-    return count_errors((split_words(ref), split_words(hyp)) for ref, hyp in pairs)
+    return count_edits(align_words(*pair) for pair in pairs)
 
 
 def character_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
@@ -54,7 +64,7 @@ def character_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
     def characters(text: str) -> str:
         return join_words(text.replace(UNKNOWN, "\ufffd").split())
 
-    return count_errors((characters(ref), characters(hyp)) for ref, hyp in pairs)
+    return count_edits(_align(characters(ref), characters(hyp)) for ref, hyp in pairs)
 
 
 def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[str, Any]:

@@ -69,9 +69,10 @@ def is_han(character: str) -> bool:
 
 def split_words(text: str) -> list[str]:
     """Words, with each Han character a word of its own."""
-    return _WORD.findall(text)
+    return text.split() if text.isascii() else _WORD.findall(text)
 
 
 def join_words(words: list[str]) -> str:
     """The inverse of `split_words` on normalised text, which has no space beside Han."""
-    return _SPACE_BESIDE_HAN.sub("", " ".join(words))
+    text = " ".join(words)
+    return text if text.isascii() else _SPACE_BESIDE_HAN.sub("", text)

@@ -1,0 +1,149 @@
+"""The training step, the encoder and the transducer's loss."""
+
+import random
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, cast
+
+import torch
+import torchaudio
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.flop_counter import FlopCounterMode
+
+from asrlab.core.config import merge
+from asrlab.core.team import Team
+from asrlab.data.dataset import pad_targets
+from asrlab.models import transducer, u2
+from asrlab.models.base import Batch, build_model, family_config
+from asrlab.nn import linear
+from asrlab.nn.ctc import Tokens
+from asrlab.pipeline.recipes import compose
+from asrlab.stages.params import parse_params
+from asrlab.training.feed import Work
+from asrlab.training.settings import TrainingSettings
+from asrlab.training.stepper import Stepper
+from speed.timing import Row, compare, in_turns, peak_megabytes, require
+
+CPU, MELS, UNITS = torch.device("cpu"), 80, 4233
+
+# ESPnet has no causal or even kernel, no layer norm in its convolution, and no dynamic chunks.
+_AS_ESPNET = {
+    "dynamic_chunks": False,
+    "encoder": {"kernel": 9, "causal": False, "conv_norm": "batch"},
+}
+
+
+def random_batch(seconds: list[float], units: int = UNITS) -> Batch:
+    draw = random.Random(0)
+    clips = [torch.randn(round(100 * length), MELS) for length in seconds]
+    texts = [{"text": draw.choices(range(1, units), k=round(3.3 * length))} for length in seconds]
+    lengths = torch.tensor([len(clip) for clip in clips])
+    return Batch(pad_sequence(clips, batch_first=True), lengths, pad_targets(texts, CPU))
+
+
+def spread_out(count: int) -> list[float]:
+    return torch.linspace(2, 8, count).tolist()
+
+
+def u2_pair() -> tuple[u2.Model, Any, TrainingSettings]:
+    from speed.espnet_u2 import EspnetU2
+
+    params = parse_params(compose("aishell_u2", []))
+    config = family_config("u2", merge(params.models["u2"], _AS_ESPNET))
+    ours = cast(u2.Model, build_model("u2", config, MELS, {"text": UNITS})).eval()
+    for name, weight in ours.named_parameters():
+        if name.endswith("_bias"):  # they start at zero, where a mix-up would not show
+            torch.nn.init.normal_(weight, std=0.3)
+    linear.pack_weights(ours)  # as loading a bundle does
+    theirs, batch = EspnetU2(ours, MELS).eval(), random_batch([3, 3])  # they do not mask padding
+    with torch.no_grad(), theirs.with_u2_positions():
+        frames = ours.encode(batch.features, batch.lengths).frames
+        other = theirs.encoder(batch.features, batch.lengths)[0]
+        require(torch.allclose(frames, other, atol=2e-3), "encoder frames")
+        require(torch.allclose(ours(batch).total, theirs(batch), rtol=1e-4), "U2's loss")
+    return ours, theirs, TrainingSettings(1, 1e-5, 1, optimizer=params.optimizer)
+
+
+def u2_rows() -> Iterator[Row]:
+    ours, theirs, settings = u2_pair()
+    for clips in ([5.0], spread_out(16)):
+        batch, repeats = random_batch(clips), 5 if len(clips) == 1 else 1
+        sides = (
+            partial(_encode, encode, batch, repeats) for encode in (ours.encode, theirs.encoder)
+        )
+        own, other = sides
+        yield compare(f"Encoder inference, batch of {len(clips)}", "ESPnet", 1.3, own, other, 5)
+
+    batch, config = random_batch(spread_out(8)), settings.optimizer
+    step = partial(Stepper(ours, settings, Team(CPU)).step, Work([(batch, 1.0)], 8, 40), 1)
+    betas = (config.betas[0], config.betas[1])
+    adam = torch.optim.Adam(theirs.parameters(), 1e-5, betas, config.epsilon, config.weight_decay)
+
+    def their_step() -> None:
+        theirs.train()(batch).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), config.clip_norm or 0)
+        adam.step()
+        adam.zero_grad()
+
+    row = compare("Training step, aishell_u2 size", "ESPnet", 1.4, step, their_step, 4)
+    rate, peak = _operations(step) / row.details["seconds"], _peak_rate()
+    row.details |= {"gflops": rate / 1e9, "peak_gflops": peak / 1e9, "share_of_peak": rate / peak}
+    yield row
+
+
+@torch.inference_mode()
+def _encode(encode: Any, batch: Batch, repeats: int) -> None:
+    for _ in range(repeats):
+        encode(batch.features, batch.lengths)
+
+
+def _operations(step: Any) -> int:
+    """In matrix products and convolutions. The counter does not know oneDNN's own operator."""
+    usual, linear._AVAILABLE = linear._AVAILABLE, False
+    with FlopCounterMode(display=False) as counter:
+        step()
+    linear._AVAILABLE = usual
+    return counter.get_total_flops()
+
+
+@torch.no_grad()
+def _peak_rate() -> float:
+    x = torch.randn(2048, 2048)
+    times = in_turns([lambda: x @ x, lambda: linear.linear(x, x, None)], 5)
+    return 2 * 2048**3 / min(map(min, times))
+
+
+def transducer_rows() -> Iterator[Row]:
+    def build(band: int) -> transducer.Model:
+        torch.manual_seed(0)
+        config = family_config("transducer", {"joint_width": 512, "band": band})
+        return cast(transducer.Model, build_model("transducer", config, MELS, {"text": 500}))
+
+    model, wide = build(transducer.Config().band or 0), build(61)
+    frames, predictions = (torch.randn(8, size, 512, requires_grad=True) for size in (250, 61))
+    lengths = torch.full((8,), 250)
+    text = Tokens(torch.randint(1, 500, (8, 60)), torch.full((8,), 60))
+
+    def gradients(loss: Tensor) -> tuple[Tensor, ...]:
+        return (loss.detach(), *torch.autograd.grad(loss, (frames, predictions, *weights)))
+
+    def ours() -> None:
+        model.transducer_loss(frames, predictions, lengths, text)[0].backward()
+        model.zero_grad()
+
+    def theirs() -> tuple[Tensor, ...]:
+        hidden = (frames.unsqueeze(2) + predictions.unsqueeze(1)).tanh()
+        logits = torch.nn.functional.linear(hidden, wide.joint.weight, wide.joint.bias)
+        arguments = (text.ids.int(), lengths.int(), text.lengths.int())
+        return gradients(torchaudio.functional.rnnt_loss(logits, *arguments, blank=0))
+
+    weights = list(wide.joint.parameters())
+    whole = gradients(wide.transducer_loss(frames, predictions, lengths, text)[1]["rnnt"])
+    for mine, other in zip(whole, theirs(), strict=True):
+        require(bool((mine - other).norm() < 0.01 * other.norm()), "RNN-T with the widest band")
+    row = compare("Transducer joint and loss", "torchaudio, full joint", 5, ours, theirs, 3)
+    yield row
+    own, other = peak_megabytes(ours), peak_megabytes(theirs)
+    details = {"megabytes": own, "peer_megabytes": other}
+    yield Row("Transducer memory", row.peer, other / own, 4, details=details)
