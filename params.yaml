@@ -173,6 +173,7 @@ searches:
     word_bonus: null          # null: tuned on dev
     known_words: false        # give only words of the language model, and hotwords
     hotword_bonus: 1.5        # per character of a matched hotword
+    text_margin: 10.0         # CTC: drop texts this far behind; null: never
     max_symbols: 10           # transducer: most tokens per frame
   ctc_greedy: {}
   greedy:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torchaudio.functional import forced_align
 
 from asrlab.decoding import attention, beam, rescore
-from asrlab.decoding._fusion import build_fusion, rank
+from asrlab.decoding._fusion import build_fusion, extend, rank
 from asrlab.decoding._prefix import prefix_beam
 from asrlab.decoding._viterbi import viterbi
 from asrlab.decoding.config import BeamConfig
@@ -87,6 +87,42 @@ def test_ctc_beam_equals_brute_force(vocab, unit):
         t: s + language_score(vocab.decode(t), vocab, lm) for t, s in ctc_texts(scores).items()
     }
     assert_same(prefix_beam(scores, config, build_fusion(config, vocab, lm, ())), wanted)
+
+
+def plain_prefix_beam(scores, size, behind, fusion):
+    """Every extension is scored, and the best are kept."""
+    beam = {(): (0.0, -math.inf, 0.0, fusion.start)}
+    for frame in scores.tolist():
+        grown = {}
+        for text, (blank, label, language, state) in beam.items():
+            either = np.logaddexp(blank, label)
+            steps = [(text, either + frame[0], label + frame[text[-1] if text else 0], 0, state)]
+            for token in range(1, len(frame)):
+                sound = (blank if text[-1:] == (token,) else either) + frame[token]
+                steps.append(((*text, token), -math.inf, sound, *extend(fusion, state, token)))
+            for new, *sounds, gain, after in steps:
+                old = grown.get(new, (-math.inf, -math.inf))[:2]
+                grown[new] = (*np.logaddexp(old, sounds), language + gain, after)
+        totals = {text: np.logaddexp(*row[:2]) + row[2] for text, row in grown.items()}
+        best = sorted(totals, key=totals.get, reverse=True)[:size]
+        beam = {text: grown[text] for text in best if totals[text] >= totals[best[0]] - behind}
+    return beam
+
+
+@pytest.mark.parametrize("behind", [4.0, math.inf])
+@pytest.mark.parametrize("unit", ["word", "char"])
+@pytest.mark.parametrize("vocab", VOCABS.values(), ids=VOCABS)
+def test_skipping_hopeless_extensions_changes_no_narrow_beam(vocab, unit, behind):
+    config = BeamConfig(size=6, margin=1000.0, lm_weight=1.5, word_bonus=2.0)
+    fusion = build_fusion(config, vocab, language_model(unit), ())
+    scores = torch.randn(40, 4).mul(3).log_softmax(1)
+    wanted = plain_prefix_beam(scores, 6, behind, fusion)
+    found = {
+        tuple(h.tokens): h.scores["acoustic"] for h in prefix_beam(scores, config, fusion, behind)
+    }
+    assert found == pytest.approx(
+        {t: np.logaddexp(*row[:2]) for t, row in wanted.items()}, abs=1e-3
+    )
 
 
 def test_zero_weights_equal_no_language_model_and_a_narrow_beam_lists_a_text_once():

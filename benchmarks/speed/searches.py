@@ -15,9 +15,9 @@ from torch import Tensor
 from asrlab.core.files import read_json
 from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import read_manifest
+from asrlab.decoding import beam
 from asrlab.decoding._fusion import build_fusion
 from asrlab.decoding._prefix import prefix_beam
-from asrlab.decoding.config import BeamConfig
 from asrlab.inference.acoustic import AcousticModel
 from asrlab.inference.bundle import read_bundle
 from asrlab.inference.engine import load_language_model
@@ -91,12 +91,12 @@ def generated_task(folder: Path, count: int = 30) -> Task:
 
 
 def our_search(task: Task, known_words: bool = False) -> Search:
-    config = BeamConfig(
+    config = beam.Config(
         size=BEAM, lm_weight=task.weight, word_bonus=task.bonus, known_words=known_words
     )
     fusion = build_fusion(config, task.vocabulary, load_language_model(task.arpa), ())
     return lambda log_probs: task.vocabulary.decode(
-        prefix_beam(log_probs, config, fusion)[0].tokens
+        prefix_beam(log_probs, config, fusion, config.text_margin)[0].tokens
     )
 
 
@@ -106,7 +106,7 @@ def _labels(vocabulary: Vocabulary) -> list[str]:
 
 
 def _pyctcdecode(task: Task) -> Search:
-    """With its own default pruning, which is far tighter than ours."""
+    """With its defaults. It drops texts as we do, and tokens far sooner."""
     from pyctcdecode import build_ctcdecoder
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
@@ -116,7 +116,7 @@ def _pyctcdecode(task: Task) -> Search:
 
 
 def _flashlight(task: Task, folder: Path) -> Search:
-    """It needs a lexicon, so ours keeps to known words too. Both prune tokens alike."""
+    """It needs a lexicon, so ours keeps to known words too. Both prune alike."""
     from torchaudio.models.decoder import ctc_decoder
 
     labels = [BLANK, *(label.replace(" ", "|") for label in _labels(task.vocabulary)[1:])]
@@ -131,7 +131,7 @@ def _flashlight(task: Task, folder: Path) -> Search:
         *(str(folder / "lexicon"), labels, str(task.arpa)),
         beam_size=BEAM,
         beam_size_token=min(BEAM, len(labels)),
-        beam_threshold=BeamConfig().margin,
+        beam_threshold=beam.Config().text_margin,
         lm_weight=task.weight * np.log(10),  # it takes KenLM's scores in log10
         word_score=task.bonus,
         log_add=True,

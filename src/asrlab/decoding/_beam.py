@@ -32,6 +32,7 @@ class BeamDecoder:
     def search(self, clip: Encoded) -> list[Hypothesis]:
         raise NotImplementedError
 
-    def search_ctc(self, clip: Encoded) -> list[Hypothesis]:
+    def search_ctc(self, clip: Encoded, text_margin: float | None = None) -> list[Hypothesis]:
         log_probs = cast(Ctc, self.model).ctc_log_probs(clip, "text")
-        return prefix_beam(log_probs[0, : clip.of("text").lengths[0]], self.config, self.fusion)
+        real = log_probs[0, : clip.of("text").lengths[0]]
+        return prefix_beam(real, self.config, self.fusion, text_margin)

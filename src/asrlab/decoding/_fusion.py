@@ -52,6 +52,7 @@ class Fusion(NamedTuple):
     word_bonus: float
     letter: float  # log-probability of each character of an unknown word
     known_words: bool
+    has_hotwords: bool
     token_bonus: float  # the most that one token can earn in word bonuses
 
 
@@ -78,6 +79,7 @@ def build_fusion(
         float(config.word_bonus or 0),
         -math.log(len({*"".join(spellings), " "})),
         config.known_words,
+        bool(hotwords),
         max(0.0, config.word_bonus or 0) * max(len(text.split()) for text in spellings),
     )
 
@@ -176,7 +178,7 @@ def extend(fusion: Fusion, state: State, token: int) -> tuple[float, State]:
 def most_gain(fusion: Fusion, state: State) -> float:
     """A bound on what `extend` can give. No probability is above 1, but a word's outlook has been
     charged ahead, and comes back when the word ends or leaves the lexicon."""
-    if len(fusion.hotwords.credit) > _hotwords.START + 1:
+    if fusion.has_hotwords:
         return math.inf
     place, gain = state[1], 0.0
     if place > 0 and fusion.space < 0:

@@ -27,10 +27,16 @@ Scores = NDArray[np.float64]
 Frames = NDArray[np.float32]
 
 
-def prefix_beam(log_probs: Tensor, config: BeamConfig, fusion: Fusion) -> list[Hypothesis]:
-    """The best texts for one clip's (time, units) log-probabilities."""
+def prefix_beam(
+    log_probs: Tensor, config: BeamConfig, fusion: Fusion, text_margin: float | None = None
+) -> list[Hypothesis]:
+    """The best texts for one clip's (time, units) log-probabilities.
+
+    A hotword can come back from far behind, so with any of those no text is dropped for that.
+    """
     frames = np.ascontiguousarray(log_probs.numpy(force=True), np.float32)
-    texts, lengths, scores = _search(frames, config.size, float(config.margin), fusion)
+    behind = math.inf if fusion.has_hotwords else float(text_margin or math.inf)
+    texts, lengths, scores = _search(frames, config.size, float(config.margin), behind, fusion)
     rows = zip(texts.tolist(), lengths.tolist(), scores.tolist(), strict=True)
     found = [
         Hypothesis(text[:length], scores={"acoustic": sound, "language": language})
@@ -41,7 +47,7 @@ def prefix_beam(log_probs: Tensor, config: BeamConfig, fusion: Fusion) -> list[H
 
 @compiled
 def _search(
-    log_probs: Frames, size: int, margin: float, fusion: Fusion
+    log_probs: Frames, size: int, margin: float, behind: float, fusion: Fusion
 ) -> tuple[Table, Table, Scores]:
     """The texts of the last beam, best first: padded tokens, lengths, and their two scores."""
     tree, used = np.zeros((8 * size, _COLUMNS), np.int64), 1
@@ -63,19 +69,21 @@ def _search(
             kept = _insert(order, totals, kept, i, total)
             hope = max(hope, scores[i, _SOUND] + scores[i, _LANGUAGE] + scores[i, _HOPE])
         _find_block_best(bits[time], blocks)
-        least = max(block_best.max() - margin, totals[-1] - hope if kept == size else -math.inf)
+        top = block_best.max()
+        floor = _floor(totals, kept, behind)
+        least = max(top - margin, floor - hope)
         likely, filled = _likeliest(frame, block_best, least, tokens, chances), count
         for i in range(count):
             parent, reach = beam[i], scores[i, _SOUND] + scores[i, _LANGUAGE] + scores[i, _HOPE]
             for choice in range(likely):
                 token = tokens[choice]
-                if kept == size and reach + chances[choice] < totals[-1]:
+                if reach + chances[choice] < floor:
                     break
                 state = (tree[parent, _STATE], tree[parent, _STATE + 1], tree[parent, _STATE + 2])
                 gain, state = extend(fusion, state, token)
                 before = scores[i, _BLANK if token == tree[parent, _TOKEN] else _SOUND]
                 sound, language = before + chances[choice], scores[i, _LANGUAGE] + gain
-                if kept == size and sound + language <= totals[-1]:
+                if sound + language <= floor:
                     continue
                 node = tree[parent, _CHILD]
                 while node and tree[node, _TOKEN] != token:
@@ -88,8 +96,11 @@ def _search(
                 candidates[filled, _BLANK], candidates[filled, _LANGUAGE] = -math.inf, language
                 candidates[filled, _LABEL] = candidates[filled, _SOUND] = sound
                 kept, filled = _insert(order, totals, kept, filled, sound + language), filled + 1
+                floor = _floor(totals, kept, behind)
         for i in range(count):
             tree[beam[i], _SLOT] = 0
+        while kept and totals[kept - 1] < totals[0] - behind:
+            kept -= 1
         if used + size > len(tree):
             tree = np.concatenate((tree, np.zeros_like(tree)))
         for slot in range(kept):
@@ -104,6 +115,14 @@ def _search(
                 scores[slot, column] = candidates[i, column]
         count = kept
     return _read_out(tree, beam[:count], scores, fusion)
+
+
+@inlined
+def _floor(totals: Scores, count: int, behind: float) -> float:
+    """What a candidate must beat, given the sorted totals of those kept so far."""
+    if not count:
+        return -math.inf
+    return float(max(totals[0] - behind, totals[-1] if count == len(totals) else -math.inf))
 
 
 @inlined

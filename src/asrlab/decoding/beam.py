@@ -15,6 +15,7 @@ from asrlab.nn.encoder import Encoded
 
 
 class Config(BeamConfig):
+    text_margin: float | None = option(10.0, "CTC: drop texts this far behind; null: never", gt=0)
     max_symbols: int = option(MAX_SYMBOLS, "transducer: most tokens per frame", ge=1)
 
 
@@ -31,7 +32,7 @@ class Decoder(BeamDecoder):
             return attention_beam(cast(Attention, self.model), clip, config, self.fusion)
         if capability is Translator:
             return self._translate(clip)
-        return self.search_ctc(clip)
+        return self.search_ctc(clip, config.text_margin)
 
     def _translate(self, clip: Encoded) -> list[Hypothesis]:
         phones = greedy_phones(cast(Ctc, self.model), clip)

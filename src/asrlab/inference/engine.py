@@ -1,5 +1,6 @@
 """The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -79,6 +80,9 @@ class Engine:
         values = merge(config.searches.get(name, {}), settings or {})
         options = parse(search.Config, values, f"searches.{name}")
         self._decoder: Decoder = search.Decoder(options, model, acoustic.vocab, lm, phrases)
+        self._listing: Any = copy.copy(self._decoder)  # keeps its beam full, for an n-best list
+        if getattr(options, "text_margin", None):
+            self._listing.config = options.model_copy(update={"text_margin": None})
 
     def _check_hotwords(self, hotwords: Iterable[str]) -> list[str]:
         typed = list(hotwords)
@@ -99,11 +103,14 @@ class Engine:
         return phrases
 
     @torch.inference_mode()
-    def search(self, encoded: Encoded) -> list[list[Hypothesis]]:
-        return self._decoder(encoded)
+    def search(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
+        decoder: Decoder = self._listing if lists else self._decoder
+        return decoder(encoded)
 
-    def decode(self, encoded: Encoded, clips: list[Samples]) -> list[Transcript]:
-        rows = enumerate(zip(self.search(encoded), clips, strict=True))
+    def decode(
+        self, encoded: Encoded, clips: list[Samples], lists: bool = True
+    ) -> list[Transcript]:
+        rows = enumerate(zip(self.search(encoded, lists), clips, strict=True))
         return [self.describe(encoded.clip(i), found, samples) for i, (found, samples) in rows]
 
     @torch.inference_mode()

@@ -50,7 +50,7 @@ def transcribe_recordings(
     def empty_pool() -> Iterator[Transcript | AsrlabError]:
         for indices in sorted_batches([len(piece) / rate for *_, piece in pool], batching):
             clips = [pool[i][2] for i in indices]
-            found = engine.decode(engine.acoustic.encode(clips), clips)
+            found = engine.decode(engine.acoustic.encode(clips), clips, nbest > 1)
             for index, transcript in zip(indices, found, strict=True):
                 owner, first, _ = pool[index]
                 transcript.nbest = transcript.nbest[:nbest]
