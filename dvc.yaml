@@ -62,6 +62,18 @@ stages:
       - data/lm/lm.arpa
       - .stamps/lm.json
 
+  fetch:
+    cmd: exec python3 workflow/launch.py fetch
+    deps:
+      - data/scan/fetch.json
+    params:
+      - model
+      - models.pretrained.source
+      - models.pretrained.revision
+    outs:
+      - data/pretrained
+      - .stamps/fetch.json
+
   train:
     cmd: exec python3 workflow/launch.py train
     deps:
@@ -70,6 +82,7 @@ stages:
       - data/manifests/dev.jsonl
       - data/normalizer/mean_std.npz
       - data/vocab
+      - data/pretrained
     params:
       - seed
       - model

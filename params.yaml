@@ -46,7 +46,7 @@ phones:                       # For models with a phone head
   lexicon_file: null          # relative to the project or the corpus
 
 features:
-  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc
+  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform
   mels: 40
   window_ms: 25.0
   hop_ms: 10.0
@@ -173,7 +173,7 @@ searches:
     word_bonus: null          # null: tuned on dev
     known_words: false        # give only words of the language model, and hotwords
     hotword_bonus: 1.5        # per character of a matched hotword
-    text_margin: 10.0         # CTC: drop texts this far behind; null: never
+    text_margin: 10.0         # CTC, transducer: drop texts this far behind
     max_symbols: 10           # transducer: most tokens per frame
   ctc_greedy: {}
   greedy:
@@ -208,6 +208,11 @@ corpora:
       split: null
     first_channel: null       # 0, 1: how a table counts; null: tell
     run_commands: false       # run the piped commands of a Kaldi or Lhotse list
+    aligner:                  # for transcripts without times
+      model_from: null        # a bundle; null: long recordings need times
+      over_seconds: 30.0      # cut recordings longer than this
+      clip_seconds: 12.0      # into clips of at most this
+      least_score: 0.6        # 1 - the aligner's CER on a clip
   librispeech:
     subsets: []               # to download and read; empty: those there, or else all
   synthetic:
@@ -294,6 +299,17 @@ models:                       # Only the section that `model` names affects a ru
       - {kernel: 1, channels: 256, dilation: 1, dropout: 0.05}
     residual: plain           # plain, dense, none
     separable: true           # depthwise then pointwise, as in QuartzNet; not the prologue
+  pretrained:
+    source: facebook/wav2vec2-base-960h  # a Hugging Face id or a folder
+    revision: main            # a branch, tag or commit of that id
+    layers: null              # keep only this many, from the bottom; null: all
+    freeze_front: true        # the convolutions and the position embedding
+    frozen_layers: 8          # and this many of the lowest layers
+    cached_variants: 1        # augmented forms of a clip kept frozen; 0: no cache
+    encoder_lr: 0.1           # share of lr; the head has all of it
+    dropout: 0.1
+    mask_share: 0.05          # of the frames that enter the trained layers
+    architecture: {}          # changes to the checkpoint's config.json
   transducer:
     encoder:
       width: 96

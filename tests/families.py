@@ -25,7 +25,7 @@ from asrlab.training.feed import Work
 from asrlab.training.schedules import lr_factor
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.stepper import Stepper
-from forms import build
+from forms import build, configure
 from helpers import SENTENCES
 
 
@@ -45,17 +45,19 @@ def train_bundle(form, speech, folder, device="cpu", shifted=False):
     """
     files = sorted(speech.glob("wav/train/m1/*.wav"))
     clips = [load_audio(file, 16000) for file in files]
-    samples = pad_samples(clips)
-    raw = zip(*Frontend(FeatureConfig(), 16000, None)(*samples), strict=True)
+    samples, kind = pad_samples(clips), configure(form).audio(FeatureConfig(), 16000)[0]
+    raw = zip(*Frontend(kind, 16000, None)(*samples), strict=True)
     normalizer = Normalizer.estimate(values[:length].numpy() for values, length in raw)
-    frontend, draw = Frontend(FeatureConfig(), 16000, normalizer), np.random.default_rng(0)
+    frontend, draw = Frontend(kind, 16000, normalizer), np.random.default_rng(0)
     features, lengths = (x.to(device) for x in frontend(*samples))
     texts = {"text": SENTENCES, "phone": [*map(Phonemizer(PhoneConfig(), TextConfig()), SENTENCES)]}
     vocabs = {
         head: estimate_vocabulary(texts[head], VocabConfig(unit=unit))
         for head, unit in {"text": "char", "phone": "word"}.items()
     }
-    model = build(form, {head: len(vocab) for head, vocab in vocabs.items()}).to(device)
+    model = build(form, {head: len(vocab) for head, vocab in vocabs.items()}, features.shape[2]).to(
+        device
+    )
     heads = model.config.heads()
     rows = [{head: vocabs[head].encode(texts[head][i]) for head in heads} for i in range(8)]
 
@@ -74,13 +76,14 @@ def train_bundle(form, speech, folder, device="cpu", shifted=False):
 
     folder.mkdir(exist_ok=True)
     save_file(model.state_dict(), folder / "weights")
-    normalizer.save(folder / "normalizer", FeatureConfig(), 16000)
+    normalizer.save(folder / "normalizer", kind, 16000)
     vocabs["text"].save(folder / "vocab" / TEXT_FILE)
     vocabs["phone"].save(folder / "vocab" / PHONE_FILE)
     config = BundleConfig(
         model=form.split("-")[0],
         model_settings=model.config.model_dump(),
         heads=list(heads),
+        features=kind,
         decoders=["beam"],
         piece_seconds=2.0,
     )

@@ -24,7 +24,23 @@ from asrlab.training.settings import TrainingSettings
 
 CPU = torch.device("cpu")
 FAMILIES = registry.names("models")
+TINY_ENCODER = {
+    "hidden_size": 48,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "conv_dim": [24, 24, 24],
+    "conv_kernel": [80, 5, 5],
+    "conv_stride": [20, 4, 4],
+    "num_conv_pos_embeddings": 16,
+    "num_conv_pos_embedding_groups": 4,
+}
+THAWED = {"freeze_front": False, "frozen_layers": 0, "cached_variants": 0, "encoder_lr": 0.5}
+LARGE_KIND = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}
 FORMS = {name: {} for name in FAMILIES} | {
+    "pretrained": THAWED | {"architecture": TINY_ENCODER},
+    "pretrained-wavlm": THAWED
+    | {"architecture": TINY_ENCODER | LARGE_KIND | {"model_type": "wavlm"}},
     "jasper-dense": {
         "residual": "dense",
         "separable": False,
@@ -65,12 +81,14 @@ STREAMING = [
 ]
 
 
-def build(form, sizes=SIZES, features=40, changes=None):
+def configure(form, changes=None):
     name = form.split("-")[0]
     small = SMALL if "encoder" in registry.load("models", name).Config.model_fields else {}
-    return build_model(
-        name, family_config(name, merge(merge(small, FORMS[form]), changes or {})), features, sizes
-    )
+    return family_config(name, merge(merge(small, FORMS[form]), changes or {}))
+
+
+def build(form, sizes=SIZES, features=40, changes=None):
+    return build_model(form.split("-")[0], configure(form, changes), features, sizes)
 
 
 def random_batch(lengths, heads):
@@ -92,7 +110,9 @@ def make_trainer(folder, form="u2", changes=None, team=None, local=None, workers
     """On 7 clips of noise in batches of 3, so an epoch's last batch has one clip."""
     torch.manual_seed(0)
     team = team or Team(CPU)
-    model = build(form, changes=changes).to(team.device)
+    features = FeatureConfig(dither=settings.pop("dither", 1), normalize="utterance")
+    features = configure(form, changes).audio(features, 16000)[0]
+    model = build(form, SIZES, features.dimension(16000), changes).to(team.device)
     letters = [BLANK, *"abcdefghijk"]
     vocabularies = {
         head: Vocabulary("char", letters[: SIZES[head]]) for head in model.config.heads()
@@ -105,7 +125,6 @@ def make_trainer(folder, form="u2", changes=None, team=None, local=None, workers
         )
         for i, text in enumerate(["a", "bc", "de", "fg", "hab", "cde", "fgha"])
     ]
-    features = FeatureConfig(dither=settings.pop("dither", 1), normalize="utterance")
     values = {
         "seed": 1,
         "lr": 0.01,

@@ -195,7 +195,9 @@ def test_transducer_beam_equals_brute_force(form):
         text: math.log(total) + language_score(LETTERS.decode(text), LETTERS, lm)
         for text, total in totals.items()
     }
-    config = beam.Config(lm_weight=0.7, word_bonus=0.4, max_symbols=2, **UNLIMITED)
+    config = beam.Config(
+        text_margin=None, lm_weight=0.7, word_bonus=0.4, max_symbols=2, **UNLIMITED
+    )
     (found,) = beam.Decoder(config, model, LETTERS, lm)(Encoded(frames[None], torch.tensor([3])))
     assert_same(found, wanted)
     assert all(len(h.frames) == len(h.tokens) and h.frames == sorted(h.frames) for h in found)

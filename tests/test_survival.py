@@ -90,7 +90,8 @@ def test_workers_end_on_a_death_save_on_a_signal_and_share_the_decoding(finished
             output = process.communicate(timeout=60)[0]
         assert f"stopped at step {newest_step(project)};" in output
         assert process.returncode == 128 + number
-    project.run("snakemake --cores all")
+    project.set("epochs=0")  # an untrained model gives each clip a text of its own
+    project.run("snakemake --cores all results/decode/test-greedy/hyp.jsonl")
     clips = read_rows(project / "data/manifests/test.jsonl")
     alone = Recognizer.load(project / "results/model").transcribe_many(
         project / "../corpus" / clip["audio_filepath"] for clip in clips
@@ -137,7 +138,7 @@ def test_the_pipeline_runs_on_slurm_and_survives_a_requeue(fresh):
     fresh.run("sh", script, "sh", "-c", commands)
     assert re.search(r"resuming from step [1-9]", (fresh / "logs/train.log").read_text())
     assert fresh.json("results/train/summary.json")["processes"] == 2
-    fresh.run("dvc exp save --name on-slurm")
+    fresh.run("dvc exp save --name on-slurm -I dvc.lock -I results/metrics.json")
     rows = [row.split(",") for row in fresh.run("dvc exp show --csv").splitlines()]
     (row,) = (row for row in rows if row[0] == "on-slurm")
     assert float(row[rows[0].index("dev.wer")]) == fresh.json("results/metrics.json")["dev"]["wer"]

@@ -31,7 +31,7 @@ def feature_rows() -> Iterator[Row]:
 
     def ours() -> list[Tensor]:
         """In batches, as the normalizer and training do it. Sorting and padding are timed too."""
-        found = {}
+        found: dict[int, Tensor] = {}
         for rows in sorted_batches([len(clip) / RATE for clip in clips], BatchConfig()):
             features, counts = extractor(*pad_samples([clips[row] for row in rows]))
             found |= {row: x[:n] for row, x, n in zip(rows, features, counts.tolist(), strict=True)}

@@ -2,7 +2,7 @@
 
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def growth_rows() -> Iterator[Row]:
     yield from _rows("Scoring, 10x the pairs", [partial(score, *texts) for texts in sets])
 
 
-def _rows(name: str, works: list[Work]) -> Iterator[Row]:
+def _rows(name: str, works: Sequence[Work]) -> Iterator[Row]:
     times = [statistics.median(own) for own in in_turns(works, 3)]
     memory = [max(_LEAST_MEGABYTES, peak_megabytes(work)) for work in works]
     for kind, (usual, large) in {"time": times, "memory": memory}.items():

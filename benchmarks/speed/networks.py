@@ -104,7 +104,7 @@ def _operations(step: Any) -> int:
     with FlopCounterMode(display=False) as counter:
         step()
     linear._AVAILABLE = usual
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 @torch.no_grad()
@@ -140,8 +140,8 @@ def transducer_rows() -> Iterator[Row]:
 
     weights = list(wide.joint.parameters())
     whole = gradients(wide.transducer_loss(frames, predictions, lengths, text)[1]["rnnt"])
-    for mine, other in zip(whole, theirs(), strict=True):
-        require(bool((mine - other).norm() < 0.01 * other.norm()), "RNN-T with the widest band")
+    for mine, wanted in zip(whole, theirs(), strict=True):
+        require(bool((mine - wanted).norm() < 0.01 * wanted.norm()), "RNN-T with the widest band")
     row = compare("Transducer joint and loss", "torchaudio, full joint", 5, ours, theirs, 3)
     yield row
     own, other = peak_megabytes(ours), peak_megabytes(theirs)

@@ -12,6 +12,21 @@ rule lm:
         "{params.command}"
 
 
+rule fetch:
+    """Download or copy the pretrained model, if there is one."""
+    input:
+        pipeline.inputs("fetch"),
+    output:
+        pipeline.outputs("fetch"),
+    log:
+        pipeline.log("fetch"),
+    params:
+        command=pipeline.command("fetch"),
+    localrule: True  # a cluster's nodes often have no network
+    shell:
+        "{params.command}"
+
+
 rule train:
     """Train, or resume an interrupted run."""
     input:

@@ -10,8 +10,8 @@ MIN_BINS = 7  # two unpadded 3x3 stride-2 convolutions need this many
 
 
 class FeatureConfig(Settings):
-    kind: Literal["fbank", "mel", "spectrogram", "mfcc"] = option(
-        "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc"
+    kind: Literal["fbank", "mel", "spectrogram", "mfcc", "waveform"] = option(
+        "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform"
     )
     mels: int = option(40, ge=MIN_BINS, le=512)
     window_ms: float = option(25.0, ge=5, le=200)
@@ -37,7 +37,11 @@ class FeatureConfig(Settings):
 
     def dimension(self, rate: int) -> int:
         spectrum = self.window_samples(rate) // 2 + 1
-        base = {"spectrogram": spectrum, "mfcc": self.cepstra}.get(self.kind, self.mels)
+        base = {
+            "spectrogram": spectrum,
+            "mfcc": self.cepstra,
+            "waveform": self.hop_samples(rate),
+        }.get(self.kind, self.mels)
         return base * (1 + self.deltas)
 
 

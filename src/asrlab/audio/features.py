@@ -50,6 +50,8 @@ class FeatureExtractor(nn.Module):
         )
 
     def frame_counts(self, samples: Tensor) -> Tensor:
+        if self.config.kind == "waveform":
+            return (samples // self.hop).clamp(min=1)
         if self.config.kind == "mel":
             return samples // self.hop + 1
         return (samples - self.size).clamp(min=0) // self.hop + 1
@@ -64,7 +66,9 @@ class FeatureExtractor(nn.Module):
         samples = F.pad(samples, (0, max(0, self.size - samples.shape[1])))
         if self.training and self.config.dither:
             samples = samples + torch.randn_like(samples) * (self.config.dither / INT16_SCALE)
-        if self.config.kind == "mel":
+        if self.config.kind == "waveform":  # rows of samples, a hop each
+            features = F.pad(samples, (0, self.hop)).unfold(1, self.hop, self.hop)
+        elif self.config.kind == "mel":
             features = self._nemo_mel(samples, lengths)
         elif self.config.kind == "spectrogram":
             features = self._power_density(samples)

@@ -48,6 +48,14 @@ def sound_end(samples: Samples, rate: int, pause: int) -> int | None:
     return len(samples) - steady + 2 * step if steady >= max(pause, 5 * step) else None
 
 
+def quietest(samples: Samples, rate: int) -> int:
+    """The sample in the middle of the quietest fifth of a second."""
+    step = rate // _STEPS_PER_SECOND
+    if not len(levels := _levels(_without_hum(samples, rate), step)):
+        return len(samples) // 2
+    return int(_smooth(levels, 20).argmin()) * step + step // 2
+
+
 def split_at_pauses(
     blocks: Iterable[Samples], rate: int, piece_seconds: float
 ) -> Iterator[tuple[int, Samples]]:

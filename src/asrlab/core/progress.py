@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -69,3 +69,13 @@ def map_in_threads(
                 report(first - 2 * threads * share)
         for task in pending:
             yield from task.result()
+
+
+def read_ahead(items: Iterable[A]) -> Iterator[A]:
+    """A thread fetches each item while the one before it is in use. No item may be None."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(source, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(source, None))
+            yield item

@@ -111,9 +111,9 @@ def _measure(root: Path, clip: Utterance) -> _Measured:
     if not whole and (not seconds or seconds + _MAX_OVERRUN_SECONDS < asked == clip.duration):
         return _Measured(clip, "the segment goes past the end of its file")
     if not MIN_CLIP_SECONDS <= seconds <= MAX_CLIP_SECONDS:
-        return _Measured(
-            clip, f"the audio is not between {MIN_CLIP_SECONDS} and {MAX_CLIP_SECONDS} s long"
-        )
+        problem = f"the audio is not between {MIN_CLIP_SECONDS} and {MAX_CLIP_SECONDS} s long"
+        hint = "; give it times, or set corpora.custom.aligner" * (whole and seconds > 1)
+        return _Measured(clip, problem + hint)
     if len(clip.text) > MAX_TEXT_CHARACTERS:
         return _Measured(clip, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long")
     digest = digest_bytes(f"{rate}:".encode() + samples.tobytes())

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
 from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.loading import Samples, load_audio
 from asrlab.core.devices import send
 from asrlab.core.errors import AsrlabError
+from asrlab.core.progress import read_ahead
 from asrlab.data.manifest import Utterance
 from asrlab.data.shards import AudioShard
 from asrlab.nn.ctc import Tokens
@@ -38,8 +38,11 @@ def load_clip(root: Path, utterance: Utterance, rate: int) -> Samples:
 
 def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
     """(batch, longest) samples and (batch,) lengths."""
-    samples = pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True)
-    return samples, torch.tensor([len(clip) for clip in clips])
+    # With numpy, since torch would start a second set of threads in the thread that reads ahead.
+    samples = np.zeros((len(clips), max(map(len, clips))), np.float32)
+    for row, clip in zip(samples, clips, strict=True):
+        row[: len(clip)] = clip
+    return torch.from_numpy(samples), torch.tensor([len(clip) for clip in clips])
 
 
 def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> dict[str, Tokens]:
@@ -96,7 +99,7 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
             worker_init_fn=_leave_signals_to_the_parent,
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
-        for batch in loader:
+        for batch in loader if self.workers else read_ahead(loader):
             if isinstance(batch, AsrlabError):
                 raise batch
             yield send(batch[0], device), send(batch[1], device)

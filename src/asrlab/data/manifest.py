@@ -69,3 +69,13 @@ def read_manifest(path: Path) -> list[Utterance]:
 
 def hours(utterances: Iterable[Utterance]) -> float:
     return sum(utterance.duration for utterance in utterances) / 3600
+
+
+def count_speakers(utterances: Iterable[Utterance]) -> int:
+    """Of those that are known."""
+    return len({utterance.speaker for utterance in utterances} - {""})
+
+
+def corpus_root(path: Path) -> Path:
+    """What `audio_filepath` is relative to, for a corpus's folder or its one list."""
+    return path.parent if path.is_file() else path

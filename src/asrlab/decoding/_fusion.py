@@ -84,6 +84,11 @@ def build_fusion(
     )
 
 
+def allowed_lag(fusion: Fusion, text_margin: float | None) -> float:
+    """How far behind the best a text may fall. A hotword can come back from anywhere."""
+    return math.inf if fusion.has_hotwords else float(text_margin or math.inf)
+
+
 def _build_lexicon(lm: LanguageModel, ids: dict[str, int], hotwords: Iterable[str]) -> Lexicon:
     """A hotword that the model lacks counts as `<unk>`, with nothing to pay for its spelling."""
     words = {word: ids[UNKNOWN] for phrase in hotwords for word in split_words(phrase)}
@@ -192,7 +197,7 @@ def end_score(fusion: Fusion, state: State) -> float:
     """The change in score if the text ends here; -inf in half a word under `known_words`."""
     gain, (history, _, hot) = _step(fusion, state, _GAP)
     ending = fusion.weight * advance(fusion.table, history, fusion.end)[0]
-    return gain + ending - fusion.hotwords.credit[hot]
+    return float(gain + ending - fusion.hotwords.credit[hot])
 
 
 @compiled

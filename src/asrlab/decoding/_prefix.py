@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from asrlab.core.compiled import compiled, inlined
-from asrlab.decoding._fusion import Fusion, end_score, extend, most_gain, rank
+from asrlab.decoding._fusion import Fusion, allowed_lag, end_score, extend, most_gain, rank
 from asrlab.decoding.config import BeamConfig
 from asrlab.models.search import Hypothesis
 
@@ -30,12 +30,9 @@ Frames = NDArray[np.float32]
 def prefix_beam(
     log_probs: Tensor, config: BeamConfig, fusion: Fusion, text_margin: float | None = None
 ) -> list[Hypothesis]:
-    """The best texts for one clip's (time, units) log-probabilities.
-
-    A hotword can come back from far behind, so with any of those no text is dropped for that.
-    """
+    """The best texts for one clip's (time, units) log-probabilities."""
     frames = np.ascontiguousarray(log_probs.numpy(force=True), np.float32)
-    behind = math.inf if fusion.has_hotwords else float(text_margin or math.inf)
+    behind = allowed_lag(fusion, text_margin)
     texts, lengths, scores = _search(frames, config.size, float(config.margin), behind, fusion)
     rows = zip(texts.tolist(), lengths.tolist(), scores.tolist(), strict=True)
     found = [

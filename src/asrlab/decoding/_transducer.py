@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrlab.decoding._fusion import Fusion, rank
+from asrlab.decoding._fusion import Fusion, allowed_lag, rank
 from asrlab.decoding._tree import Prefix, best_extensions, entry_score
 from asrlab.decoding.config import BeamConfig
 from asrlab.models.base import Transducer
@@ -27,9 +27,15 @@ class _Path(NamedTuple):
 
 
 def transducer_beam(
-    model: Transducer, frames: Tensor, max_symbols: int, config: BeamConfig, fusion: Fusion
+    model: Transducer,
+    frames: Tensor,
+    max_symbols: int,
+    config: BeamConfig,
+    fusion: Fusion,
+    text_margin: float | None,
 ) -> list[Hypothesis]:
     """The best texts for one clip's (time, width) frames."""
+    behind = allowed_lag(fusion, text_margin)
     prediction, state = model.predict(frames.new_zeros(1, 1, dtype=torch.long), None)
     beam = [_Path(Prefix((), fusion.start, 0.0), 0.0, (), prediction[0, 0], state[0])]
     for time, frame in enumerate(frames):
@@ -41,13 +47,15 @@ def transducer_beam(
                 _merge(ended, path._replace(acoustic=path.acoustic + blank))
             if symbols == max_symbols:
                 break
-            least = entry_score([path.total for path in ended.values()], config)
+            totals = [path.total for path in ended.values()]
+            least = max(entry_score(totals, config), max(totals) - behind)
             prefixes, acoustic, *_ = zip(*beam, strict=True)
             steps = best_extensions(prefixes, acoustic, log_probs, least, config, fusion)
             if not steps:
                 break
             beam = _emit(model, beam, steps, time)
         beam = sorted(ended.values(), key=lambda path: -path.total)[: config.size]
+        beam = [path for path in beam if path.total >= beam[0].total - behind]
     found = [
         Hypothesis(
             list(path.prefix.tokens),

@@ -15,7 +15,7 @@ from asrlab.nn.encoder import Encoded
 
 
 class Config(BeamConfig):
-    text_margin: float | None = option(10.0, "CTC: drop texts this far behind; null: never", gt=0)
+    text_margin: float | None = option(10.0, "CTC, transducer: drop texts this far behind", gt=0)
     max_symbols: int = option(MAX_SYMBOLS, "transducer: most tokens per frame", ge=1)
 
 
@@ -27,7 +27,9 @@ class Decoder(BeamDecoder):
         capability, config = self.model.config.capabilities()[0], self.config
         if capability is Transducer:
             model = cast(Transducer, self.model)
-            return transducer_beam(model, clip.frames[0], config.max_symbols, config, self.fusion)
+            return transducer_beam(
+                model, clip.frames[0], config.max_symbols, config, self.fusion, config.text_margin
+            )
         if capability is Attention:
             return attention_beam(cast(Attention, self.model), clip, config, self.fusion)
         if capability is Translator:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import Samples
-from asrlab.audio.normalizer import Normalizer
 from asrlab.core.devices import choose_device
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.data.dataset import pad_samples
@@ -36,8 +35,8 @@ class AcousticModel:
         _load_weights(self.model, bundle.weights)
         self.model.to(choose_device(device)).eval()
         pack_weights(self.model)
-        normalizer = Normalizer.load(bundle.normalizer, config.features, rate)
-        self.frontend = Frontend(config.features, rate, normalizer).to(self.model.device).eval()
+        self.frontend = Frontend.load(bundle.normalizer, config.features, rate)
+        self.frontend.to(self.model.device).eval()
         stride = round(10**6 / int(self.model.output_lengths(torch.tensor(10**6))))
         self.frame_samples = stride * config.features.hop_samples(rate)
         self.frame_seconds = self.frame_samples / rate

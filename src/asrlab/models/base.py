@@ -5,11 +5,13 @@ A family is one module with a `Config` (a `ModelConfig`) and a `Model` (an `AsrM
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from pathlib import Path
+from typing import Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
+from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, parse
 from asrlab.core.errors import AsrlabError
@@ -17,6 +19,7 @@ from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.layers import Output
+from asrlab.text.vocab import Vocabulary
 
 
 @runtime_checkable
@@ -80,6 +83,18 @@ class ModelConfig(Settings):
         """A file of sentences without audio, for `Batch.text_only`."""
         return None
 
+    def resolved(self, folder: Path) -> Self:
+        """With all that it must know of the checkpoint which the `fetch` stage put in `folder`."""
+        return self
+
+    def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
+        """The features and sample rate that it reads, given those of the params."""
+        return features, rate
+
+    def frozen_variants(self) -> int:
+        """If `frozen_frames` is to be cached: for how many augmented forms of each clip."""
+        return 0
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -88,6 +103,7 @@ class Batch:
     targets: Mapping[str, Tokens]  # by head
     text_only: Mapping[str, Tokens] | None = None
     seed: int | None = None  # for draws that all parts of a step's batch must share
+    past_frozen: bool = False  # the features have been through `frozen_frames`
 
 
 @dataclass(frozen=True)
@@ -119,7 +135,21 @@ class AsrModel(nn.Module):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Losses:
-        return self.losses(self.encode(batch.features, batch.lengths), batch)
+        return self.losses(self.encode_batch(batch), batch)
+
+    def encode_batch(self, batch: Batch) -> Encoded:
+        return self.encode(batch.features, batch.lengths)
+
+    def frozen_frames(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """What the lower part that never learns gives, for a family that has one."""
+        raise NotImplementedError
+
+    def load_pretrained(self, folder: Path, vocabularies: Mapping[str, Vocabulary]) -> None:
+        """Take the weights that training starts from, for a family that has some."""
+
+    def lr_share(self, name: str) -> float:
+        """What `lr` is multiplied by for the weight of that name."""
+        return 1.0
 
     def frames_needed(self, targets: Mapping[str, Sequence[int]]) -> int:
         """The fewest encoder frames that can be aligned with a clip's targets."""

@@ -78,9 +78,9 @@ class Model(CtcModel):
         encoded: Encoded = self.encoder(features, lengths, partial(self._pattern, chunk=chunk))
         return encoded
 
-    def forward(self, batch: Batch) -> Losses:
+    def encode_batch(self, batch: Batch) -> Encoded:
         chunk = draw_chunk(batch.seed) if self.training and self.config.dynamic_chunks else None
-        return self.losses(self.encode(batch.features, batch.lengths, chunk), batch)
+        return self.encode(batch.features, batch.lengths, chunk)
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
         return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))

@@ -37,7 +37,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    if weight.numel() < _LEAST_WEIGHTS or torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if weight.numel() < _LEAST_WEIGHTS or torch.compiler.is_compiling():
         return False
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return _AVAILABLE and plain and x.numel() >= _LEAST_ROWS * x.shape[-1]

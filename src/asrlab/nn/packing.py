@@ -28,7 +28,7 @@ class Rows:
         if self.index is None:
             return x
         padded = x.new_zeros(self.valid.numel(), x.shape[1]).index_copy_(0, self.index, x)
-        return padded.unflatten(0, self.valid.shape)
+        return padded.view(*self.valid.shape, -1)
 
     def unpack_with_zeros(self, x: Tensor) -> Tensor:
         return x * self.valid.unsqueeze(2) if self.index is None else self.unpack(x)

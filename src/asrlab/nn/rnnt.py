@@ -37,9 +37,9 @@ def pruned_rnnt_loss(
     """
     (frames, predictions), wanted = inputs, F.pad(targets.ids, (0, 1))
     arcs = _additive_arcs(*simple_logits, wanted)
-    simple, *use = lattice_loss(*arcs, lengths, targets.lengths)
+    simple, blank_use, emit_use = lattice_loss(*arcs, lengths, targets.lengths)
     band = min(band, wanted.shape[1])
-    starts = _band_starts(*use, lengths, targets.lengths, band)
+    starts = _band_starts(blank_use, emit_use, lengths, targets.lengths, band)
     nodes = starts.unsqueeze(2) + torch.arange(band, device=starts.device)
     first_rows = torch.arange(len(nodes), device=nodes.device).view(-1, 1, 1) * wanted.shape[1]
     rows = (first_rows + nodes).flatten()

@@ -14,10 +14,10 @@ from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.data.assembly import Assembly, assemble
-from asrlab.data.manifest import Utterance, hours
+from asrlab.data.manifest import Utterance, corpus_root, count_speakers, hours
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.stages.job import find_input_file
-from asrlab.stages.manifests import read_frozen
+from asrlab.stages.manifests import read_frozen, read_items
 from asrlab.stages.params import Params
 from asrlab.stages.vocab import text_vocabulary
 
@@ -34,10 +34,11 @@ def check_corpus(path: Path, name: str | None) -> dict[str, Any]:
     if project and not name and project.corpus_path.resolve() == path.resolve():
         name = params.corpus
     registry.require("corpora", name := name or _recognise(path), "--corpus")
-    corpus, root = registry.load("corpora", name), path.parent if path.is_file() else path
+    corpus, root = registry.load("corpora", name), corpus_root(path)
     config = parse(corpus.Config, params.corpora.get(name, {}), f"corpora.{name}")
     find = partial(find_input_file, home=Path(), corpus_root=root)
-    frozen, items = read_frozen(params.sets, find), corpus.read(path, config)
+    frozen = read_frozen(params.sets, find)
+    items = read_items(name, path, config, Path(), params.text)
     found = assemble(root, items, params.text, params.sets, frozen, runtime.thread_count())
     clips = [clip for kept in found.sets.values() for clip in kept]
     report = {"corpus": name, **_describe(clips)}
@@ -71,7 +72,7 @@ def _recognise(path: Path) -> str:
 
 
 def _describe(clips: list[Utterance]) -> dict[str, Any]:
-    speakers = len({clip.speaker for clip in clips} - {""})
+    speakers = count_speakers(clips)
     return {"utterances": len(clips), "hours": round(hours(clips), 4), "speakers": speakers}
 
 

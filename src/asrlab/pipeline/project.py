@@ -14,6 +14,7 @@ from asrlab.core.files import digest_value, read_json, write_text
 from asrlab.core.locks import try_lock
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.core.yaml import read_yaml
+from asrlab.data.manifest import corpus_root
 from asrlab.pipeline.code import INSTALLED, code_digests, package_folder
 from asrlab.pipeline.digests import FileCache
 from asrlab.pipeline.graph import Stage, look_up, read_graph
@@ -117,7 +118,7 @@ class Project:
     @cached_property
     def corpus_root(self) -> Path:
         """What the paths in manifests are relative to."""
-        return self.corpus_path.parent if self.corpus_path.is_file() else self.corpus_path
+        return corpus_root(self.corpus_path)
 
     @cached_property
     def corpus_path(self) -> Path:

@@ -46,7 +46,10 @@ def parse_override(text: str) -> dict[str, Any]:
     key, equals, written = text.partition("=")
     if not equals or not key:
         raise AsrlabError(f"'{text}' is not KEY=VALUE; only the first argument can name a recipe")
-    is_path = key.endswith(("_dir", "_file", "_from")) and written not in ("", "null")
+    is_path = key.endswith(("_dir", "_file", "_from", ".source", ".revision")) and written not in (
+        "",
+        "null",
+    )
     value: Any = written if is_path else parse_yaml(written, key)
     for part in reversed(key.split(".")):
         value = {part: value}

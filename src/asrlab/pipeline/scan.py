@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asrlab.core import registry
 from asrlab.core.config import flatten
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_value, format_json, read_json, remove, write_bytes
@@ -17,7 +18,10 @@ from asrlab.pipeline import corpus
 from asrlab.pipeline.code import code_digests, package_folder
 from asrlab.pipeline.graph import STAMPS, Stage
 from asrlab.pipeline.project import PARAMS, Project
+from asrlab.stages.fetch import checkpoint_files
 from asrlab.stages.job import find_input_file
+
+_ALIGNER = "corpora.custom.aligner.model_from"
 
 
 def run(project: Project) -> None:
@@ -61,6 +65,11 @@ def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
         "tune": searching,
         "decode": searching,
     }
+    if stage.rule == "manifests" and dict(flatten(project.declared(stage))).get(_ALIGNER):
+        selected["manifests"] += [
+            "stages.segments",
+            *(f"models.{n}" for n in registry.names("models")),
+        ]
     modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
     code = code_digests(package_folder(Path.cwd()), modules, project.files)
     facts: dict[str, Any] = {"code": code}
@@ -78,6 +87,12 @@ def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
         elif key.endswith("_from") and value:
             with blame(f"{PARAMS}: {key}"):
                 facts[key] = _digest_source(project, value)
+    if stage.rule == "fetch" and params.model == "pretrained":
+        folder = (
+            project.home / Path(project.declared(stage)["models.pretrained.source"]).expanduser()
+        )
+        files = checkpoint_files(folder)
+        facts["checkpoint"] = digest_value({f.name: project.corpus_files.digest(f) for f in files})
     if "augment" in stage.params and (files := files_behind(params.augment, find)):
         facts["augment sounds"] = digest_value([*map(project.corpus_files.digest, files)])
     return format_json(facts).encode()

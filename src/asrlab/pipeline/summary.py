@@ -22,7 +22,10 @@ def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
     sizes = {head: _vocabulary_size(project, head) for head in config.heads()}
     if units:
         sizes["text"] = (units, "--units")
-    dimension = params.features.dimension(params.sample_rate)
+    if params.model == "pretrained" and not differences(project, project.graph["fetch"]):
+        config = config.resolved(paths.PRETRAINED)  # until then, the usual base size is assumed
+    features, rate = config.audio(params.features, params.sample_rate)
+    dimension = features.dimension(rate)
     with torch.device("meta"):
         model = build_model(params.model, config, dimension, {h: n for h, (n, _) in sizes.items()})
     return {

@@ -52,7 +52,7 @@ def measure(job: Job, team: Team) -> dict[str, Any]:
     """Whole steps, from samples on the device to new weights, by training's own code."""
     name, options = job.param("model"), job.param("bench")
     config = family_config(name, job.param(f"models.{name}"))
-    features, rate = job.settings("features", FeatureConfig), job.param("sample_rate")
+    features, rate = config.audio(job.settings("features", FeatureConfig), job.param("sample_rate"))
     frontend = Frontend(features.model_copy(update={"normalize": "utterance"}), rate, None)
     sizes = {head: options["units"][head] for head in config.heads()}
     model = build_model(name, config, features.dimension(rate), sizes).to(team.device)

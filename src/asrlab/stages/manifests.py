@@ -1,14 +1,24 @@
 """Corpus to manifests, with a reason for each clip left out."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from asrlab.core import registry
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.data.assembly import assemble
-from asrlab.data.manifest import hours, write_manifest, write_rejected
+from asrlab.data.manifest import (
+    Rejected,
+    Utterance,
+    corpus_root,
+    count_speakers,
+    hours,
+    write_manifest,
+    write_rejected,
+)
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.transcripts import read_transcripts
 from asrlab.stages import paths
@@ -19,8 +29,9 @@ from asrlab.text.normalize import TextConfig
 def run(job: Job) -> None:
     name, config = job.param("corpus"), job.settings("sets", SetsConfig)
     corpus = registry.load("corpora", name)
-    items = corpus.read(job.corpus_path, job.settings(f"corpora.{name}", corpus.Config))
+    settings = job.settings(f"corpora.{name}", corpus.Config)
     text, frozen = job.settings("text", TextConfig), read_frozen(config, job.input_file)
+    items = read_items(name, job.corpus_path, settings, job.home, text)
     found = assemble(job.corpus_root, items, text, config, frozen, job.runtime.thread_count())
     write_rejected(paths.REJECTED, found.rejected)
     if found.problem:
@@ -35,8 +46,18 @@ def run(job: Job) -> None:
         )
     for split, clips in found.sets.items():
         write_manifest(paths.manifest(split), clips)
-        speakers = len({clip.speaker for clip in clips} - {""}) or "unknown"
+        speakers = count_speakers(clips) or "unknown"
         log.info("%s: %d clips, %.2f hours, %s speakers", split, len(clips), hours(clips), speakers)
+
+
+def read_items(
+    name: str, path: Path, settings: Any, home: Path, text: TextConfig
+) -> Iterable[Utterance | Rejected]:
+    items: Iterable[Utterance | Rejected] = registry.load("corpora", name).read(path, settings)
+    if (aligner := getattr(settings, "aligner", None)) and aligner.model_from:
+        cut = import_module("asrlab.stages.segments").cut_recordings
+        items = cut(items, corpus_root(path), home, aligner, text)
+    return items
 
 
 def read_frozen(config: SetsConfig, find: Callable[[str], Path]) -> dict[str, set[str]]:

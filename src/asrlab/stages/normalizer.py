@@ -47,6 +47,8 @@ def run(job: Job) -> None:
 
 
 def _inherit(bundle: Bundle, config: FeatureConfig, rate: int) -> Normalizer:
+    if bundle.config.features.kind == "waveform":  # it reads no statistics
+        return Normalizer(np.zeros(1), np.ones(1))
     theirs = {f"features.{key}": value for key, value in bundle.config.features if key != "dither"}
     ours = {f"features.{key}": value for key, value in config} | {"sample_rate": rate}
     theirs["sample_rate"] = bundle.config.sample_rate

@@ -7,6 +7,7 @@ REJECTED = MANIFESTS / "rejected.jsonl"
 NORMALIZER = Path("data/normalizer/mean_std.npz")
 VOCAB = Path("data/vocab")
 LM = Path("data/lm/lm.arpa")
+PRETRAINED = Path("data/pretrained")
 WEIGHTS = Path("results/train/model.safetensors")
 MODEL_CONFIG = Path("results/train/config.json")
 CURVES = Path("results/train/curves.csv")

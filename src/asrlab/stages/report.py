@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from asrlab.core.console import log
 from asrlab.core.files import read_json, read_jsonl, read_text, write_text
-from asrlab.data.manifest import hours, read_manifest
+from asrlab.data.manifest import count_speakers, hours, read_manifest
 from asrlab.scoring.errors import word_errors
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -25,9 +25,8 @@ def run(job: Job) -> None:
     curves = list(csv.DictReader(io.StringIO(read_text(paths.CURVES))))
     summary = read_json(paths.TRAINING_SUMMARY)
     left_out = [row for _, row in read_jsonl(paths.REJECTED)] + summary.pop("dropped")
-    left_out.sort(
-        key=lambda row: (row["split"] in ("train", None), row["spare"])
-    )  # those that affect a score come first
+    # Those that affect a score come first.
+    left_out.sort(key=lambda row: (row["split"] in ("train", None), row["spare"]))
     template = read_text(Path(__file__).with_suffix(".html"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(template).render(
@@ -50,7 +49,7 @@ def _describe_set(name: str) -> dict[str, Any]:
     return {
         "clips": len(clips),
         "hours": hours(clips),
-        "speakers": len({c.speaker for c in clips} - {""}) or "unknown",
+        "speakers": count_speakers(clips) or "unknown",
     }
 
 

@@ -10,12 +10,11 @@ from typing import Any
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.audio.frontend import Frontend
-from asrlab.audio.normalizer import Normalizer
 from asrlab.core.config import flatten
 from asrlab.core.console import log
 from asrlab.core.devices import describe_device
 from asrlab.core.errors import blame
-from asrlab.core.files import digest_file, digest_value, remove, write_json, write_text
+from asrlab.core.files import digest_file, digest_value, read_json, remove, write_json, write_text
 from asrlab.core.team import join_team
 from asrlab.data.manifest import hours
 from asrlab.inference.bundle import DECODING_KEYS, Bundle, BundleConfig, read_bundle, write_bundle
@@ -23,7 +22,7 @@ from asrlab.models.base import AsrModel, build_model, count_parameters, family_c
 from asrlab.nn.weights import read_weights, write_weights
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.training_inputs import training_data, training_settings
+from asrlab.stages.training_inputs import FROZEN, training_data, training_settings
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import Vocabulary, load_vocabularies
 from asrlab.training.checkpoint import PARTS
@@ -36,10 +35,10 @@ from asrlab.training.transfer import token_tables, transfer_weights
 def run(job: Job) -> None:
     team = join_team(job.param("device"), job.runtime.timeout_minutes)
     name, settings = job.param("model"), training_settings(job)
-    config = family_config(name, job.param(f"models.{name}"))
-    features, rate = job.settings("features", FeatureConfig), job.param("sample_rate")
+    config = family_config(name, job.param(f"models.{name}")).resolved(paths.PRETRAINED)
+    features, rate = config.audio(job.settings("features", FeatureConfig), job.param("sample_rate"))
     vocabularies = load_vocabularies(paths.VOCAB, job.param("vocab.unit"), config.heads())
-    frontend = Frontend(features, rate, Normalizer.load(paths.NORMALIZER, features, rate))
+    frontend = Frontend.load(paths.NORMALIZER, features, rate)
     description = BundleConfig(
         model=name,
         model_settings=config.model_dump(),
@@ -52,6 +51,7 @@ def run(job: Job) -> None:
     seed_torch(team.device, settings.seed, "weights")
     sizes = {head: len(vocabulary) for head, vocabulary in vocabularies.items()}
     model = build_model(name, config, features.dimension(rate), sizes)
+    model.load_pretrained(paths.PRETRAINED, vocabularies)
     lineage = _start_from_bundle(job, model, description, vocabularies)
     model.to(team.device)
     data, dropped = training_data(job, model, frontend.to(team.device), vocabularies, settings)
@@ -75,6 +75,7 @@ def run(job: Job) -> None:
         _open_folder(job.scratch, description)
     trainer.run(job.home / "logs/tensorboard" / _run_name(job, settings))
     if team.leads:
+        remove(job.scratch / FROZEN)
         _write_results(trainer, description, summary | {"dropped": [*map(asdict, dropped)]})
 
 
@@ -83,7 +84,9 @@ def _start_from_bundle(
 ) -> list[dict[str, Any]]:
     """Load `init_from`, and return the note of it that the new bundle will carry."""
     if not (name := job.param("init_from")):
-        return []
+        record = read_json(paths.PRETRAINED / "source.json")
+        facts = {key: record[key] for key in ("id", "commit", "digest") if key in record}
+        return [{"pretrained": facts}] if facts else []
     log.info("starting from %s", name)
     with blame(f"init_from: {name}"):
         source = read_bundle(job.input_path(name))
@@ -100,7 +103,8 @@ def _setup(job: Job, vocabularies: Mapping[str, Vocabulary]) -> dict[str, Any]:
     params = {
         key: value
         for key, value in flatten(job.params)
-        if not key.endswith(("_from", "_file")) and key != "features.dither"
+        if not key.endswith(("_from", "_file"))
+        and key not in ("features.dither", "models.pretrained.source")
     }
     vocabulary = digest_value([vocabulary.tokens for vocabulary in vocabularies.values()])
     return params | {"vocabulary": vocabulary, "inputs": job.key}

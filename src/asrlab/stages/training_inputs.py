@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from asrlab.audio.config import AugmentConfig
@@ -23,9 +24,11 @@ from asrlab.text.vocab import Vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
 from asrlab.training.feed import TrainingData
 from asrlab.training.filtering import select_examples
+from asrlab.training.frozen import FrozenCache
 from asrlab.training.settings import TrainingSettings
 
 MAX_SENTENCE_CHARACTERS = 1000
+FROZEN = "frozen"  # the cache, in the run's folder
 
 
 def training_settings(job: Job) -> TrainingSettings:
@@ -69,7 +72,10 @@ def training_data(
     _report_unknown("text_file", sentences, vocabularies["text"])
     text_only = [label(sentence)[1] for sentence in sentences]
     reader = _reader(job, [*train, *sets["dev"]], frontend.rate, model.device.type == "cuda")
-    return TrainingData(reader, vocabularies, train, sets["dev"], text_only), dropped
+    data = TrainingData(reader, vocabularies, train, sets["dev"], text_only)
+    if variants := model.config.frozen_variants():
+        data = replace(data, prepare=FrozenCache(model, job.scratch / FROZEN), variants=variants)
+    return data, dropped
 
 
 def _fastest(settings: TrainingSettings) -> float:

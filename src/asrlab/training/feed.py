@@ -6,7 +6,7 @@ A step's batch is planned for the whole team. Each member takes its share, in on
 import math
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ class TrainingData:
     train: Sequence[Example]
     dev: Sequence[Example]
     text_only: Sequence[dict[str, list[int]]] = ()  # each sentence's ids, by head
+    prepare: Callable[[Batch], Batch] = lambda batch: batch  # the last thing done to a batch
+    variants: int = 0  # if set, a clip has only this many augmented forms, and they take turns
 
 
 class Row(NamedTuple):
@@ -92,7 +94,8 @@ class Feed:
 
     def _row(self, example: Example, epoch: int) -> Row:
         config, examples = self._settings.augment.config, self._data.train
-        seed, parts = derive_seed(self._settings.seed, epoch, example.utterance.id), [example]
+        variant = epoch % self._data.variants if self._data.variants else epoch
+        seed, parts = derive_seed(self._settings.seed, variant, example.utterance.id), [example]
         if config.join_share and derive_seed(seed, "join") < config.join_share * 2**63:
             other = examples[derive_seed(seed, "partner") % len(examples)]
             if example.utterance.duration + other.utterance.duration <= config.join_seconds:
@@ -140,13 +143,14 @@ class Feed:
         own, device = [rows[i] for i in indices], self._team.device
         features, lengths = self._frontend.train()(*samples)
         seeds = [row.seed for row in own]
-        features = spec_augment(features, lengths, self._settings.augment.config, seeds)
+        if not self._frontend.gives_samples:
+            features = spec_augment(features, lengths, self._settings.augment.config, seeds)
         seed, text_only = derive_seed(self._settings.seed, "text", step), None
         if self._data.text_only:
             sentences = random.Random(seed).choices(self._data.text_only, k=len(rows))
             text_only = pad_targets([sentences[i] for i in indices], device)
         targets = pad_targets([self._targets(row) for row in own], device)
-        return Batch(features, lengths, targets, text_only, seed)
+        return self._data.prepare(Batch(features, lengths, targets, text_only, seed))
 
     def _targets(self, row: Row) -> dict[str, list[int]]:
         if len(row.parts) == 1:

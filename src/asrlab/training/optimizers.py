@@ -1,13 +1,15 @@
 """Optimisers. Muon and NovoGrad normalise each tensor's step, so one `lr` suits every family."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import ParamsT
 
+from asrlab.models.base import AsrModel
 from asrlab.nn.layers import Output
 from asrlab.training.config import OptimizerConfig
 
@@ -35,7 +37,7 @@ class Muon(GuardedOptimizer):
     emulate. This one stays in float32 and handles equal shapes in one batch.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, momentum: float, decay: float) -> None:
+    def __init__(self, params: ParamsT, lr: float, momentum: float, decay: float) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": decay})
 
     @torch.no_grad()
@@ -65,7 +67,7 @@ class Muon(GuardedOptimizer):
 class NovoGrad(GuardedOptimizer):
     """Momentum on gradients divided by a running norm per tensor (Ginsburg et al., 2019)."""
 
-    def __init__(self, params: Iterable[Tensor], lr: float, config: OptimizerConfig) -> None:
+    def __init__(self, params: ParamsT, lr: float, config: OptimizerConfig) -> None:
         super().__init__(params, {"lr": lr})
         self.config = config
 
@@ -100,7 +102,7 @@ class Optimizers:
         """Gradients are divided by `divisor`. Unless `finite`, nothing changes."""
         for part in self._parts:
             for group in part.param_groups:
-                group["lr"] = part.defaults["lr"] * lr_factor
+                group["lr"] = part.defaults["lr"] * group["share"] * lr_factor
             vars(part).update(grad_scale=divisor, found_inf=(~finite).float())
             part.step()
 
@@ -125,24 +127,35 @@ class Optimizers:
 
 
 def _build(model: nn.Module, config: OptimizerConfig, lr: float) -> list[Optimizer]:
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    share = model.lr_share if isinstance(model, AsrModel) else lambda name: 1.0
+    shares = {w: share(name) for name, w in model.named_parameters() if w.requires_grad}
+    weights = list(shares)
+
+    def groups(chosen: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
+        distinct = dict.fromkeys(shares[weight] for weight in chosen)
+        return [{"params": [w for w in chosen if shares[w] == s], "share": s} for s in distinct]
+
     decay, betas = config.weight_decay, (config.betas[0], config.betas[1])
     if config.name == "novograd":
-        return [NovoGrad(weights, lr, config)]
+        return [NovoGrad(groups(weights), lr, config)]
     if config.name == "sgd":
-        sgd = SGD(weights, lr, config.momentum, weight_decay=decay, fused=True)
+        sgd = SGD(groups(weights), lr, config.momentum, weight_decay=decay, fused=True)
         for weight in weights:  # a skipped first step would leave its own buffers unset
             sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         return [sgd]
     if config.name != "muon":
         kind = Adam if config.name == "adam" else AdamW
-        return [kind(weights, lr, betas, config.epsilon, decay, fused=True)]
+        return [kind(groups(weights), lr, betas, config.epsilon, decay, fused=True)]
     # Token tables, and kernels that each see one channel, are not maps between hidden spaces.
     tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding | Output)}
     matrices = [w for w in weights if w.ndim > 1 and w.shape[1] > 1 and w not in tables]
     chosen = set(matrices)
     rest = [w for w in weights if w not in chosen]
-    parts: list[Optimizer] = [Muon(matrices, lr, config.momentum, decay)] if matrices else []
+    parts: list[Optimizer] = (
+        [Muon(groups(matrices), lr, config.momentum, decay)] if matrices else []
+    )
     if rest:
-        parts.append(AdamW(rest, lr * config.adamw_fraction, betas, config.epsilon, 0, fused=True))
+        parts.append(
+            AdamW(groups(rest), lr * config.adamw_fraction, betas, config.epsilon, 0, fused=True)
+        )
     return parts

@@ -41,7 +41,7 @@ def validate(
     for group, samples in zip(groups, audio, strict=True):
         targets = pad_targets([example.targets for example in group], team.device)
         features, lengths = frontend(*samples)
-        results.append(_judge(model, Batch(features, lengths, targets), group, data))
+        results.append(_judge(model, data.prepare(Batch(features, lengths, targets)), group, data))
     losses, frames, tokens, by_head = zip(*team.collect(results), strict=True)
     pairs = {head: [pair for each in by_head for pair in each[head]] for head in data.vocabularies}
     loss = sum(losses) / len(data.dev)
@@ -57,7 +57,7 @@ def validate(
 
 
 def _judge(model: AsrModel, batch: Batch, group: Sequence[Example], data: TrainingData) -> _Result:
-    encoded = model.encode(batch.features, batch.lengths)
+    encoded = model.encode_batch(batch)
     found = {"text": greedy(model, encoded)}
     if "phone" in data.vocabularies:
         found["phone"] = ctc_greedy(cast(Ctc, model), encoded, "phone")
@@ -77,6 +77,6 @@ def _judge(model: AsrModel, batch: Batch, group: Sequence[Example], data: Traini
 @torch.no_grad()
 def hear_batch(model: AsrModel, batch: Batch, vocabulary: Vocabulary) -> Pairs:
     """What the model makes of a training batch, augmented as it is, without dropout."""
-    found = greedy(model.eval(), model.encode(batch.features, batch.lengths))
+    found = greedy(model.eval(), model.encode_batch(batch))
     rows = zip(batch.targets["text"].ids.tolist(), found, strict=True)
     return [(vocabulary.decode(ids), vocabulary.decode(best.tokens)) for ids, best in rows]

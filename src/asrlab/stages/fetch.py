@@ -1,0 +1,88 @@
+"""Fetch the pretrained model's checkpoint, and record what it is. Other families need nothing."""
+
+import logging
+import re
+import shutil
+from pathlib import Path
+
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import atomic, digest_file, digest_value, read_json, write_json
+from asrlab.stages import paths
+from asrlab.stages.job import Job
+
+FORMAT_VERSION = 1
+
+# No code, and no pickled weights.
+_FILES = [
+    *("config.json", "preprocessor_config.json", "vocab.json", "tokenizer_config.json"),
+    *("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
+]
+_KINDS = ("wav2vec2", "hubert", "wavlm")
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    return [file for pattern in _FILES for file in sorted(folder.glob(pattern)) if file.is_file()]
+
+
+def run(job: Job) -> None:
+    with atomic(paths.PRETRAINED) as folder:
+        record = _fetch(job, folder) if job.param("model") == "pretrained" else {}
+        write_json(folder / "source.json", {"format_version": FORMAT_VERSION, **record})
+
+
+def _fetch(job: Job, target: Path) -> dict[str, object]:
+    name, revision = (job.param(f"models.pretrained.{key}") for key in ("source", "revision"))
+    source, record = job.input_path(name), {}
+    with blame(f"models.pretrained.source: {name}"):
+        if not source.is_dir():
+            _require_speech_encoder(_download(name, revision, ["config.json"]))
+            source = _download(name, revision, _FILES)
+            record = {"id": name, "commit": source.name}
+        _require_speech_encoder(source)
+        if not any(file.suffix == ".safetensors" for file in checkpoint_files(source)):
+            raise AsrlabError(
+                "has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so "
+                "it is not read. Name a revision that has safetensors, such as the hub's own "
+                "conversion in refs/pr/N, or a folder written by save_pretrained."
+            )
+    target.mkdir()
+    for file in checkpoint_files(source):
+        shutil.copyfile(file, target / file.name)
+    files = {file.name: digest_file(file) for file in checkpoint_files(target)}
+    log.info("%s has the digest %s", name, digest := digest_value(files))
+    return {**record, "digest": digest, "files": files}
+
+
+def _require_speech_encoder(folder: Path) -> None:
+    if not (folder / "config.json").is_file():
+        raise AsrlabError("has no config.json")
+    if (kind := read_json(folder / "config.json").get("model_type")) not in _KINDS:
+        raise AsrlabError(f"its model_type is {kind!r}; it must be one of {', '.join(_KINDS)}")
+
+
+def _download(name: str, revision: str, files: list[str]) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        raise AsrlabError("is not a folder, nor an id such as facebook/wav2vec2-base-960h")
+    try:
+        from huggingface_hub import errors, snapshot_download, utils
+    except ImportError:
+        raise AsrlabError("needs the extra: pip install '.[pretrained]'") from None
+    utils.disable_progress_bars()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    log.info("fetching %s", "its config" if len(files) == 1 else name)
+    try:
+        return Path(str(snapshot_download(name, revision=revision, allow_patterns=files)))
+    except errors.RevisionNotFoundError:
+        raise AsrlabError(f"has no revision '{revision}'") from None
+    except Exception as error:  # from the hub, or from any layer of its HTTP client
+        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        if getattr(answer, "status_code", 0) in (401, 403, 404):
+            raise AsrlabError(
+                "is not a folder here, and Hugging Face has no such model, or keeps it private. "
+                "Check the spelling, or log in with `hf auth login`."
+            ) from None
+        raise AsrlabError(
+            f"cannot be downloaded ({str(error.__cause__ or error).splitlines()[0][:150]}). Check "
+            "the network, or download it elsewhere and name the folder."
+        ) from None

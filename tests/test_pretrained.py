@@ -1,0 +1,227 @@
+"""Public encoders: against `transformers`, frozen and cached, fetched, and in the pipeline."""
+
+import json
+import shutil
+import socket
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+
+from asrlab import AsrlabError, Recognizer
+from asrlab.audio.config import FeatureConfig
+from asrlab.audio.frontend import Frontend
+from asrlab.audio.loading import load_audio
+from asrlab.core.runtime import RuntimeConfig
+from asrlab.data.dataset import pad_samples
+from asrlab.data.manifest import Rejected
+from asrlab.layouts.config import CustomConfig
+from asrlab.models.base import build_model, family_config
+from asrlab.stages import fetch, paths
+from asrlab.stages.job import Job
+from asrlab.stages.manifests import read_items
+from asrlab.text.normalize import TextConfig
+from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
+from asrlab.training.frozen import FrozenCache
+from forms import LARGE_KIND, TINY_ENCODER, make_trainer
+from helpers import SENTENCES, join_clips, same_weights
+
+THEIR_TOKENS = ["<s>", "[UNK]", "E", "|", "<pad>", "A", "B"]
+OUR_TOKENS = [BLANK, UNKNOWN, SPACE, "a", "e", "é"]
+FROZEN = {"freeze_front": True, "frozen_layers": 1, "cached_variants": 2}
+
+
+def write_checkpoint(folder, kind="Wav2Vec2", rate=16000, scales=True, **changes):
+    config = getattr(transformers, f"{kind}Config")(
+        **TINY_ENCODER | changes, vocab_size=len(THEIR_TOKENS), pad_token_id=4
+    )
+    model = getattr(transformers, f"{kind}ForCTC")(config).eval()
+    model.save_pretrained(folder)
+    audio = transformers.Wav2Vec2FeatureExtractor(sampling_rate=rate, do_normalize=scales)
+    audio.save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({t: i for i, t in enumerate(THEIR_TOKENS)}))
+    return model, audio
+
+
+def our_logits(folder, tokens, clips, **settings):
+    config = family_config("pretrained", {"frozen_layers": 1} | settings).resolved(folder)
+    features, rate = config.audio(FeatureConfig(), 44100)
+    model = build_model("pretrained", config, features.dimension(rate), {"text": len(tokens)})
+    model.load_pretrained(folder, {"text": Vocabulary("char", tokens)})
+    with torch.no_grad():
+        encoded = model.eval().encode(*Frontend(features, rate, None)(*pad_samples(clips)))
+        return [model.ctc(encoded.clip(i).frames[0]) for i in range(len(clips))], rate
+
+
+def their_logits(model, audio, clip):
+    samples = audio(clip, sampling_rate=audio.sampling_rate, return_tensors="pt").input_values
+    with torch.no_grad():
+        return model(samples).logits[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Wav2Vec2", {}),
+        ("Wav2Vec2", LARGE_KIND | {"rate": 8000}),
+        ("Hubert", {"scales": False}),
+        ("WavLM", {}),
+        ("WavLM", LARGE_KIND),
+    ],
+)
+def test_a_padded_batch_gives_what_transformers_gives_each_clip(tmp_path, kind, settings):
+    model, audio = write_checkpoint(tmp_path, kind, **settings)
+    draw = np.random.default_rng(0)
+    clips = [draw.normal(0.2, 0.1, size).astype(np.float32) for size in (2400, 16000)]
+    found, rate = our_logits(tmp_path, OUR_TOKENS, clips)
+    assert rate == audio.sampling_rate
+    for logits, clip in zip(found, clips, strict=True):
+        wanted = their_logits(model, audio, clip)[:, [4, 1, 3, 5, 2]]
+        torch.testing.assert_close(logits[:, :5], wanted, atol=1e-4, rtol=1e-4)
+        assert (logits.argmax(dim=1) != 5).all()
+
+
+def test_top_layers_can_go_and_impossible_counts_are_refused(tmp_path):
+    write_checkpoint(tmp_path)
+    clip = [np.ones(800, np.float32)]
+    assert our_logits(tmp_path, OUR_TOKENS, clip, layers=1)[0][0].shape == (2, 6)
+    for settings in ({"layers": 3}, {"frozen_layers": 3}):
+        with pytest.raises(AsrlabError, match="the checkpoint has 2 layers"):
+            our_logits(tmp_path, OUR_TOKENS, clip, **settings)
+
+
+def cached_run(folder, cache, **settings):
+    run, calls = make_trainer(folder, "pretrained", FROZEN, epochs=4, **settings), []
+    usual = run.model.frozen_frames
+    run.model.frozen_frames = lambda *inputs: calls.append(1) or usual(*inputs)
+    data = replace(run._data, prepare=FrozenCache(run.model, cache), variants=2)
+    run._data = run.feed._data = data
+    run.run()
+    return run, len(calls)
+
+
+def test_the_frozen_part_runs_once_for_each_variant_and_does_not_learn(tmp_path):
+    first, misses = cached_run(tmp_path / "a", tmp_path / "cache")
+    assert misses == 7 * (2 + 1)  # two gains of each clip, and the plain one in dev
+    next((tmp_path / "cache").iterdir()).write_bytes(b"damaged")
+    second, misses = cached_run(tmp_path / "b", tmp_path / "cache")
+    assert misses == 1
+    assert same_weights(first, second)
+    start = make_trainer(tmp_path, "pretrained", FROZEN).model.state_dict()
+    moved = {
+        name for name, value in first.model.state_dict().items() if not value.equal(start[name])
+    }
+    assert {name for name in start if name.startswith(("layers.1", "ctc"))} == moved
+
+
+def test_the_head_has_its_own_lr(tmp_path):
+    runs = [
+        make_trainer(tmp_path, "pretrained", {"encoder_lr": 0.1}, optimizer={"name": "adam"})
+        for _ in range(2)
+    ]
+    runs[0].stepper.step(next(runs[0].feed.read(runs[0].feed.plan(0), 0)), 1)
+    after, before = (run.model.state_dict() for run in runs)
+    for name, lr in {"ctc.weight": 0.01, "layers.0.attention.v_proj.weight": 0.001}.items():
+        assert (after[name] - before[name]).abs().max() == pytest.approx(lr, rel=0.01)
+
+
+def run_fetch(source):
+    params = {"models.pretrained.source": str(source), "models.pretrained.revision": "main"}
+    params["model"] = "pretrained"
+    fetch.run(Job("fetch", {}, params, "", Path(), Path(), Path(), RuntimeConfig()))
+
+
+def test_code_and_pickles_are_never_fetched(corpus):
+    write_checkpoint(corpus)
+    for name in ("modeling_own.py", "pytorch_model.bin"):
+        (corpus / name).write_text("raise SystemExit")
+    run_fetch(corpus)
+    assert {file.suffix for file in paths.PRETRAINED.iterdir()} == {".json", ".safetensors"}
+    (corpus / "model.safetensors").unlink()
+    with pytest.raises(AsrlabError, match="is a pickle"):
+        run_fetch(corpus)
+    (corpus / "config.json").write_text('{"model_type": "own", "auto_map": {}}')
+    with pytest.raises(AsrlabError, match="model_type is 'own'"):
+        run_fetch(corpus)
+
+
+def test_a_wrong_name_or_no_network_is_a_clear_error(corpus, monkeypatch):
+    class NoSuchModel(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), NoSuchModel)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(corpus))
+    with server, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        ports = {"no such model": server.server_port, "Check the network": deaf.getsockname()[1]}
+        for message, port in ports.items():
+            monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{port}")
+            with pytest.raises(AsrlabError, match=message):
+                run_fetch("nobody/nothing")
+        server.shutdown()
+    with pytest.raises(AsrlabError, match="is not a folder, nor an id"):
+        run_fetch("../nowhere")
+
+
+@pytest.mark.slow
+def test_the_pipeline_tracks_the_checkpoint_and_the_bundle_needs_none(finished, speech):
+    project = finished()
+    write_checkpoint(project / "my encoder", rate=8000)
+    project.set("model=pretrained", "models.pretrained.source=my encoder")
+    project.set("models.pretrained.frozen_layers=1")
+    assert "the head keeps 5 rows" in project.run("snakemake --cores all results/model")
+    (note,) = project.json("results/model/config.json")["lineage"]
+    assert note["pretrained"]["digest"] == project.json("data/pretrained/source.json")["digest"]
+    write_checkpoint(project / "my encoder", rate=8000)
+    assert project.run("asrlab status").split("\n")[0].endswith("inputs changed: checkpoint")
+    for name in ("my encoder", "data"):
+        shutil.rmtree(project / name)
+    recognizer = Recognizer.load(project / "results/model")
+    assert recognizer.sample_rate == 8000
+    words = recognizer.align(speech / "wav/train/m1/m1-0.wav", "go left").words
+    assert [word.text for word in words] == ["go", "left"]
+
+
+@pytest.mark.slow
+def test_the_real_checkpoint_hears_as_it_does_in_transformers(corpus, speech):
+    run_fetch("facebook/wav2vec2-base-960h")
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(paths.PRETRAINED).eval()
+    audio = transformers.Wav2Vec2FeatureExtractor.from_pretrained(paths.PRETRAINED)
+    clips = [load_audio(speech / f"wav/train/m1/m1-{n}.wav", 16000) for n in (0, 5)]
+    clips = [clip[: len(clip) // 80 * 80] for clip in clips]
+    found, _ = our_logits(paths.PRETRAINED, [BLANK, SPACE, "e", "t", "a", "o"], clips)
+    for logits, clip in zip(found, clips, strict=True):
+        wanted = their_logits(model, audio, clip)[:, [0, 4, 5, 6, 7, 8]]
+        torch.testing.assert_close(logits, wanted, atol=0.02, rtol=0)
+
+
+def test_an_untimed_transcript_becomes_clips_and_a_wrong_part_is_rejected(by_heart, speech, corpus):
+    corpus.mkdir()
+    samples, spans = join_clips(speech, 1.0)
+    soundfile.write(corpus / "talk.wav", samples, 16000)
+    written = [f"{text.capitalize()}." for text in SENTENCES]
+    written[4] = "Hush hush."
+    (corpus / "talk.txt").write_text("\n".join(written))
+    shutil.copyfile(speech / "wav/train/m1/m1-1.wav", corpus / "short.wav")
+    (corpus / "short.txt").write_text("stop")
+    config = CustomConfig(aligner={"model_from": str(by_heart), "over_seconds": 5.0})
+    text = TextConfig(case="keep", punctuation="keep")
+    short, *items = read_items("custom", corpus, config, Path(), text)
+    assert (short.text, short.offset) == ("stop", None)
+    rejected = [item for item in items if isinstance(item, Rejected)]
+    assert any("matches badly: score 0." in item.reason for item in rejected)
+    kept = [item for item in items if item not in rejected]
+    assert len(kept) >= 5
+    for clip in kept:
+        start, end = spans[written.index(clip.text)]
+        assert start - 1 < clip.offset < start + 0.1
+        assert end - 0.45 < clip.offset + clip.duration < end + 1
+    assert written[4] not in [clip.text for clip in kept]
