@@ -19,9 +19,10 @@ lint: $(READY)
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
 
-# Whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
+# Killed runs, Slurm, whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
 test-slow: $(READY)
-	"$(BIN)/pytest" -m slow
+	"$(BIN)/pytest" -m slow --numprocesses 2 --ignore tests/test_full_size.py
+	"$(BIN)/pytest" -m slow tests/test_full_size.py
 
 # Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
 bench: build/peers/.installed
