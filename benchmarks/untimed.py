@@ -53,7 +53,7 @@ def main(aligner: str) -> None:
     kept = [item for item in items if isinstance(item, Utterance)]
     print(
         f"{len(parts)} clips, {seconds / 60:.1f} minutes: {len(kept)} clips kept, "
-        f"{len(items) - len(kept)} rejected; {sum(is_exact(c, words) for c in kept)} are exact, and "
+        f"{len(items) - len(kept)} rejected; {sum(is_exact(c, words) for c in kept)} are exact; "
         f"the kept ones hold {sum(len(c.text.split()) for c in kept)} of {len(words)} words"
     )
 

@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,17 @@ def sclite(references, hypotheses, folder):
         name: int(re.search(rf"Percent {label} .*\( *(\d+)\)", report)[1])
         for name, label in labels.items()
     }
+
+
+@contextmanager
+def ending(process):
+    """Kills whatever is left of a process that `Checkout.start` began."""
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 class Checkout:

@@ -10,6 +10,7 @@ import torch
 from asrlab import AsrlabError
 from asrlab.training.checkpoint import load_checkpoint
 from asrlab.training.config import ScheduleConfig
+from asrlab.training.feed import Feed
 from forms import make_trainer
 from helpers import same_weights
 
@@ -119,10 +120,31 @@ def test_another_vocabulary_or_model_cannot_continue(tmp_path):
     finish(make_trainer(tmp_path, epochs=1))
     other = make_trainer(tmp_path / "other")
     other.progress.setup["vocabulary"] = "of equal size"
-    with pytest.raises(AsrlabError, match=r"another vocabulary.*init_from"):
+    with pytest.raises(AsrlabError, match=r"differs in vocabulary.*init_from"):
         other.continue_from(tmp_path)
-    with pytest.raises(AsrlabError, match="another model"):
-        make_trainer(tmp_path / "other", changes={"decoder_blocks": 2}).continue_from(tmp_path)
+    for settings in ({"changes": {"decoder_blocks": 2}}, {"training": {"freeze": ["ctc"]}}):
+        with pytest.raises(AsrlabError, match="differs in trained weights"):
+            make_trainer(tmp_path / "other", **settings).continue_from(tmp_path)
+    other = make_trainer(tmp_path / "other")
+    other.progress.setup |= {"models.u2.encoder.heads": 2, "models.u2.encoder.dropout": 0}
+    with pytest.raises(AsrlabError, match=r"differs in models\.u2\.encoder\.heads\. "):
+        other.continue_from(tmp_path)
+
+
+def test_continuing_in_fp16_starts_its_scale_afresh_and_no_work_is_warned_of(tmp_path, caplog):
+    finish(make_trainer(tmp_path, epochs=1))
+    run = make_trainer(tmp_path / "half", epochs=1, precision="fp16")
+    run.continue_from(tmp_path)
+    assert run.stepper.tally.scale == 2**16
+    assert "nothing to train" in caplog.text
+
+
+def test_a_long_run_is_planned_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("asrlab.training.feed._QUICKLY_PLANNED", 10)
+    first, usual, planned = make_trainer(tmp_path, epochs=9).feed, Feed.plan, []
+    monkeypatch.setattr(Feed, "plan", lambda feed, epoch: planned.append(1) or usual(feed, epoch))
+    second = make_trainer(tmp_path, epochs=9).feed
+    assert (second.epoch_steps, second.largest, len(planned)) == ([3] * 9, first.largest, 2)
 
 
 def with_dev_losses(monkeypatch, losses):
@@ -138,6 +160,9 @@ def test_the_best_are_kept_and_averaged(tmp_path, monkeypatch):
     assert steps == [2, 4]
     first, second = (load_checkpoint(run.checkpoints.path("step", s))[0]["model"] for s in steps)
     torch.testing.assert_close(weights, {n: (first[n] + second[n]) / 2 for n in first})
+
+    run.checkpoints.path("best", 2).write_bytes(b"damaged")
+    assert run.chosen_weights()[1] == [4, 5]
 
     with_dev_losses(monkeypatch, [5, 1, 4, 2, 3, 6])
     run = make_trainer(

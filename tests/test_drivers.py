@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from helpers import SENTENCES, read_rows, replace_text
+from helpers import SENTENCES, ending, read_rows, replace_text
 
 SNAKEMAKE, DVC = "snakemake --cores all", "dvc repro"
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
@@ -83,6 +83,7 @@ def test_changes_that_training_does_not_see(finished, driver):
     assert_nothing_to_do(project)
 
 
+@pytest.mark.slow
 def test_language_models_are_tracked_and_never_retrain(finished):
     project = finished()
     (project / "more.txt").write_text("Call, NOW!\n")
@@ -150,6 +151,7 @@ def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh)
     assert re.match(r"manifests +inputs changed: corpus", fresh.run("asrlab status"))
 
 
+@pytest.mark.slow
 def test_returning_to_an_earlier_lr_restores_it(finished):
     project = finished()
     project.commit()
@@ -168,16 +170,11 @@ def test_returning_to_an_earlier_lr_restores_it(finished):
 def in_training(project, driver):
     """A run that has just written its first checkpoint."""
     shutil.rmtree(project / ".asrlab/checkpoints", ignore_errors=True)
-    process = project.start(UP_TO_TRAIN[driver])
-    try:
+    with ending(project.start(UP_TO_TRAIN[driver])) as process:
         while not list((project / ".asrlab/checkpoints").glob("train-*/step-*")):
             assert process.poll() is None, process.communicate()[0]
             time.sleep(0.01)
         yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 @pytest.mark.parametrize(
@@ -200,6 +197,7 @@ def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
 
 
 @either
+@pytest.mark.slow
 def test_a_second_run_is_refused(finished, driver):
     project = finished()
     project.commit()
@@ -246,6 +244,7 @@ def test_the_outputs_of_a_dropped_decoder_are_removed(finished):
     assert not list((project / "results/decode").iterdir())
 
 
+@pytest.mark.slow
 def test_experiments_in_copies_use_their_own_code_and_params(finished):
     project = finished()
     project.commit()

@@ -87,6 +87,16 @@ def test_a_padded_batch_gives_what_transformers_gives_each_clip(tmp_path, kind, 
         assert (logits.argmax(dim=1) != 5).all()
 
 
+def test_a_processor_config_is_read_and_two_cases_do_not_tie(tmp_path):
+    write_checkpoint(tmp_path, rate=8000)
+    audio = json.loads((tmp_path / "preprocessor_config.json").read_text())
+    (tmp_path / "preprocessor_config.json").unlink()
+    (tmp_path / "processor_config.json").write_text(json.dumps({"feature_extractor": audio}))
+    (logits,), rate = our_logits(tmp_path, [BLANK, "A", "a"], [np.ones(800, np.float32)])
+    assert rate == 8000
+    assert (logits[:, 1] < logits[:, 2] - 1).all()
+
+
 def test_top_layers_can_go_and_impossible_counts_are_refused(tmp_path):
     write_checkpoint(tmp_path)
     clip = [np.ones(800, np.float32)]
@@ -208,7 +218,7 @@ def test_an_untimed_transcript_becomes_clips_and_a_wrong_part_is_rejected(by_hea
     samples, spans = join_clips(speech, 1.0)
     soundfile.write(corpus / "talk.wav", samples, 16000)
     written = [f"{text.capitalize()}." for text in SENTENCES]
-    written[4] = "Hush hush."
+    written[4], written[1] = "Hush hush.", "[inaudible word] Stop."
     (corpus / "talk.txt").write_text("\n".join(written))
     shutil.copyfile(speech / "wav/train/m1/m1-1.wav", corpus / "short.wav")
     (corpus / "short.txt").write_text("stop")
@@ -224,4 +234,5 @@ def test_an_untimed_transcript_becomes_clips_and_a_wrong_part_is_rejected(by_hea
         start, end = spans[written.index(clip.text)]
         assert start - 1 < clip.offset < start + 0.1
         assert end - 0.45 < clip.offset + clip.duration < end + 1
+    assert written[1] in [clip.text for clip in kept]
     assert written[4] not in [clip.text for clip in kept]

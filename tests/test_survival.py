@@ -20,7 +20,7 @@ from asrlab.pipeline.project import Project
 from asrlab.pipeline.scratch import claiming_gpu, using_scratch
 from asrlab.pipeline.snapshot import bundle_checkpoint
 from asrlab.stages.job import Job
-from helpers import REPOSITORY, read_rows
+from helpers import REPOSITORY, ending, read_rows
 
 DRIVERS = ["snakemake --cores all train", "dvc repro train"]
 LAUNCH = "python3 workflow/launch.py"
@@ -34,16 +34,11 @@ def newest_step(project):
 
 @contextlib.contextmanager
 def training_at(project, command, step):
-    process = project.start(command)
-    try:
+    with ending(project.start(command)) as process:
         while newest_step(project) < step:
             assert process.poll() is None, process.communicate()[0]
             time.sleep(0.005)
         yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def set_local(project, **settings):
@@ -144,6 +139,7 @@ def test_the_pipeline_runs_on_slurm_and_survives_a_requeue(fresh):
     assert float(row[rows[0].index("dev.wer")]) == fresh.json("results/metrics.json")["dev"]["wer"]
 
 
+@pytest.mark.slow
 def test_a_run_is_continued_bundled_and_fine_tuned(finished, monkeypatch):
     project = finished()
     monkeypatch.chdir(project.path)
@@ -182,7 +178,7 @@ def test_bench_needs_no_project_and_writes_nothing(fresh):
 
 
 def job_in(folder, name, **local):
-    params = {"device": "auto", "continue_from": "train-0"}
+    params = {"device": "auto", "continue_from": "train-0" if name == "train-2" else None}
     return Job("train", {}, params, "", folder, folder, folder / name, RuntimeConfig(**local))
 
 
@@ -190,7 +186,7 @@ def test_only_old_finished_runs_are_pruned(tmp_path):
     for number in range(5):
         job = job_in(tmp_path, f"train-{number}", keep_finished=1)
         with contextlib.suppress(KeyboardInterrupt), using_scratch(job):
-            job.scratch.mkdir()
+            job.scratch.mkdir(exist_ok=True)
             time.sleep(0.02)
             if number == 2:
                 raise KeyboardInterrupt

@@ -167,6 +167,13 @@ def test_a_pass_stays_within_the_lattice_budget(tmp_path):
     assert max(map(lattice_size, run.feed.plan(0))) > 7
 
 
+def test_dev_batches_are_no_larger_than_a_pass(tmp_path):
+    run, sizes = make_trainer(tmp_path, training={"accumulate": 3}), set()
+    run.model.encoder.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
+    run.run()
+    assert sizes == {1}
+
+
 def test_the_largest_batch_comes_first_and_lack_of_memory_names_the_params(tmp_path):
     run, seen = make_trainer(tmp_path), []
 

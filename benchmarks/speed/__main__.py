@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from asrlab.core.files import write_json
+from asrlab.core.files import parse_json, read_text, write_json
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.pipeline.process import import_stage
 
@@ -15,6 +15,8 @@ import_stage("train", RuntimeConfig().thread_count())  # threads and allocator, 
 
 from speed import basics, growth, networks, runs, searches  # noqa: E402
 from speed.timing import Row  # noqa: E402
+
+RESULTS = Path("build/bench.json")
 
 
 def _generated() -> Iterator[Row]:
@@ -52,13 +54,14 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(PARTS):
         raise SystemExit(f"no part {', '.join(unknown)}; there are {', '.join(PARTS)}")
     print(f"{'Work':<44}{'Against':<24}{'Ratio':>8}{'Spread':>16}{'Target':>8}")
-    rows = []
+    earlier = parse_json(read_text(RESULTS), RESULTS) if names and RESULTS.is_file() else []
+    rows = {(row["work"], row["peer"]): row for row in earlier}
     logging.getLogger().setLevel(logging.ERROR)  # ESPnet warns of its own defaults
     for name in names or PARTS:
         for row in PARTS[name]():
             _show(row)
-            rows.append(asdict(row) | {"met": row.met})
-            write_json(Path("build/bench.json"), rows)
+            rows[row.work, row.peer] = asdict(row) | {"met": row.met}
+            write_json(RESULTS, list(rows.values()))
 
 
 main(sys.argv[1:])

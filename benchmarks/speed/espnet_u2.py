@@ -1,9 +1,6 @@
 """U2++ from ESPnet's parts, with the weights of one of our models."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -77,6 +74,7 @@ class EspnetU2(nn.Module):
         )
         self.smoothed = LabelSmoothingLoss(units, -1, self.config.label_smoothing)
         self._copy(ours)
+        self._count_positions_as_u2_does()
 
     def _copy(self, ours: u2.Model) -> None:
         shapes, state = {n: v.shape for n, v in self.state_dict().items()}, {}
@@ -97,17 +95,12 @@ class EspnetU2(nn.Module):
             for layer in decoder.decoders:
                 layer.feed_forward.activation = nn.SiLU()
 
-    @contextmanager
-    def with_u2_positions(self) -> Iterator[None]:
-        """U2 counts positions forwards and omits the shift. Only the check runs that way."""
-        positions: Any = self.encoder.embed.out[1]
-        usual, positions.pe = positions.pe, sinusoids(positions.pe).unsqueeze(0)
+    def _count_positions_as_u2_does(self) -> None:
+        """Forwards, and without the shift step, which spares ESPnet a little work."""
+        positions = self.encoder.embed.out[1]
+        positions.pe = sinusoids(positions.pe).unsqueeze(0)
         for layer in self.encoder.encoders:
             layer.self_attn.rel_shift = lambda scores: scores
-        yield
-        positions.pe = usual
-        for layer in self.encoder.encoders:
-            del layer.self_attn.rel_shift
 
     def forward(self, batch: Batch) -> Tensor:
         frames, lengths, _ = self.encoder(batch.features, batch.lengths)

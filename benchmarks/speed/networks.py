@@ -18,6 +18,7 @@ from asrlab.models import transducer, u2
 from asrlab.models.base import Batch, build_model, family_config
 from asrlab.nn import linear
 from asrlab.nn.ctc import Tokens
+from asrlab.nn.layers import Dropout
 from asrlab.pipeline.recipes import compose
 from asrlab.stages.params import parse_params
 from asrlab.training.feed import Work
@@ -56,13 +57,28 @@ def u2_pair() -> tuple[u2.Model, Any, TrainingSettings]:
         if name.endswith("_bias"):  # they start at zero, where a mix-up would not show
             torch.nn.init.normal_(weight, std=0.3)
     linear.pack_weights(ours)  # as loading a bundle does
-    theirs, batch = EspnetU2(ours, MELS).eval(), random_batch([3, 3])  # they do not mask padding
-    with torch.no_grad(), theirs.with_u2_positions():
-        frames = ours.encode(batch.features, batch.lengths).frames
-        other = theirs.encoder(batch.features, batch.lengths)[0]
-        require(torch.allclose(frames, other, atol=2e-3), "encoder frames")
-        require(torch.allclose(ours(batch).total, theirs(batch), rtol=1e-4), "U2's loss")
+    theirs = EspnetU2(ours, MELS).eval()
+    _check_u2(ours, theirs)
     return ours, theirs, TrainingSettings(1, 1e-5, 1, optimizer=params.optimizer)
+
+
+def _check_u2(ours: u2.Model, theirs: Any) -> None:
+    """ESPnet's convolutions see padding, so it gets a clip alone, or clips of one length."""
+    batch = random_batch([2, 3])
+    with torch.no_grad():
+        frames = ours.encode(batch.features, batch.lengths).clip(0).frames
+        alone = theirs.encoder(batch.features[:1, :200], batch.lengths[:1])[0]
+    require(torch.allclose(frames, alone, atol=2e-3), "encoder frames")
+    batch, results = random_batch([3, 3]), []
+    for model, first in ((ours, ours.encoder.first), (theirs, theirs.encoder.embed.conv[0])):
+        for part in model.train().modules():
+            if isinstance(part, Dropout | torch.nn.Dropout):
+                part.eval()
+        loss = ours(batch).total if model is ours else theirs(batch)
+        results.append((loss.detach(), *torch.autograd.grad(loss, first.weight)))
+        model.eval()
+    for mine, wanted in zip(*results, strict=True):
+        require(bool((mine - wanted).norm() < 0.005 * wanted.norm()), "U2's loss and gradient")
 
 
 def u2_rows() -> Iterator[Row]:

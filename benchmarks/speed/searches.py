@@ -1,10 +1,13 @@
 """CTC beam search with a word 3-gram, beside pyctcdecode and flashlight."""
 
 import logging
+import os
 import random
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -100,6 +103,19 @@ def our_search(task: Task, known_words: bool = False) -> Search:
     )
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """KenLM draws a progress bar each time that it loads a model."""
+    usual = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(usual, 2)
+        os.close(usual)
+
+
 def _labels(vocabulary: Vocabulary) -> list[str]:
     start = "\u2581" if vocabulary.unit == "word" else ""
     return ["", *(" " if token == SPACE else start + token for token in vocabulary.tokens[1:])]
@@ -111,7 +127,8 @@ def _pyctcdecode(task: Task) -> Search:
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
     labels = [label.replace(UNKNOWN, "\u2047") for label in _labels(task.vocabulary)]
-    decoder = build_ctcdecoder(labels, str(task.arpa), alpha=task.weight, beta=task.bonus)
+    with _quiet():
+        decoder = build_ctcdecoder(labels, str(task.arpa), alpha=task.weight, beta=task.bonus)
     return lambda log_probs: str(decoder.decode(log_probs.numpy(), BEAM))
 
 
@@ -127,7 +144,7 @@ def _flashlight(task: Task, folder: Path) -> Search:
     elif task.vocabulary.unit == "word":
         spell = "\u2581{}".format
     (folder / "lexicon").write_text("".join(f"{w} {spell(w)}\n" for w in known), encoding="utf-8")
-    decoder = ctc_decoder(
+    decoder = _quiet()(ctc_decoder)(
         *(str(folder / "lexicon"), labels, str(task.arpa)),
         beam_size=BEAM,
         beam_size_token=min(BEAM, len(labels)),
@@ -141,18 +158,27 @@ def _flashlight(task: Task, folder: Path) -> Search:
     return lambda log_probs: " ".join(decoder(log_probs.unsqueeze(0))[0][0].words)
 
 
+def _at_its_best(build: Callable[[Task], Search], task: Task) -> Search:
+    """A peer's weights need not mean what ours do, so it is tuned on these very clips."""
+    grid = product({task.weight, 0.15, 0.5}, {task.bonus, 0.0, 2.0})
+    searches = (build(replace(task, weight=weight, bonus=bonus)) for weight, bonus in sorted(grid))
+    return min(
+        searches,
+        key=lambda s: word_errors(zip(task.texts, map(s, task.log_probs), strict=True)).errors,
+    )
+
+
 def search_rows(task: Task) -> Iterator[Row]:
+    yield _race(task, "pyctcdecode", 10, our_search(task), _at_its_best(_pyctcdecode, task))
     with tempfile.TemporaryDirectory() as folder:
-        yield _race(task, "pyctcdecode", 10, our_search(task), _pyctcdecode(task))
-        yield _race(
-            task, "flashlight", 1.5, our_search(task, True), _flashlight(task, Path(folder))
-        )
+        flashlight = _at_its_best(partial(_flashlight, folder=Path(folder)), task)
+    yield _race(task, "flashlight", 1.5, our_search(task, True), flashlight)
 
 
 def _race(task: Task, peer: str, target: float, ours: Search, theirs: Search) -> Row:
     heard = [list(map(search, task.log_probs)) for search in (ours, theirs)]
     apart = word_errors(zip(*heard, strict=True)).rate
-    require(apart < 15, f"{peer} differs in {apart}% of the words")
+    require(apart < 5, f"{peer} differs in {apart}% of the words")
     own, other = (word_errors(zip(task.texts, texts, strict=True)).rate for texts in heard)
     sides = [lambda s=search: list(map(s, task.log_probs)) for search in (ours, theirs)]
     row = compare(f"CTC beam, {task.name}", peer, target, sides[0], sides[1], 5)

@@ -33,7 +33,11 @@ def read_architecture(folder: Path) -> dict[str, Any]:
     extras = ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm")
     if unsupported := [key for key in extras if config.get(key)]:
         raise AsrlabError(f"models.pretrained.source: {unsupported[0]} is not supported")
-    audio = _optional_json(folder / "preprocessor_config.json")
+    audio = _optional_json(folder / "processor_config.json").get("feature_extractor")
+    if not (audio := audio or _optional_json(folder / "preprocessor_config.json")):
+        log.warning(
+            "the checkpoint has no preprocessor config; 16 kHz and unit variance are assumed"
+        )
     found = {key: config[key] for key in _SHAPE_KEYS if key in config}
     return found | {key: audio[key] for key in ("sampling_rate", "do_normalize") if key in audio}
 
@@ -104,6 +108,13 @@ def copy_head(folder: Path, head: nn.Linear, vocabulary: Vocabulary) -> None:
         kept = theirs[name][list(known.values())].float()
         weight[:] = kept.mean(dim=0)
         weight[list(known)] = kept
+    for own, token in enumerate(vocabulary.tokens):  # two cases with one row would tie
+        if (
+            token != token.lower()
+            and token.lower() in vocabulary.tokens
+            and found.count(found[own]) > 1
+        ):
+            head.bias[own] -= 3
     new = [token for own, token in enumerate(vocabulary.tokens) if own not in known]
     log.info("the head keeps %d rows; new: %s", len(known), first_few(new, 20) or "none")
 

@@ -77,7 +77,7 @@ def _describe(clips: list[Utterance]) -> dict[str, Any]:
 
 
 def _advice(found: Assembly, params: Params, characters: Counter[str]) -> Iterator[str]:
-    if found.rates and max(found.rates) < params.sample_rate:
+    if found.rates and max(found.rates) < params.sample_rate and params.model != "pretrained":
         yield f"No file has a higher rate, so sample_rate={max(found.rates)} would suit them."
     limit = params.filters.max_seconds
     if limit and (count := sum(clip.duration > limit for clip in found.sets["train"])):

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from asrlab.core.console import log
-from asrlab.core.files import remove
+from asrlab.core.files import read_text, remove, write_text
 from asrlab.core.locks import try_lock, wait_for_lock
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
 
-_FINISHED = "finished"
+_FINISHED, _SOURCE = "finished", "continues"
 
 
 @contextmanager
@@ -25,16 +25,25 @@ def using_scratch(job: Job) -> Iterator[None]:
             remove(folder)
         if not folder.exists():
             _mention_unfinished(job)
+        if source := job.params.get("continue_from"):
+            write_text(folder / _SOURCE, str(job.input_path(source).resolve()))
         yield
-        if not folder.is_dir():
-            return
-        (folder / _FINISHED).touch()
-        source = job.params.get("continue_from")
-        needed = job.input_path(source).resolve() if source else Path("/")
-        marks = sorted(folder.parent.glob(f"{job.rule}-*/{_FINISHED}"), key=_age)
-        for mark in marks[job.runtime.keep_finished :]:
-            if not needed.is_relative_to(mark.parent.resolve()):
-                remove(mark.parent)
+        if folder.is_dir():
+            (folder / _FINISHED).touch()
+            _prune(job)
+
+
+def _prune(job: Job) -> None:
+    """A run that this one or an unfinished one continues is an input of it, and stays."""
+    top = job.scratch.parent
+    notes = top.glob(f"{job.rule}-*/{_SOURCE}")
+    live = (n for n in notes if n.parent == job.scratch or not n.with_name(_FINISHED).exists())
+    needed = [Path(read_text(note)) for note in live]
+    for mark in sorted(top.glob(f"{job.rule}-*/{_FINISHED}"), key=_age)[
+        job.runtime.keep_finished :
+    ]:
+        if not any(path.is_relative_to(mark.parent.resolve()) for path in needed):
+            remove(mark.parent)
 
 
 def _age(file: Path) -> float:

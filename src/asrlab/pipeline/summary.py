@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from asrlab.core.console import log
 from asrlab.core.errors import blame
 from asrlab.core.files import read_lines
 from asrlab.models.base import build_model, count_parameters
@@ -22,8 +23,10 @@ def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
     sizes = {head: _vocabulary_size(project, head) for head in config.heads()}
     if units:
         sizes["text"] = (units, "--units")
-    if params.model == "pretrained" and not differences(project, project.graph["fetch"]):
-        config = config.resolved(paths.PRETRAINED)  # until then, the usual base size is assumed
+    if params.model == "pretrained" and differences(project, project.graph["fetch"]):
+        log.warning("the checkpoint is not fetched yet, so the size of wav2vec2-base is assumed")
+    else:
+        config = config.resolved(paths.PRETRAINED)
     features, rate = config.audio(params.features, params.sample_rate)
     dimension = features.dimension(rate)
     with torch.device("meta"):

@@ -20,7 +20,7 @@ from typing import Any, Self
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json, remove, write_json
-from asrlab.core.locks import try_lock
+from asrlab.core.locks import try_lock, wait_for_lock
 from asrlab.core.runtime import WORKER_VARIABLE, RuntimeConfig
 from asrlab.pipeline.process import end_with_parent, import_stage
 from asrlab.pipeline.project import STATE
@@ -67,6 +67,9 @@ def run_job(job: Job, log_file: str | None = None) -> None:
     task = replace(task, rendezvous=job.runtime.rendezvous or _own_address())
     path = job.home / _OPEN_TASK
     task.save(path)
+    lock = wait_for_lock(
+        path.with_suffix(".lock"), "gathering nodes"
+    )  # shows that the file is live
     try:
         if "SLURM_JOB_ID" in os.environ:
             _run_under_slurm(task, path)
@@ -75,18 +78,16 @@ def run_job(job: Job, log_file: str | None = None) -> None:
             _run_node(task)
     finally:
         remove(path)
+        lock.close()
 
 
 def join(home: Path) -> None:
     """Be one more node of the project's multi-node job, once that has started."""
     log.info("waiting for a run with training.nodes above 1 to reach its train stage")
-    while True:
-        if (home / _OPEN_TASK).is_file():
-            task = Task.load(home / _OPEN_TASK)
-            if not (lock := try_lock(task.job.scratch.with_suffix(".lock"))):
-                break
-            lock.close()  # a killed run left the file
+    while lock := try_lock((home / _OPEN_TASK).with_suffix(".lock")):
+        lock.close()
         time.sleep(1)
+    task = Task.load(home / _OPEN_TASK)
     log.info("joining at %s", task.rendezvous)
     _run_node(task)
 

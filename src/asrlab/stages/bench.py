@@ -22,6 +22,7 @@ from asrlab.core.team import Team, join_team
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance
 from asrlab.models.base import build_model, count_parameters, family_config
+from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.training_inputs import training_settings
 from asrlab.training.feed import Feed, TrainingData
@@ -52,6 +53,8 @@ def measure(job: Job, team: Team) -> dict[str, Any]:
     """Whole steps, from samples on the device to new weights, by training's own code."""
     name, options = job.param("model"), job.param("bench")
     config = family_config(name, job.param(f"models.{name}"))
+    if (paths.PRETRAINED / "config.json").is_file():
+        config = config.resolved(paths.PRETRAINED)
     features, rate = config.audio(job.settings("features", FeatureConfig), job.param("sample_rate"))
     frontend = Frontend(features.model_copy(update={"normalize": "utterance"}), rate, None)
     sizes = {head: options["units"][head] for head in config.heads()}

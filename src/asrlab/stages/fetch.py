@@ -15,7 +15,12 @@ FORMAT_VERSION = 1
 
 # No code, and no pickled weights.
 _FILES = [
-    *("config.json", "preprocessor_config.json", "vocab.json", "tokenizer_config.json"),
+    *(
+        "config.json",
+        "preprocessor_config.json",
+        "processor_config.json",
+    ),
+    *("vocab.json", "tokenizer_config.json"),
     *("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
 ]
 _KINDS = ("wav2vec2", "hubert", "wavlm")

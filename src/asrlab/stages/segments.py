@@ -24,7 +24,7 @@ from asrlab.inference.bundle import read_bundle
 from asrlab.layouts.config import AlignerConfig
 from asrlab.models.search import greedy
 from asrlab.scoring.errors import character_errors
-from asrlab.text.normalize import TextConfig, join_words, normalize, split_words
+from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_tags, split_words
 
 _PAUSE_SECONDS = 0.9  # between the spikes of two words; a clip never spans so long a one
 _MARGIN_SECONDS = 0.7  # a spike can be this far from either end of its word
@@ -59,7 +59,7 @@ def cut_recordings(
                 raise AsrlabError(f"it is over {MAX_HOURS} hours long; split it and its transcript")
             log.info("aligning %s, %.1f minutes", item.audio_filepath, seconds / 60)
             audio = np.concatenate(list(stream_audio(path, acoustic.rate, channel=item.channel)))
-            words = _time_words(acoustic, audio, normalize(item.text, text))
+            words = _time_words(acoustic, audio, _words_and_tags(item.text, text))
         except AsrlabError as error:
             reason = str(error).removeprefix(f"{path}: ")
             yield Rejected(item.id, reason, item.audio_filepath, item.split)
@@ -67,9 +67,16 @@ def cut_recordings(
         yield from _clips(item, words, audio, acoustic, config)
 
 
-def _time_words(acoustic: AcousticModel, audio: Samples, text: str) -> list[_Said]:
+def _words_and_tags(text: str, config: TextConfig) -> list[str]:
+    """Tags stay, since one such as `[inaudible]` must keep its clip out of training."""
+    words = []
+    for number, part in enumerate(split_at_tags(text)):
+        words += [part] if number % 2 else split_words(normalize(part, config))
+    return words
+
+
+def _time_words(acoustic: AcousticModel, audio: Samples, own: list[str]) -> list[_Said]:
     """The aligner may spell a word as several, or as none, which then joins its neighbour."""
-    own = split_words(text)
     theirs = [split_words(normalize(word, acoustic.config.text)) for word in own]
     blocks = np.array_split(audio, len(audio) // 2**20 + 1)
     timed = align(acoustic, blocks, join_words([w for words in theirs for w in words])).words or ()
@@ -127,4 +134,4 @@ def _match(acoustic: AcousticModel, samples: Samples, text: str) -> float:
     """One minus the character error rate of what the aligner hears in the clip by itself."""
     (heard,) = greedy(acoustic.model, acoustic.encode([samples]))
     pair = normalize(text, acoustic.config.text), acoustic.vocab.decode(heard.tokens)
-    return max(0.0, 1 - character_errors([pair]).rate / 100)
+    return max(0.0, 1 - character_errors([(pair[0].casefold(), pair[1].casefold())]).rate / 100)

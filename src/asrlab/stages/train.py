@@ -13,7 +13,7 @@ from asrlab.audio.frontend import Frontend
 from asrlab.core.config import flatten
 from asrlab.core.console import log
 from asrlab.core.devices import describe_device
-from asrlab.core.errors import blame
+from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_file, digest_value, read_json, remove, write_json, write_text
 from asrlab.core.team import join_team
 from asrlab.data.manifest import hours
@@ -90,6 +90,12 @@ def _start_from_bundle(
     log.info("starting from %s", name)
     with blame(f"init_from: {name}"):
         source = read_bundle(job.input_path(name))
+        theirs, ours = (c.model_settings.get("architecture") for c in (source.config, description))
+        if theirs != ours:
+            raise AsrlabError(
+                "is of another architecture. Set `model`, and models.pretrained.source, to those "
+                "that it was made from; `lineage` in its config.json names any id."
+            )
         known = load_vocabularies(source.vocab, source.config.vocab_unit, source.config.heads)
         old, new = ({h: v.tokens for h, v in found.items()} for found in (known, vocabularies))
         dimension = description.features.dimension(description.sample_rate)
@@ -103,11 +109,14 @@ def _setup(job: Job, vocabularies: Mapping[str, Vocabulary]) -> dict[str, Any]:
     params = {
         key: value
         for key, value in flatten(job.params)
-        if not key.endswith(("_from", "_file"))
-        and key not in ("features.dither", "models.pretrained.source")
+        if not key.endswith(("_from", "_file")) and key != "models.pretrained.source"
     }
     vocabulary = digest_value([vocabulary.tokens for vocabulary in vocabularies.values()])
-    return params | {"vocabulary": vocabulary, "inputs": job.key}
+    return params | {
+        "vocabulary": vocabulary,
+        "statistics": digest_file(paths.NORMALIZER),
+        "inputs": job.key,
+    }
 
 
 def _describe(settings: TrainingSettings, trainer: Trainer) -> dict[str, Any]:

@@ -39,6 +39,11 @@ def find_tags(text: str, config: TextConfig) -> list[str]:
     return _TAG.findall(text) if config.tags == "remove" else []
 
 
+def split_at_tags(text: str) -> list[str]:
+    """Text and tags in turns, starting and ending with text."""
+    return re.split(f"({_TAG.pattern})", text)
+
+
 def normalize(text: str, config: TextConfig) -> str:
     """Combining marks always stay, and so does an apostrophe inside a word."""
     text = unicodedata.normalize(config.unicode_form, text.translate(_INVISIBLE))

@@ -64,7 +64,7 @@ def load_checkpoint(path: Path) -> tuple[State, Progress]:
         if header["crc32"] != _checksum(tensors, position):
             raise ValueError("its checksum is wrong")
         progress = Progress(**json.loads(position))
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path}: is damaged, or not a checkpoint ({error})") from None
     state: State = {}
     for key, tensor in tensors.items():
@@ -100,6 +100,10 @@ class Checkpoints:
         for step in reversed(steps):
             try:
                 return load_checkpoint(self.path("step", step))
+            except FileNotFoundError:
+                if step in self.steps("step"):
+                    raise
+                return self.newest()  # the run has just replaced it
             except DamagedError as error:
                 if step == steps[0]:
                     raise AsrlabError(
@@ -108,6 +112,14 @@ class Checkpoints:
                     ) from None
                 log.warning("%s; falling back to the one before", error)
         return None
+
+    def is_whole(self, kind: str, step: int) -> bool:
+        try:
+            load_checkpoint(self.path(kind, step))
+        except DamagedError as error:
+            log.warning("%s; it is left out", error)
+            return False
+        return True
 
     def remove_except(self, kind: str, kept: set[int]) -> None:
         for step in set(self.steps(kind)) - kept:

@@ -8,13 +8,16 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
 from asrlab.audio.augment import draw_speed
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.spec_augment import spec_augment
+from asrlab.core.console import log
+from asrlab.core.files import read_json, write_json
 from asrlab.core.seeds import derive_seed
 from asrlab.core.team import Team
 from asrlab.data.batching import plan_epoch
@@ -23,6 +26,8 @@ from asrlab.models.base import Batch
 from asrlab.text.normalize import join_words
 from asrlab.text.vocab import Vocabulary
 from asrlab.training.settings import TrainingSettings
+
+_QUICKLY_PLANNED = 500_000  # clips times epochs
 
 
 @dataclass(frozen=True)
@@ -73,18 +78,46 @@ def lattice_size(rows: Sequence[Row]) -> float:
     return padded_seconds(rows) * max(row.tokens for row in rows)
 
 
+def cut_into_passes(rows: Sequence[Row], count: int, max_lattice: float | None) -> list[range]:
+    """The indices of `rows` for each of `count` passes, or of more if the budget needs that."""
+    if max_lattice:
+        each = max(1, lattice_size(rows) / len(rows))
+        count = max(count, math.ceil(len(rows) / max(1, max_lattice // each)))
+    return [range(first, len(rows), count) for first in range(min(count, len(rows)))]
+
+
 class Feed:
     def __init__(
-        self, data: TrainingData, frontend: Frontend, settings: TrainingSettings, team: Team
+        self,
+        data: TrainingData,
+        frontend: Frontend,
+        settings: TrainingSettings,
+        team: Team,
+        folder: Path | None = None,
     ) -> None:
         self._data, self._frontend, self._settings, self._team = data, frontend, settings, team
-        self.epoch_steps: list[int] = []
-        largest: list[list[Row]] = []
-        for epoch in range(settings.epochs):
-            plan = self.plan(epoch)
-            self.epoch_steps.append(len(plan))
-            largest = [max(largest + plan, key=size) for size in (padded_seconds, lattice_size)]
-        self.largest = largest[:1] if largest[:1] == largest[1:] else largest
+        outline = self._outline(folder)
+        self.epoch_steps = [steps for steps, _, _ in outline]
+        self.largest: list[list[Row]] = []  # the batches that take the most memory
+        for column, size in enumerate((padded_seconds, lattice_size) if outline else (), 1):
+            epoch = max(range(len(outline)), key=lambda epoch: outline[epoch][column])
+            if (rows := max(self.plan(epoch), key=size)) not in self.largest:
+                self.largest.append(rows)
+
+    def _outline(self, folder: Path | None) -> list[Any]:
+        """Each epoch's steps and largest sizes. If that takes minutes, a restart is spared it."""
+        epochs, path = self._settings.epochs, folder and folder / "outline.json"
+        slow = epochs * len(self._data.train) > _QUICKLY_PLANNED
+        if path and slow and not self._team.highest(not path.is_file())[0]:
+            return list(read_json(path)["epochs"])
+        if slow:
+            log.info("planning the batches of %d epochs", epochs)
+        plans = map(self.plan, self._team.share(range(epochs)))
+        own = [[len(p), max(map(padded_seconds, p)), max(map(lattice_size, p))] for p in plans]
+        outline = self._team.collect(own)
+        if path and slow and self._team.leads:
+            write_json(path, {"epochs": outline})
+        return outline
 
     def plan(self, epoch: int) -> list[list[Row]]:
         settings = self._settings
@@ -106,11 +139,8 @@ class Feed:
     def _passes(self, rows: Sequence[Row]) -> list[Sequence[int]]:
         """Which of `rows` this member takes in each pass. With none left for it, it repeats one."""
         config, own = self._settings.training, self._team.share(range(len(rows))) or range(1)
-        count = config.accumulate
-        if config.max_lattice:
-            each = lattice_size([rows[i] for i in own]) / len(own)
-            count = max(count, math.ceil(len(own) / max(1, config.max_lattice // max(1, each))))
-        return [own[first::count] for first in range(min(count, len(own)))]
+        passes = cut_into_passes([rows[i] for i in own], config.accumulate, config.max_lattice)
+        return [[own[i] for i in indices] for indices in passes]
 
     def read(self, plan: Sequence[Sequence[Row]], first_step: int) -> Iterator[Work]:
         """Also seeds torch for each step, so the model's draws follow from the position too."""

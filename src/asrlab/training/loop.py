@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch import Tensor
 from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import digest_value
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.core.team import Team
 from asrlab.models.base import AsrModel
@@ -23,6 +23,7 @@ from asrlab.training.checkpoint import (
     open_checkpoint,
     save_checkpoint,
 )
+from asrlab.training.continuing import allowed_changes
 from asrlab.training.feed import Feed, TrainingData, Work, padded_seconds
 from asrlab.training.interruption import Interruption
 from asrlab.training.monitor import Monitor
@@ -33,9 +34,6 @@ from asrlab.training.stepper import Stepper
 from asrlab.training.validation import hear_batch, validate
 
 MAX_BAD_BATCHES = 10
-
-# What a checkpoint's tensors mean, so that it cannot be continued with others.
-_FIXED = ("model", "vocabulary", "features", "sample_rate", "optimizer.name", "training.freeze")
 
 
 class Trainer:
@@ -53,12 +51,14 @@ class Trainer:
     ) -> None:
         self.model, self._frontend, self._data = model, frontend, data
         self._settings, self._team, self._runtime = settings, team, runtime
-        self.feed = Feed(data, frontend, settings, team)
+        self.feed = Feed(data, frontend, settings, team, folder)
         self.stepper = Stepper(model, settings, team)
         self.checkpoints = Checkpoints(folder)
         self.progress = Progress(
             setup={"processes": team.size, "precision": self.stepper.precision}
         )
+        trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
+        self.progress.setup["trained weights"] = digest_value(trained)
         self._skipped = 0  # batches that the user has been told of
 
     @property
@@ -87,29 +87,24 @@ class Trainer:
     def continue_from(self, path: Path) -> None:
         """Take up the checkpoint of a run with other inputs, and note that. It is left as it is."""
         state, progress, folder = open_checkpoint(path)
-        old, new = progress.setup, self.progress.setup
-        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
         with blame(path):
-            if "tally" not in state:
-                raise AsrlabError("holds only weights; name a step-N file")
-            if fixed := [key for key in changed if key.startswith(_FIXED) and "models." not in key]:
-                raise AsrlabError(
-                    f"was trained with another {', '.join(fixed)}. To start from its weights "
-                    "alone, make it a bundle with `asrlab bundle`, and use init_from."
-                )
+            changes = allowed_changes(state, progress.setup, self.progress.setup)
+            if "precision" in changes:
+                state["tally"]["scale"] = self.stepper.tally.scale
             self.stepper.load_state(state)
         steps = self.feed.epoch_steps[progress.epoch :]
         if progress.batch and not (steps and progress.batch < steps[0]):
             progress.epoch, progress.batch = progress.epoch + 1, 0
-        changes: dict[str, Any] = {key: [old.get(key), new.get(key)] for key in changed}
         progress.lineage.append({"continued_at_step": progress.step, "changed": changes})
-        progress.setup, self.progress = new, progress
+        progress.setup, self.progress = self.progress.setup, progress
         source = Checkpoints(folder)
         for step in source.steps("best") if self._team.leads else ():
             if step <= progress.step:
                 self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source.path("best", step), self.checkpoints.path("best", step))
         log.info("continuing %s from step %d of %d", path, progress.step, self.total_steps)
+        if self._is_done():
+            log.warning("that leaves nothing to train; raise epochs or selection.patience")
 
     def run(self, tensorboard: Path | None = None) -> None:
         """Train to the end, or until a signal, which ends the process after a checkpoint."""
@@ -157,7 +152,10 @@ class Trainer:
     def _try_largest_batches(self) -> None:
         for rows, work in zip(self.feed.largest, self.feed.read(self.feed.largest, 0), strict=True):
             log.info("trying a largest batch: %d clips, %.0f s", len(rows), padded_seconds(rows))
-            self.stepper.rehearse(work)
+            for _ in range(
+                1 if self._team.device.type == "cpu" else 2
+            ):  # with the optimiser's state
+                self.stepper.rehearse(work)
 
     def _advance(self, work: Work, total: int, monitor: Monitor) -> None:
         progress, every = self.progress, self._settings.selection.evaluate
@@ -203,9 +201,7 @@ class Trainer:
         progress.curves.append(row)
         if settings.selection.evaluate != "never":
             with self.stepper.judged_weights(), monitor.paused():
-                row |= validate(
-                    self.model, self._frontend, self._data, settings.batching, self._team
-                )
+                row |= validate(self.model, self._frontend, self._data, settings, self._team)
                 if self._team.leads and progress.step in self._best(progress.step):
                     path = self.checkpoints.path("best", progress.step)
                     save_checkpoint(path, {"model": self.model.state_dict()}, progress)
@@ -237,7 +233,9 @@ class Trainer:
     def chosen_weights(self) -> tuple[Mapping[str, Tensor], list[int]]:
         """For the leader, after `run`: the result, and the steps that it comes from."""
         count, state = self._settings.selection.average, self.stepper.state()
-        present = self.checkpoints.steps("best")
+        present = [
+            s for s in self.checkpoints.steps("best") if self.checkpoints.is_whole("best", s)
+        ]
         if not (steps := [s for s in self._best(self.progress.step) if s in present][:count]):
             return state["average"] or state["model"], [self.progress.step]
         files = (self.checkpoints.path("best", step) for step in sorted(steps))

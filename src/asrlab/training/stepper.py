@@ -79,6 +79,8 @@ class Stepper:
         """
         before = [statistic.clone() for statistic in self._statistics]
         self._gradients(work)
+        one = torch.ones((), device=self._team.device)
+        self._optimizers.step(0, one, finite=one < 0)  # a skipped step still makes their state
         self._forget_gradients()
         for statistic, old in zip(self._statistics, before, strict=True):
             statistic.copy_(old)
@@ -168,8 +170,7 @@ class Stepper:
         for name, value in self._average.items():
             value.copy_(state.get("average", state["model"])[name])
         for name, value in vars(self.tally).items():
-            if name != "scale" or self.precision == "fp16":
-                value.copy_(state["tally"][name])
+            value.copy_(state["tally"][name])
 
 
 def _copy(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Loss and greedy error rates on dev data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import torch
@@ -9,13 +9,13 @@ import torch
 from asrlab.audio.frontend import Frontend
 from asrlab.core.team import Team
 from asrlab.data.batching import sorted_batches
-from asrlab.data.config import BatchConfig
 from asrlab.data.dataset import Example, pad_targets
 from asrlab.models.base import AsrModel, Batch, Ctc
 from asrlab.models.search import ctc_greedy, greedy
 from asrlab.scoring.errors import character_errors, word_errors
 from asrlab.text.vocab import Vocabulary
-from asrlab.training.feed import TrainingData
+from asrlab.training.feed import Row, TrainingData, cut_into_passes
+from asrlab.training.settings import TrainingSettings
 
 Pairs = list[tuple[str, str]]  # a reference and a hypothesis for each clip
 
@@ -29,13 +29,12 @@ class _Result(NamedTuple):
 
 @torch.no_grad()
 def validate(
-    model: AsrModel, frontend: Frontend, data: TrainingData, batching: BatchConfig, team: Team
+    model: AsrModel, frontend: Frontend, data: TrainingData, settings: TrainingSettings, team: Team
 ) -> dict[str, float]:
     """Every clip counts once, unfiltered and unaugmented. Leaves the model in evaluation mode."""
     model.eval()
     frontend.eval()
-    plan = sorted_batches([example.utterance.duration for example in data.dev], batching)
-    groups = [[data.dev[i] for i in indices] for indices in team.share(plan)]
+    groups = team.share([*_groups(data.dev, settings, team.size)])
     audio = data.reader.read(([([e.utterance], 0) for e in group] for group in groups), team.device)
     results = []
     for group, samples in zip(groups, audio, strict=True):
@@ -54,6 +53,17 @@ def validate(
     if "phone" in pairs:
         figures["dev_per"] = word_errors(pairs["phone"]).rate
     return figures
+
+
+def _groups(
+    clips: Sequence[Example], settings: TrainingSettings, members: int
+) -> Iterator[list[Example]]:
+    """No larger than what one member takes in one pass of training."""
+    config = settings.training
+    for batch in sorted_batches([clip.utterance.duration for clip in clips], settings.batching):
+        rows = [Row([clips[i]], 0, clips[i].utterance.duration) for i in batch]
+        for indices in cut_into_passes(rows, members * config.accumulate, config.max_lattice):
+            yield [clips[batch[i]] for i in indices]
 
 
 def _judge(model: AsrModel, batch: Batch, group: Sequence[Example], data: TrainingData) -> _Result:
