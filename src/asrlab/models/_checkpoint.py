@@ -33,8 +33,9 @@ def read_architecture(folder: Path) -> dict[str, Any]:
     extras = ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm")
     if unsupported := [key for key in extras if config.get(key)]:
         raise AsrlabError(f"models.pretrained.source: {unsupported[0]} is not supported")
-    audio = _optional_json(folder / "processor_config.json").get("feature_extractor")
-    if not (audio := audio or _optional_json(folder / "preprocessor_config.json")):
+    audio = _optional_json(folder / "processor_config.json").get("feature_extractor", {})
+    audio = _optional_json(folder / "preprocessor_config.json") | audio
+    if not audio:
         log.warning(
             "the checkpoint has no preprocessor config; 16 kHz and unit variance are assumed"
         )
