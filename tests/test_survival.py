@@ -178,7 +178,7 @@ def test_bench_needs_no_project_and_writes_nothing(fresh):
 
 
 def job_in(folder, name, **local):
-    params = {"device": "auto", "continue_from": "train-0" if name == "train-2" else None}
+    params = {"device": "auto", "continue_from": "train-1" if name == "train-2" else None}
     return Job("train", {}, params, "", folder, folder, folder / name, RuntimeConfig(**local))
 
 
@@ -191,7 +191,7 @@ def test_only_old_finished_runs_are_pruned(tmp_path):
             if number == 2:
                 raise KeyboardInterrupt
     # The one that is continued, the unfinished one, and the newest.
-    assert sorted(run.name[-1] for run in tmp_path.glob("train-*/")) == ["0", "2", "4"]
+    assert sorted(run.name[-1] for run in tmp_path.glob("train-*/")) == ["1", "2", "4"]
 
 
 def test_experiments_side_by_side_take_a_gpu_each(tmp_path, monkeypatch):
