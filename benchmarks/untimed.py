@@ -1,6 +1,6 @@
 """Join ten minutes of training clips into one file with one transcript, and have it cut again.
 
-Run in a finished project whose model spells: python benchmarks/untimed.py ALIGNER
+Run in a finished project whose model spells: python benchmarks/untimed.py ALIGNER [SEED]
 
 That model is the judge: it times the words of each original clip alone. A new clip is exact if its
 text is the words that lie wholly inside it, and no word lies across one of its ends.
@@ -34,10 +34,10 @@ def is_exact(clip: Utterance, words: list[Word]) -> bool:
     return inside and [word.text for word in touched] == clip.text.split()
 
 
-def main(aligner: str) -> None:
+def main(aligner: str, seed: str = "0") -> None:
     root, judge = Project().corpus_root, Recognizer.load(paths.BUNDLE, decoder="greedy")
     clips = read_manifest(paths.manifest("train"))
-    random.Random(0).shuffle(clips)
+    random.Random(int(seed)).shuffle(clips)
     parts, seconds = [], 0.0
     words: list[Word] = []
     while seconds < SECONDS:  # end to end, with no pause put in

@@ -28,6 +28,7 @@ from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_ta
 
 _PAUSE_SECONDS = 0.9  # between the spikes of two words; a clip never spans so long a one
 _MARGIN_SECONDS = 0.7  # a spike can be this far from either end of its word
+_GUARD_SECONDS = 0.25  # and is usually within this
 
 
 class _Said(NamedTuple):
@@ -107,6 +108,13 @@ def _group(words: Sequence[_Said], longest: float) -> list[Sequence[_Said]]:
     return groups
 
 
+def _cut(audio: Samples, rate: int, start: float, end: float) -> float:
+    """The quietest moment of a gap. Its ends are left out: a stop consonant is quiet there too."""
+    guard = min(_GUARD_SECONDS, (end - start) / 3)
+    first, last = round((start + guard) * rate), round((end - guard) * rate)
+    return (first + quietest(audio[first:last], rate)) / rate
+
+
 def _clips(
     item: Utterance,
     words: list[_Said],
@@ -115,8 +123,7 @@ def _clips(
     config: AlignerConfig,
 ) -> Iterator[Utterance | Rejected]:
     groups, rate = _group(words, config.clip_seconds), acoustic.rate
-    gaps = ((round(a[-1].end * rate), round(b[0].start * rate)) for a, b in pairwise(groups))
-    cuts = [0, *((first + quietest(audio[first:last], rate)) / rate for first, last in gaps)]
+    cuts = [0, *(_cut(audio, rate, a[-1].end, b[0].start) for a, b in pairwise(groups))]
     for group, (earliest, latest) in zip(groups, pairwise([*cuts, len(audio) / rate]), strict=True):
         start = round(max(earliest, group[0].start - _MARGIN_SECONDS), 3)
         end = min(latest, group[-1].end + _MARGIN_SECONDS)
