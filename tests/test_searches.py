@@ -90,7 +90,7 @@ def test_ctc_beam_equals_brute_force(vocab, unit):
 
 
 def plain_prefix_beam(scores, size, behind, fusion):
-    """Every extension is scored, and the best are kept."""
+    """Every extension by a likely token is scored, and the best are kept."""
     beam = {(): (0.0, -math.inf, 0.0, fusion.start)}
     for frame in scores.tolist():
         grown = {}
@@ -98,6 +98,8 @@ def plain_prefix_beam(scores, size, behind, fusion):
             either = np.logaddexp(blank, label)
             steps = [(text, either + frame[0], label + frame[text[-1] if text else 0], 0, state)]
             for token in range(1, len(frame)):
+                if frame[token] < max(frame) - behind and (*text, token) not in beam:
+                    continue
                 sound = (blank if text[-1:] == (token,) else either) + frame[token]
                 steps.append(((*text, token), -math.inf, sound, *extend(fusion, state, token)))
             for new, *sounds, gain, after in steps:

@@ -159,7 +159,7 @@ def _flashlight(task: Task, folder: Path) -> Search:
 
 
 def _at_its_best(build: Callable[[Task], Search], task: Task) -> Search:
-    """A peer's weights need not mean what ours do, so it is tuned on these very clips."""
+    """The weights need not mean the same to each side, so each is tuned on these very clips."""
     grid = product({task.weight, 0.15, 0.5}, {task.bonus, 0.0, 2.0})
     searches = (build(replace(task, weight=weight, bonus=bonus)) for weight, bonus in sorted(grid))
     return min(
@@ -169,10 +169,13 @@ def _at_its_best(build: Callable[[Task], Search], task: Task) -> Search:
 
 
 def search_rows(task: Task) -> Iterator[Row]:
-    yield _race(task, "pyctcdecode", 10, our_search(task), _at_its_best(_pyctcdecode, task))
+    yield _race(
+        task, "pyctcdecode", 10, _at_its_best(our_search, task), _at_its_best(_pyctcdecode, task)
+    )
     with tempfile.TemporaryDirectory() as folder:
         flashlight = _at_its_best(partial(_flashlight, folder=Path(folder)), task)
-    yield _race(task, "flashlight", 1.5, our_search(task, True), flashlight)
+    ours = _at_its_best(partial(our_search, known_words=True), task)
+    yield _race(task, "flashlight", 1.5, ours, flashlight)
 
 
 def _race(task: Task, peer: str, target: float, ours: Search, theirs: Search) -> Row:

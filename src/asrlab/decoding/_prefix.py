@@ -33,7 +33,8 @@ def prefix_beam(
     """The best texts for one clip's (time, units) log-probabilities."""
     frames = np.ascontiguousarray(log_probs.numpy(force=True), np.float32)
     behind = allowed_lag(fusion, text_margin)
-    texts, lengths, scores = _search(frames, config.size, float(config.margin), behind, fusion)
+    margin = min(float(config.margin), behind)  # a token that far down would put its text behind
+    texts, lengths, scores = _search(frames, config.size, margin, behind, fusion)
     rows = zip(texts.tolist(), lengths.tolist(), scores.tolist(), strict=True)
     found = [
         Hypothesis(text[:length], scores={"acoustic": sound, "language": language})

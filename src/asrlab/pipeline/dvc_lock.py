@@ -41,7 +41,8 @@ def record_fresh_stages(project: Project) -> None:
     logging.getLogger("dvc").setLevel(logging.ERROR)  # it would print a line for each stage
     try:
         with Repo() as repo:
-            for name in (SCAN, *fresh):
+            # Each call reads and writes the whole lock file, so one for all saves seconds.
+            for name in ["dvc.yaml"] if len(fresh) == len(stages) else [SCAN, *fresh]:
                 repo.commit(name, force=True, relink=False)
     except DvcException as error:
         log.warning("the results are complete, but DVC could not record them: %s", error)
