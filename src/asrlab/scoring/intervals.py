@@ -1,0 +1,136 @@
+"""How sure an error rate is, and a difference between two: 95% intervals from resampling.
+
+A speaker's errors go together, so whole speakers are resampled. With 8 or 10 of them the plain
+percentile bootstrap is far too narrow, and each function here says what it does instead.
+Counts come one per utterance; results are in percent.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+ALPHA = 0.05
+MIN_UNITS = 5  # with fewer, not even a win on every one of them is rarer than ALPHA
+_MAX_UNITS = 500  # more are dealt at random into this many groups, which bounds the work
+_RESAMPLES = 4000
+_FLIP_BITS = 13  # 2**13 patterns of swaps, which is all of them for up to 13 units
+
+Floats = NDArray[np.float64]
+Unit = Literal["speaker", "utterance"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # None with too few utterances
+    resampled: Unit
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    p_value: float | None  # two-sided
+
+
+def estimate_rate(errors: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]) -> Estimate:
+    """A symmetric studentised bootstrap of the rate's logarithm. "" is an unknown speaker."""
+    unit, wrong, size = _totals(errors, sizes, speakers)
+    rate = wrong.sum() / max(1, size.sum())
+    if len(size) < MIN_UNITS or not size.any():
+        return Estimate(_percent(rate), None, unit)
+    if not rate:  # nothing to resample: the Poisson bound for a count of 0
+        return Estimate(0.0, (0.0, _percent(min(1, -np.log(ALPHA / 2) / size.sum()))), unit)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        (centre,), (spread,) = _log_rates(np.ones((1, len(size))), wrong, size)
+        centres, spreads = _log_rates(_draws(len(size)), wrong, size)
+        distances = np.abs(centres - centre) / spreads
+    distances = distances[np.isfinite(distances)]  # a resample may have no error, or no spread
+    reach = spread * np.quantile(distances, 1 - ALPHA) if len(distances) else 0.0
+    # A few units can agree by luck, so never claim more than independent words would allow.
+    reach = max(reach, NormalDist().inv_cdf(1 - ALPHA / 2) * np.sqrt(abs(1 - rate) / wrong.sum()))
+    # Only insertions take a rate past 100, so the bound stops at the worst that a unit shows.
+    ceiling = max(1, rate, (wrong / np.maximum(1, size)).max())
+    high = np.exp(min(centre + reach, np.log(ceiling)))
+    return Estimate(_percent(rate), (_percent(np.exp(centre - reach)), _percent(high)), unit)
+
+
+def estimate_difference(
+    first: ArrayLike, second: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]
+) -> Difference:
+    """The rate of `second` less that of `first`, from their errors on the same utterances.
+
+    A paired wild bootstrap: if two systems are equally good, swapping them for any group of
+    speakers gives as likely a result. The swap leaves the total as it is when that group's own
+    difference is 0. So the differences of all groups give both the p-value, as the share of them
+    beyond 0 (a tie counts half), and the interval, as the values that this test would accept.
+    """
+    unit, change, size = _totals(np.subtract(second, first), sizes, speakers)
+    value = _percent(change.sum() / max(1, size.sum()))
+    if np.count_nonzero(size) < MIN_UNITS:
+        return Difference(value, None, unit, None)
+    groups = _swaps(len(size))
+    changes, words = groups @ change, groups @ size
+    p_value = 1 - abs(float(np.sign(changes).mean()))
+    differences = np.sort(changes[words > 0] / words[words > 0])
+    wordless = len(groups) - len(differences)  # such as the empty group; half lie at each end
+    beyond = max(0, int(np.ceil(len(groups) * ALPHA / 2 - wordless / 2)) - 1)
+    interval = _percent(differences[beyond]), _percent(differences[-1 - beyond])
+    return Difference(value, interval, unit, p_value)
+
+
+def adjust_p_values(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction, for tests that are read together."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return [float(p) for p in np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)]]
+
+
+def _totals(
+    counts: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]
+) -> tuple[Unit, Floats, Floats]:
+    """What is resampled, and the sums for each. A clip of no known speaker stands alone."""
+    known = {name: index for index, name in enumerate(sorted(set(speakers) - {""}))}
+    by_speaker = len(known) >= MIN_UNITS
+    labels = np.arange(len(speakers))
+    if by_speaker:
+        labels = np.array([known.get(name, len(known) + i) for i, name in enumerate(speakers)])
+    units, labels = np.unique(labels, return_inverse=True)
+    if len(units) > _MAX_UNITS:
+        labels = np.random.default_rng(0).permutation(len(units))[labels] % _MAX_UNITS
+    count, size = (np.bincount(labels, np.asarray(x, float)).astype(float) for x in (counts, sizes))
+    return "speaker" if by_speaker else "utterance", count, size
+
+
+def _log_rates(draws: Floats, wrong: Floats, size: Floats) -> tuple[Floats, Floats]:
+    """For each row of `draws` (resamples, units): the log rate and its standard error."""
+    terms = np.stack([wrong, size, wrong**2, wrong * size, size**2], axis=1)
+    errors, words, errors_squared, products, words_squared = (draws @ terms).T
+    rates = errors / words
+    scatter = errors_squared - 2 * rates * products + rates**2 * words_squared
+    scatter[scatter < 1e-12 * errors_squared] = 0  # rounding, where all have the same rate
+    return np.log(rates), np.sqrt(scatter) / errors
+
+
+@lru_cache(maxsize=2)
+def _draws(units: int) -> Floats:
+    """(resamples, units): how often each is drawn."""
+    chances = np.full(units, 1 / units)
+    return np.random.default_rng(0).multinomial(units, chances, _RESAMPLES).astype(float)
+
+
+@lru_cache(maxsize=2)
+def _swaps(units: int) -> Floats:
+    """(patterns, units): 1 where the systems are swapped. The first pattern swaps none."""
+    if units <= _FLIP_BITS:
+        return ((np.arange(2**units)[:, None] >> np.arange(units)) & 1).astype(float)
+    patterns = np.random.default_rng(0).integers(0, 2, (2**_FLIP_BITS, units), dtype=np.int8)
+    patterns[0] = 0
+    return patterns.astype(float)
+
+
+def _percent(share: float) -> float:
+    return round(100 * float(share), 2) + 0.0  # never -0.0
