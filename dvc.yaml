@@ -174,13 +174,41 @@ stages:
       - data/scan/score.json
       - data/manifests
       - results/decode
-    params:
-      - sets.scored
+    params:  # all that an earlier stage reads, to record them beside the scores
+      - seed
+      - corpus
+      - corpora.${corpus}
+      - model
+      - models.${model}
+      - lr
+      - epochs
       - decoders
+      - device
+      - processes
+      - precision
+      - init_from
+      - continue_from
+      - sample_rate
+      - sets
       - text
+      - vocab
       - phones
+      - features
+      - normalizer
+      - filters
+      - batching
+      - augment
+      - optimizer
+      - schedule
+      - training
+      - selection
+      - lm
+      - decoding
+      - searches
     outs:
       - results/scores.json
+      - results/utterances.jsonl
+      - results/params.json
       - .stamps/score.json
     metrics:
       - results/metrics.json:

@@ -95,3 +95,10 @@ def test_an_undeclared_param_is_an_error():
     job = Job("vocab", {}, {"text": {}}, "", Path(), Path(), Path(), RuntimeConfig())
     with pytest.raises(AsrlabError, match="stage vocab reads `lr`"):
         job.param("lr")
+
+
+def test_the_scores_record_every_param_that_led_to_them(project):
+    recorded = project.graph["score"].params
+    earlier = (stage for stage in project.graph.values() if stage.rule not in ("fetch", "report"))
+    for key in {key for stage in earlier for key in stage.params}:
+        assert key in recorded or key.split(".")[0] in recorded, f"add {key} to score in dvc.yaml"

@@ -1,1 +1,1 @@
-"""Error rates and the transcript files they are computed from."""
+"""Error rates, how sure they are, where the errors lie, and comparisons of runs."""

@@ -15,8 +15,11 @@ TRAINING_SUMMARY = Path("results/train/summary.json")
 TUNING = Path("results/tune.json")
 BUNDLE = Path("results/model")
 SCORES = Path("results/scores.json")
+OUTCOMES = Path("results/utterances.jsonl")
+RUN_PARAMS = Path("results/params.json")
 METRICS = Path("results/metrics.json")
 REPORT = Path("results/report.html")
+TABLES = Path("results/tables")
 
 
 def manifest(name: str) -> Path:
