@@ -16,6 +16,7 @@ import soundfile
 
 from asrlab.audio.loading import load_audio
 from asrlab.pipeline.recipes import apply_recipe
+from asrlab.pipeline.template import template_files
 from asrlab.text.espeak import espeak
 
 REPOSITORY = Path(__file__).parents[1]
@@ -110,13 +111,10 @@ class Checkout:
     def create(cls, path, threads=1):
         """The files of a clean clone, as they stand in the working tree, without any result."""
         ignored = shutil.ignore_patterns("__pycache__")
-        for name in ("src", "workflow", "profiles"):
-            shutil.copytree(REPOSITORY / name, path / name, ignore=ignored)
-        names = """Snakefile dvc.yaml .gitignore .dvcignore .dvc/config .dvc/.gitignore
-            data/.gitignore results/.gitignore"""
-        for name in names.split():
-            (path / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(REPOSITORY / name, path / name)
+        shutil.copytree(REPOSITORY / "src", path / "src", ignore=ignored)
+        for name, content in template_files().items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(content)
         if threads:
             (path / "params.local.yaml").write_text(f"threads: {threads}\n")
         checkout = cls(path)
@@ -126,8 +124,7 @@ class Checkout:
     def __truediv__(self, name):
         return self.path / name
 
-    def start(self, command, *arguments):
-        """`command` is split at spaces; `arguments` are not."""
+    def environment(self):
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "DVC_"))}
         environment["PATH"] = os.pathsep.join(
             [str(Path(sys.executable).parent), os.environ["PATH"]]
@@ -137,10 +134,14 @@ class Checkout:
         environment["GIT_CONFIG_GLOBAL"] = os.devnull
         for role in ("AUTHOR", "COMMITTER"):
             environment |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}
+        return environment
+
+    def start(self, command, *arguments):
+        """`command` is split at spaces; `arguments` are not."""
         return subprocess.Popen(
             [*command.split(), *map(str, arguments)],
             cwd=self.path,
-            env=environment,
+            env=self.environment(),
             text=True,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

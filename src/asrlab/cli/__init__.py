@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    project.init,
     project.check,
     project.recipe,
     project.status,

@@ -10,6 +10,24 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RecipeArguments = Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")]
 
 
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is not there.")],
+    update: Annotated[
+        bool, typer.Option("--update", help="Fit a project to the installed version.")
+    ] = False,
+) -> None:
+    """Make a pipeline project, in a git repository of its own. Never replaces a file of yours."""
+    from asrlab.pipeline.init import create_project, update_project
+
+    if not update:
+        create_project(folder)
+        print(f"{folder} is ready. Run `snakemake --cores all` there.")
+    elif names := update_project(folder):
+        print(f"Updated {', '.join(names)}. `asrlab recipe params.yaml` adds any new params.")
+    else:
+        print(f"{folder} is up to date.")
+
+
 def recipe(arguments: RecipeArguments = None) -> None:
     """List recipes, or rewrite params.yaml from the defaults, a recipe and overrides.
 

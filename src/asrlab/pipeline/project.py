@@ -18,6 +18,7 @@ from asrlab.data.manifest import corpus_root
 from asrlab.pipeline.code import INSTALLED, code_digests, package_folder
 from asrlab.pipeline.digests import FileCache
 from asrlab.pipeline.graph import Stage, look_up, read_graph
+from asrlab.pipeline.template import require_fit
 from asrlab.stages.params import entries_depend_on, parse_entries, parse_params
 
 PARAMS = Path("params.yaml")
@@ -33,6 +34,7 @@ _BUSY = (
 def require_project() -> None:
     if not Path("dvc.yaml").is_file():
         raise AsrlabError("there is no dvc.yaml here; run this in the project's top folder")
+    require_fit(Path())
 
 
 def lock_project() -> IO[str]:
