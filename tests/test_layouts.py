@@ -17,9 +17,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from asrlab import AsrlabError
+from asrlab.cli.check_report import format_report
 from asrlab.corpora import custom
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.pipeline.check import check_corpus, format_report
+from asrlab.pipeline.check import check_corpus
 from corpus_tools import LAYOUTS, assert_same_clips, build, rewrite, write_noise
 
 

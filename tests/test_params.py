@@ -63,6 +63,7 @@ def test_the_committed_params_have_every_key():
         (["decoding.stream=true"], "decoding.stream: conformer_ctc cannot stream: it attends"),
         (["model=u2", "decoding.stream=true", "features.normalize=utterance"], "normalize: global"),
         (["decoding.chunk=4"], "stream must be true"),
+        (["model=u2", "decoding={stream: true, chunk: 251}"], "decoding.chunk: 251 is not valid"),
         (["lm.prune=[2, 1]"], "lm: prune must not fall"),
         (["lm.unit=char", "searches.beam.known_words=true"], "needs lm.unit to be word"),
         (["processes=0"], "processes: 0 is not valid; use auto or a whole number from 1"),

@@ -16,8 +16,9 @@ import pytest
 from asrlab import AsrlabError, Recognizer
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.pipeline import scan
+from asrlab.pipeline.locks import claiming_gpu
 from asrlab.pipeline.project import Project
-from asrlab.pipeline.scratch import claiming_gpu, using_scratch
+from asrlab.pipeline.scratch import using_scratch
 from asrlab.pipeline.snapshot import bundle_checkpoint
 from asrlab.stages.job import Job
 from helpers import REPOSITORY, ending, read_rows

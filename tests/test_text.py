@@ -1,5 +1,9 @@
 """Normalisation, vocabularies and phones."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -101,6 +105,12 @@ def test_espeak_phones():
     assert Phonemizer(PhoneConfig(), TextConfig())("sun son灯") == "s ʌ n s ʌ n d eng1"
     with pytest.raises(AsrlabError, match="no voice 'xx-yy'"):
         Phonemizer(PhoneConfig(language="xx-yy"), TextConfig())("sun")
+
+
+def test_espeak_leaves_nothing_behind_a_process_that_ends_as_stages_do(tmp_path):
+    code = "import os, asrlab.text.espeak as e; os._exit(len(e.espeak().phones('go', 'en-us')))"
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
 
 
 def test_lexicon_formats(tmp_path):

@@ -91,7 +91,8 @@ def check(
     ] = None,
 ) -> None:
     """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
-    from asrlab.pipeline.check import check_corpus, format_report
+    from asrlab.cli.check_report import format_report
+    from asrlab.pipeline.check import check_corpus
 
     report = check_corpus(path, corpus)
     print(json.dumps(report, indent=2) if as_json else "\n".join(format_report(report)))

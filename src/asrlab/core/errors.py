@@ -37,6 +37,11 @@ def first_few(items: Sequence[str], limit: int = 5) -> str:
     return ", ".join(items[:limit]) + more
 
 
+def needs_extra(name: str) -> str:
+    """The end of a message about an optional dependency that is not installed."""
+    return f"needs an extra: pip install 'SOURCE[{name}]', where SOURCE is asrlab's folder or wheel"
+
+
 def check_version(found: object, newest: int, source: object) -> None:
     """Refuse a stored file whose `format_version` this release does not know."""
     if type(found) is not int or not 1 <= found <= newest:

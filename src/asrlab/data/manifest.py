@@ -79,3 +79,8 @@ def count_speakers(utterances: Iterable[Utterance]) -> int:
 def corpus_root(path: Path) -> Path:
     """What `audio_filepath` is relative to, for a corpus's folder or its one list."""
     return path.parent if path.is_file() else path
+
+
+def corpus_list(path: Path) -> str:
+    """The name of that one list; empty for a folder."""
+    return path.name if path.is_file() else ""

@@ -12,7 +12,7 @@ from asrlab.core.config import Settings, option
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.seeds import derive_seed
-from asrlab.data.manifest import Utterance
+from asrlab.data.manifest import Utterance, count_speakers
 
 MIN_SPEAKERS = 10
 _ROLES = {
@@ -184,6 +184,6 @@ def _position(group: str) -> float:
 def _choose_unit(clips: Sequence[Utterance], asked: str) -> str:
     if asked != "auto":
         return asked
-    if len({clip.speaker for clip in clips} - {""}) >= MIN_SPEAKERS:
+    if count_speakers(clips) >= MIN_SPEAKERS:
         return "speaker"
     return "recording" if len({clip.audio_filepath for clip in clips}) >= 3 else "clip"

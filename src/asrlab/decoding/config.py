@@ -8,6 +8,7 @@ from asrlab.core.config import Settings, option
 from asrlab.data.config import BatchConfig
 
 UNTUNED_WEIGHT = 0.5
+MAX_CHUNK = 250  # frames
 
 
 class BeamConfig(Settings):
@@ -22,7 +23,9 @@ class BeamConfig(Settings):
 class DecodingConfig(BatchConfig):
     size: float = option(120, "of a batch", gt=0)
     stream: bool = option(False, "score the model as it streams")
-    chunk: int | None = option(None, "of that stream, in frames; null: the model's own", ge=1)
+    chunk: int | None = option(
+        None, "of that stream, in frames; null: the model's own", ge=1, le=MAX_CHUNK
+    )
     piece_seconds: float | None = option(
         None, "long audio is cut into these; null: as in training", ge=1, le=150
     )

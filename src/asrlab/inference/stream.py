@@ -12,6 +12,7 @@ from asrlab.audio.loading import Resampler, Samples, from_array
 from asrlab.audio.pauses import is_silent, sound_end, sound_start
 from asrlab.core.errors import AsrlabError
 from asrlab.decoding.base import stream_chunk
+from asrlab.decoding.config import MAX_CHUNK
 from asrlab.inference.chunks import ChunkEncoder
 from asrlab.inference.engine import Engine
 from asrlab.inference.recordings import Blocks
@@ -20,7 +21,6 @@ from asrlab.models.base import Ctc
 from asrlab.models.search import ctc_greedy, greedy
 
 ENDPOINT_SECONDS = 1.0
-MAX_CHUNK = 250
 _LEAD_SECONDS = 1.0  # of silence that is kept before an utterance's first token
 
 

@@ -40,8 +40,8 @@ class _List:
     has_header: bool = True
 
 
-def read_corpus(folder: Folder, only: str | None, config: CustomConfig, say: Say) -> Items:
-    """`only` is a list file that the user named in place of a folder."""
+def read_corpus(folder: Folder, only: str, config: CustomConfig, say: Say) -> Items:
+    """`only` is a list file that the user named in place of a folder, or empty."""
     if named := config.lists or ({"": only} if only else {}):
         for subset, name in named.items():
             found = _open_named(folder, name, config)

@@ -11,11 +11,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.errors import AsrlabError, first_few, needs_extra
 from asrlab.core.files import read_json
+from asrlab.models._source import KINDS
 from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
-
-KINDS = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
 
 _SHAPE_KEYS = (
     *("model_type", "hidden_size", "hidden_act", "intermediate_size", "layer_norm_eps"),
@@ -53,7 +52,7 @@ def _classes(kind: object) -> tuple[Any, Any]:
     try:
         import transformers
     except ImportError:
-        raise AsrlabError("model pretrained needs the extra: pip install '.[pretrained]'") from None
+        raise AsrlabError(f"model pretrained {needs_extra('pretrained')}") from None
     transformers.logging.set_verbosity_error()
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # WavLM's own
     transformers.logging.disable_progress_bar()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from asrlab.core.errors import blame
+from asrlab.pipeline.process import import_stage
 from asrlab.pipeline.project import PARAMS, read_runtime
 from asrlab.pipeline.recipes import compose, split_arguments
 from asrlab.pipeline.workers import run_job
@@ -29,4 +30,5 @@ def bench_job(arguments: Sequence[str], options: Mapping[str, Any]) -> Job:
 
 
 def run_bench(arguments: Sequence[str], options: Mapping[str, Any]) -> None:
-    run_job(bench_job(arguments, options))
+    job = bench_job(arguments, options)
+    run_job(job, import_stage(job.rule, job.runtime.thread_count()))

@@ -11,18 +11,18 @@ import numpy as np
 
 from asrlab.core import registry
 from asrlab.core.config import parse
-from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.errors import AsrlabError
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Utterance, corpus_root, count_speakers, hours
 from asrlab.pipeline.project import PARAMS, Project
+from asrlab.stages.fetch import has_checkpoint
 from asrlab.stages.job import find_input_file
 from asrlab.stages.manifests import read_frozen, read_items
 from asrlab.stages.params import Params
 from asrlab.stages.vocab import text_vocabulary
 
 _RARE = 5  # times in the training text
-_SPARE_SHOWN = 10
 
 
 def check_corpus(path: Path, name: str | None) -> dict[str, Any]:
@@ -77,44 +77,10 @@ def _describe(clips: list[Utterance]) -> dict[str, Any]:
 
 
 def _advice(found: Assembly, params: Params, characters: Counter[str]) -> Iterator[str]:
-    if found.rates and max(found.rates) < params.sample_rate and params.model != "pretrained":
+    if found.rates and max(found.rates) < params.sample_rate and not has_checkpoint(params.model):
         yield f"No file has a higher rate, so sample_rate={max(found.rates)} would suit them."
     limit = params.filters.max_seconds
     if limit and (count := sum(clip.duration > limit for clip in found.sets["train"])):
         yield f"Training will leave out {count:,} clips over filters.max_seconds ({limit:g})."
     if not params.text.numbers and any(map(str.isdecimal, characters)):
         yield "The transcripts have digits; text.numbers=en, or your language, spells them out."
-
-
-def format_report(report: dict[str, Any]) -> Iterator[str]:
-    yield f"corpus: {report['corpus']}"
-    for name, figures in {"all": report, **report["sets"]}.items():
-        unknown = figures.get("unknown_tokens")
-        yield (
-            f"{name:<12}{figures['utterances']:>9,} clips{figures['hours']:>9.2f} hours"
-            f"{figures['speakers'] or 'unknown':>9} speakers"
-            + ("" if unknown is None else f"{unknown:>7.2f}% unknown tokens")
-        )
-    yield "sample rates: " + ", ".join(f"{r} Hz ({n:,})" for r, n in report["sample_rates"].items())
-    yield "seconds: " + ", ".join(f"{name} {value}" for name, value in report["seconds"].items())
-    rare = [f"{character!r} ({count})" for character, count in report["rare_characters"].items()]
-    yield f"rare characters in training: {first_few(rare, 30) or 'none'}"
-    spare = [item for item in report["rejected"] if item["spare"]]
-    groups = {
-        "faulty, and left out": [item for item in report["rejected"] if not item["spare"]],
-        "left out by a rule": spare,
-        "doubtful, but scored": report["doubtful"],
-    }
-    for title, items in groups.items():
-        yield f"{title}: {len(items):,}"
-        shown = items[:_SPARE_SHOWN] if items is spare else items
-        for item in shown:
-            where = f" ({item['split']})" if item["split"] else ""
-            line = f"  {item['id']}{where}: {item['reason']}"
-            yield "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        if len(shown) < len(items):
-            yield "  --json lists the rest"
-    yield from report["advice"]
-    yield (
-        f"The pipeline would stop: {report['problem']}" if report["problem"] else "Ready to train."
-    )

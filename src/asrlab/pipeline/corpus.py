@@ -83,10 +83,8 @@ def digest(project: Project, code: object, remember: bool) -> str | None:
         return digest_value([own, outside])
 
     # Finding those files means reading the lists, so the answer is kept while nothing changes.
-    kept, key = (
-        project.home / STATE / "outside.json",
-        digest_value([own, config.model_dump(), code]),
-    )
+    kept = project.home / STATE / "outside.json"
+    key = digest_value([own, config.model_dump(), code])
     with contextlib.suppress(AsrlabError, KeyError):
         known = read_json(kept)
         if known["key"] == key and whole(known["names"]) == known["digest"]:

@@ -3,10 +3,8 @@
 import hashlib
 import logging
 from pathlib import Path
-from typing import IO
 
 from asrlab.core.console import log
-from asrlab.core.locks import wait_for_lock
 from asrlab.pipeline.graph import SCAN
 from asrlab.pipeline.project import Project
 from asrlab.pipeline.stamps import differences
@@ -18,15 +16,6 @@ def is_recorded(stamp: Path) -> bool:
         return False
     md5 = hashlib.md5(stamp.read_bytes(), usedforsecurity=False).hexdigest()
     return md5.encode() in Path("dvc.lock").read_bytes()
-
-
-def lock_dvc() -> IO[str]:
-    """Take DVC's own lock, until the result is closed.
-
-    `dvc exp run` edits the params and checks out old outputs before it starts a stage, so before
-    the project's lock can refuse it.
-    """
-    return wait_for_lock(Path(".dvc/tmp/lock"), "using DVC")
 
 
 def record_fresh_stages(project: Project) -> None:

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import sys
 import time
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +10,18 @@ from typing import Any
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.files import digest_value, read_json, remove
+from asrlab.data.manifest import corpus_list
 from asrlab.pipeline import scan
 from asrlab.pipeline.dvc_lock import is_recorded
 from asrlab.pipeline.graph import SCAN, Stage, look_up
-from asrlab.pipeline.process import end_with_parent, import_stage
-from asrlab.pipeline.project import PARAMS, Project, lock_project
-from asrlab.pipeline.scratch import claiming_gpu, using_scratch
+from asrlab.pipeline.locks import claiming_gpu, lock_project
+from asrlab.pipeline.process import end_with_parent, exit_status, import_stage
+from asrlab.pipeline.project import PARAMS, Project
+from asrlab.pipeline.scratch import using_scratch
 from asrlab.pipeline.shelf import shelve, shelved_stamp, unshelve
 from asrlab.pipeline.stamps import describe_inputs, differences, write_stamp
 from asrlab.pipeline.workers import run_job
-from asrlab.stages.job import Job
+from asrlab.stages.job import Job, input_path
 
 # Set by Snakemake's main process, which holds the lock, to a file with the run's params.
 RUN_VARIABLE = "ASRLAB_RUN"
@@ -32,16 +32,7 @@ def log_file(name: str) -> str:
 
 
 def status_of(arguments: Sequence[str]) -> int:
-    try:
-        _main(arguments)
-        return 0
-    except SystemExit as stop:
-        return stop.code if isinstance(stop.code, int) else 1
-    except Exception:
-        traceback.print_exc()
-        return 1
-    finally:
-        sys.stdout.flush()
+    return exit_status(lambda: _main(arguments))
 
 
 def _main(arguments: Sequence[str]) -> None:
@@ -87,17 +78,16 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -
     for name in (stage.stamp, *stage.outs):
         remove(Path(name))
     values, runtime = project.params.model_dump(), project.runtime
-    scratch = project.home / Path(runtime.checkpoint_dir).expanduser() / f"{stage.rule}-{key}"
+    scratch = input_path(runtime.checkpoint_dir, project.home) / f"{stage.rule}-{key}"
     params = {name: look_up(values, name) for name in stage.params}
-    corpus = project.corpus_root
-    listing = "" if project.corpus_path == corpus else project.corpus_path.name
+    corpus, listing = project.corpus_root, corpus_list(project.corpus_path)
     job = Job(stage.name, stage.item, params, key, project.home, corpus, scratch, runtime, listing)
     with using_scratch(job), claiming_gpu(job):
-        import_stage(stage.rule, runtime.thread_count())
-        scan.require_unchanged(project, stage)
+        module = import_stage(stage.rule, runtime.thread_count())
+        scan.require_unchanged(project, stage)  # after the import, so of the code that runs
         project.forget_corpus_files()
         started = time.monotonic()
-        run_job(job, log_file(stage.name))
+        run_job(job, module, log_file(stage.name))
         seconds = time.monotonic() - started
         write_stamp(project, stage, inputs)
         shelve(stage, key)

@@ -1,4 +1,4 @@
-"""Setting up the process that a stage runs in."""
+"""Setting up the process that a stage runs in, and ending it."""
 
 import ctypes
 import gc
@@ -8,6 +8,8 @@ import signal
 import sys
 import threading
 import time
+import traceback
+from collections.abc import Callable
 from types import ModuleType
 
 from asrlab.pipeline.warm import thread_variables
@@ -37,6 +39,22 @@ def _keep_freed_memory(all_sizes: bool) -> None:
         mallopt(_M_MMAP_THRESHOLD, 1 << 25)
         if all_sizes:
             mallopt(_M_MMAP_MAX, 0)
+
+
+def exit_status(work: Callable[[], None]) -> int:
+    """What Python would exit with after `work`, for a process that ends with `os._exit`."""
+    try:
+        work()
+        return 0
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        traceback.print_exc()
+        return 1
+    finally:
+        sys.stdout.flush()
 
 
 def end_with_parent(grace_seconds: float = 30) -> None:

@@ -1,17 +1,15 @@
 """A project folder: its params, its stages, and the untracked state beside them."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from asrlab.core import registry
 from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError, blame
-from asrlab.core.files import digest_value, read_json, write_text
-from asrlab.core.locks import try_lock
+from asrlab.core.files import digest_value, write_text
 from asrlab.core.runtime import RuntimeConfig
 from asrlab.core.yaml import read_yaml
 from asrlab.data.manifest import corpus_root
@@ -19,49 +17,18 @@ from asrlab.pipeline.code import INSTALLED, code_digests, package_folder
 from asrlab.pipeline.digests import FileCache
 from asrlab.pipeline.graph import Stage, look_up, read_graph
 from asrlab.pipeline.template import require_fit
+from asrlab.stages.job import input_path
 from asrlab.stages.params import entries_depend_on, parse_entries, parse_params
 
 PARAMS = Path("params.yaml")
 LOCAL_PARAMS = "params.local.yaml"
 STATE = Path(".asrlab")
 
-_BUSY = (
-    "another run is working in this folder. Wait for it to end; to run several at once, "
-    "use `dvc exp run --temp` or `--queue`."
-)
-
 
 def require_project() -> None:
     if not Path("dvc.yaml").is_file():
         raise AsrlabError("there is no dvc.yaml here; run this in the project's top folder")
     require_fit(Path())
-
-
-def lock_project() -> IO[str]:
-    """Taken before any write. It lasts until the returned file is closed or the process ends."""
-    if not (lock := try_lock(STATE / "lock")):
-        raise AsrlabError(_BUSY)
-    # DVC starts a process per stage, so between two of them only its own record shows it at work.
-    if "DVC_STAGE" not in os.environ and _dvc_is_running():
-        lock.close()
-        raise AsrlabError(_BUSY)
-    return lock
-
-
-def _dvc_is_running() -> bool:
-    try:
-        writers = read_json(Path(".dvc/tmp/rwlock")).get("write", {})
-    except AsrlabError:
-        return False
-    if not writers:
-        return False
-    import psutil
-
-    for writer in writers.values():
-        with contextlib.suppress(psutil.Error):  # a killed run leaves its record behind
-            if "dvc" in " ".join(psutil.Process(writer["pid"]).cmdline()):
-                return True
-    return False
 
 
 def read_runtime(home: Path) -> RuntimeConfig:
@@ -126,7 +93,7 @@ class Project:
     def corpus_path(self) -> Path:
         """The user's folder or list, the download's, or one named after how the corpus is made."""
         if self.corpus_dir:
-            return self.home / Path(self.corpus_dir).expanduser()
+            return input_path(self.corpus_dir, self.home)
         name = self.params.corpus
         if not hasattr(registry.load("corpora", name), "prepare"):
             return self.home / STATE / "corpora" / name

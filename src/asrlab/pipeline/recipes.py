@@ -9,11 +9,15 @@ from asrlab.core.config import flatten, merge
 from asrlab.core.errors import AsrlabError, blame, nearest
 from asrlab.core.files import read_text, write_text
 from asrlab.core.yaml import parse_yaml, read_yaml
+from asrlab.pipeline.code import INSTALLED
+from asrlab.pipeline.locks import lock_project
 from asrlab.pipeline.params_file import render
-from asrlab.pipeline.project import PARAMS, lock_project, require_project
+from asrlab.pipeline.project import PARAMS, require_project
 from asrlab.stages.params import parse_params
 
-FOLDER = Path(__file__).parents[1] / "recipes"
+FOLDER = INSTALLED / "recipes"
+
+_PATH_KEYS = ("_dir", "_file", "_from", ".source", ".revision")
 
 
 def describe_recipes() -> dict[str, str]:
@@ -46,10 +50,7 @@ def parse_override(text: str) -> dict[str, Any]:
     key, equals, written = text.partition("=")
     if not equals or not key:
         raise AsrlabError(f"'{text}' is not KEY=VALUE; only the first argument can name a recipe")
-    is_path = key.endswith(("_dir", "_file", "_from", ".source", ".revision")) and written not in (
-        "",
-        "null",
-    )
+    is_path = key.endswith(_PATH_KEYS) and written not in ("", "null")
     value: Any = written if is_path else parse_yaml(written, key)
     for part in reversed(key.split(".")):
         value = {part: value}

@@ -18,8 +18,8 @@ from asrlab.pipeline import corpus
 from asrlab.pipeline.code import code_digests, package_folder
 from asrlab.pipeline.graph import STAMPS, Stage
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.stages.fetch import checkpoint_files
-from asrlab.stages.job import find_input_file
+from asrlab.stages.fetch import local_files
+from asrlab.stages.job import find_input_file, input_path
 
 _ALIGNER = "corpora.custom.aligner.model_from"
 
@@ -57,6 +57,17 @@ def require_unchanged(project: Project, stage: Stage) -> None:
 
 
 def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
+    code = code_digests(package_folder(Path.cwd()), _modules(project, stage), project.files)
+    facts: dict[str, Any] = {"code": code}
+    if stage.rule == "manifests":
+        facts["corpus"] = corpus.digest(project, code, remember)
+    if not corpus.is_pending(project):  # it may hold files that params name; `run` will look again
+        facts |= _named_files(project, stage)
+    return format_json(facts).encode()
+
+
+def _modules(project: Project, stage: Stage) -> list[str]:
+    """Its own, and those that the params select, which no import statement names."""
     params = project.params
     searching = [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)]
     selected = {
@@ -66,41 +77,33 @@ def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
         "decode": searching,
     }
     if stage.rule == "manifests" and dict(flatten(project.declared(stage))).get(_ALIGNER):
-        selected["manifests"] += [
-            "stages.segments",
-            *(f"models.{n}" for n in registry.names("models")),
-        ]
-    modules = [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
-    code = code_digests(package_folder(Path.cwd()), modules, project.files)
-    facts: dict[str, Any] = {"code": code}
-    if stage.rule == "manifests":
-        facts["corpus"] = corpus.digest(project, code, remember)
-    if corpus.is_pending(project):  # it may hold files that params name; `run` will look again
-        return format_json(facts).encode()
+        families = [f"models.{name}" for name in registry.names("models")]
+        selected["manifests"] += ["stages.segments", *families]
+    return [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
+
+
+def _named_files(project: Project, stage: Stage) -> dict[str, str | None]:
+    """Digests of the user's files that the stage's params lead to."""
+    declared, digest = project.declared(stage), project.corpus_files.digest
     find = partial(find_input_file, home=project.home, corpus_root=project.corpus_root)
-    for key, value in flatten(project.declared(stage)):
-        if key.endswith(("_file", "_files")) and value:
-            names = value if isinstance(value, list) else [value]
-            with blame(f"{PARAMS}: {key}"):
-                files = list(map(find, names))
-            facts[key] = " ".join(str(project.corpus_files.digest(file)) for file in files)
-        elif key.endswith("_from") and value:
-            with blame(f"{PARAMS}: {key}"):
+    facts: dict[str, str | None] = {}
+    for key, value in flatten(declared):
+        with blame(f"{PARAMS}: {key}"):
+            if key.endswith(("_file", "_files")) and value:
+                names = value if isinstance(value, list) else [value]
+                facts[key] = " ".join(str(digest(find(name))) for name in names)
+            elif key.endswith("_from") and value:
                 facts[key] = _digest_source(project, value)
-    if stage.rule == "fetch" and params.model == "pretrained":
-        folder = (
-            project.home / Path(project.declared(stage)["models.pretrained.source"]).expanduser()
-        )
-        files = checkpoint_files(folder)
-        facts["checkpoint"] = digest_value({f.name: project.corpus_files.digest(f) for f in files})
-    if "augment" in stage.params and (files := files_behind(params.augment, find)):
-        facts["augment sounds"] = digest_value([*map(project.corpus_files.digest, files)])
-    return format_json(facts).encode()
+    if stage.rule == "fetch" and (files := local_files(declared, project.home)):
+        facts["checkpoint"] = digest_value({file.name: digest(file) for file in files})
+    if "augment" in stage.params and (files := files_behind(project.params.augment, find)):
+        facts["augment sounds"] = digest_value([*map(digest, files)])
+    return facts
 
 
 def _digest_source(project: Project, name: str) -> str | None:
     """Of a bundle or a checkpoint that a run starts from."""
-    path = project.home / Path(name).expanduser()
+    path = input_path(name, project.home)
     if not path.exists():
         raise AsrlabError(f"there is no file or folder {name}")
     if path.resolve().is_relative_to((project.home / "results").resolve()):

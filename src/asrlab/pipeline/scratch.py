@@ -1,15 +1,12 @@
-"""A job's folder of checkpoints, which outlives it, and the GPU that it claims."""
+"""A job's folder of checkpoints, which outlives it."""
 
-import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.core.files import read_text, remove, write_text
-from asrlab.core.locks import try_lock, wait_for_lock
-from asrlab.pipeline.project import STATE
+from asrlab.core.locks import wait_for_lock
 from asrlab.stages.job import Job
 
 _FINISHED, _SOURCE = "finished", "continues"
@@ -62,24 +59,3 @@ def _mention_unfinished(job: Job) -> None:
             "continue_from can take it up.",
             others[0],
         )
-
-
-@contextmanager
-def claiming_gpu(job: Job) -> Iterator[None]:
-    """With the local setting `gpus`, experiments that run side by side get one each."""
-    if not job.runtime.gpus or job.params.get("device", "cpu") == "cpu":
-        yield
-        return
-    started, told = time.monotonic(), False
-    while True:
-        for gpu in job.runtime.gpus:
-            if lock := try_lock(job.home / STATE / f"gpu-{gpu}.lock", grace_seconds=0):
-                os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
-                log.info("%s: takes GPU %d", job.name, gpu)
-                with lock:
-                    yield
-                return
-        if not told and time.monotonic() - started > 1:
-            told = True
-            log.info("waiting for one of the GPUs %s", job.runtime.gpus)
-        time.sleep(0.5)

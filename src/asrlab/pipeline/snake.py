@@ -21,11 +21,12 @@ from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan, warm
 from asrlab.pipeline.corpus import is_pending
-from asrlab.pipeline.dvc_lock import lock_dvc, record_fresh_stages
+from asrlab.pipeline.dvc_lock import record_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
+from asrlab.pipeline.locks import lock_dvc, lock_project
 from asrlab.pipeline.params_file import set_top_level
-from asrlab.pipeline.project import PARAMS, STATE, Project, lock_project
+from asrlab.pipeline.project import PARAMS, STATE, Project
 from asrlab.pipeline.shelf import shelve
 from asrlab.pipeline.stamps import describe_inputs, differences, stale_stages
 from asrlab.stages import paths
@@ -151,7 +152,7 @@ class Pipeline:
             os.environ[RUN_VARIABLE] = str(_RUN_FILE)
             rules = {project.graph[name].rule for name in self._stale}
             if self._workflow.local_exec and rules & warm.RULES:
-                self._held.enter_context(warm.serving(self.threads, "train" in rules))
+                self._held.enter_context(warm.serving(STATE, self.threads, "train" in rules))
             for stage in (project.graph[name] for name in self._stale - {SCAN}):
                 if not differences(project, stage):  # it may turn out to need no rerun
                     shelve(stage, digest_value(describe_inputs(project, stage)))

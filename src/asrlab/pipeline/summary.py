@@ -12,6 +12,7 @@ from asrlab.models.base import build_model, count_parameters
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.stamps import differences
 from asrlab.stages import paths
+from asrlab.stages.fetch import has_checkpoint
 from asrlab.stages.params import assumed_units, parse_entries
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
 
@@ -23,7 +24,7 @@ def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
     sizes = {head: _vocabulary_size(project, head) for head in config.heads()}
     if units:
         sizes["text"] = (units, "--units")
-    if params.model == "pretrained" and differences(project, project.graph["fetch"]):
+    if has_checkpoint(params.model) and differences(project, project.graph["fetch"]):
         log.warning("the checkpoint is not fetched yet, so the size of wav2vec2-base is assumed")
     else:
         config = config.resolved(paths.PRETRAINED)

@@ -14,9 +14,9 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 VARIABLE = "ASRLAB_WARM"
 RULES = {"normalizer", "train", "tune", "decode"}  # the others need no torch
@@ -30,15 +30,19 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def serving(threads: int, trains: bool) -> Iterator[None]:
-    """The socket is in a folder that only this user can enter. The server ends when we do."""
-    with (
-        tempfile.TemporaryDirectory(prefix="asrlab-") as folder,
-        socket.socket(socket.AF_UNIX) as s,
-    ):
+def serving(state: Path, threads: int, trains: bool) -> Iterator[None]:
+    """Call it with the project's lock held. The server ends when we do.
+
+    The socket is in a folder of `state` that only this user can enter.
+    """
+    address = state / "warm/socket"
+    with socket.socket(socket.AF_UNIX) as s:
         try:
-            s.bind(address := os.path.join(folder, "warm"))
-        except OSError:  # the path is too long for a socket, so stages start by themselves
+            address.parent.mkdir(exist_ok=True)
+            address.parent.chmod(0o700)
+            address.unlink(missing_ok=True)  # a killed run's
+            s.bind(str(address))
+        except OSError:  # a file system without sockets, so stages start by themselves
             yield
             return
         s.listen()
@@ -50,13 +54,14 @@ def serving(threads: int, trains: bool) -> Iterator[None]:
             env=os.environ | thread_variables(threads),
         )
         s.close()
-        os.environ[VARIABLE] = address
+        os.environ[VARIABLE] = str(address)
         try:
             yield
         finally:
             del os.environ[VARIABLE]
             server.kill()
             server.wait()
+            address.unlink(missing_ok=True)
 
 
 def run_warm(stage: str) -> int | None:

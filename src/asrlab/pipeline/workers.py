@@ -12,9 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 from asrlab.core.console import log, plain_errors, start_logging
@@ -22,12 +22,12 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json, remove, write_json
 from asrlab.core.locks import try_lock, wait_for_lock
 from asrlab.core.runtime import WORKER_VARIABLE, RuntimeConfig
-from asrlab.pipeline.process import end_with_parent, import_stage
+from asrlab.pipeline.code import INSTALLED
+from asrlab.pipeline.process import end_with_parent, exit_status, import_stage
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
 
 _OPEN_TASK = STATE / "nodes.json"  # what `asrlab join` takes part in
-_SOURCE = Path(__file__).parents[2]
 _LOST_PEER = 3  # the status of a worker that failed only because another did
 
 
@@ -53,23 +53,21 @@ class Task:
         return cls(Job(**job | {"runtime": RuntimeConfig(**job["runtime"])}), **values)
 
 
-def run_job(job: Job, log_file: str | None = None) -> None:
-    """Here, or as the workers that its `processes` and `training.nodes` ask for."""
-    module = import_stage(job.rule, job.runtime.thread_count())
+def run_job(job: Job, module: ModuleType, log_file: str | None = None) -> None:
+    """Run its `module` here, or as the workers that `processes` and `training.nodes` ask for."""
     nodes = job.params.get("training", {}).get("nodes", 1)
     if (processes := _count_processes(job)) * nodes == 1:
         module.run(job)
         return
-    task = Task(job, processes, nodes, "", os.getcwd(), str(_SOURCE), log_file)
+    task = Task(job, processes, nodes, "", os.getcwd(), str(INSTALLED.parent), log_file)
     if nodes == 1:
         _run_node(task)
         return
     task = replace(task, rendezvous=job.runtime.rendezvous or _own_address())
     path = job.home / _OPEN_TASK
     task.save(path)
-    lock = wait_for_lock(
-        path.with_suffix(".lock"), "gathering nodes"
-    )  # shows that the file is live
+    # The lock shows `join` that the file is live.
+    lock = wait_for_lock(path.with_suffix(".lock"), "gathering nodes")
     try:
         if "SLURM_JOB_ID" in os.environ:
             _run_under_slurm(task, path)
@@ -182,7 +180,6 @@ def _work(task: Task) -> None:
     start_logging(Path(task.log) if task.log else None)
     if rank:
         log.setLevel(logging.ERROR)
-    status: Any = 0
     try:
         import_stage(task.job.rule, int(os.environ["OMP_NUM_THREADS"])).run(task.job)
         import torch.distributed as dist
@@ -190,21 +187,18 @@ def _work(task: Task) -> None:
         dist.barrier()  # so that no member's end looks like a death to one that is still at work
     except (AsrlabError, OSError) as error:
         write_json(folder / f"error-{rank}.json", {"message": str(error)})
-        status = 2
-    except SystemExit as stop:
-        status = stop.code
-    except KeyboardInterrupt:
-        status = 130
+        raise SystemExit(2) from None
     except Exception as error:
-        lost = "gloo" in str(error).lower() or type(error).__name__.startswith("Dist")
-        status = _LOST_PEER if lost else 1
-        if not lost:
-            traceback.print_exc()
-    sys.stdout.flush()
-    os._exit(status)  # shutting a process group down can wait for a member that is gone
+        if "gloo" in str(error).lower() or type(error).__name__.startswith("Dist"):
+            raise SystemExit(_LOST_PEER) from None
+        raise
 
 
 if __name__ == "__main__":
     start_logging()
     with plain_errors():
-        (_work if sys.argv[1] == "worker" else _run_node)(Task.load(Path(sys.argv[2])))
+        given = Task.load(Path(sys.argv[2]))
+        if sys.argv[1] == "worker":
+            # Shutting a process group down can wait for a member that is gone.
+            os._exit(exit_status(lambda: _work(given)))
+        _run_node(given)

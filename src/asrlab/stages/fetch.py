@@ -3,36 +3,34 @@
 import logging
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, blame
-from asrlab.core.files import atomic, digest_file, digest_value, read_json, write_json
+from asrlab.core.errors import AsrlabError, blame, needs_extra
+from asrlab.core.files import atomic, digest_file, digest_value, write_json
+from asrlab.models._source import FILES, checkpoint_files, require_speech_encoder
 from asrlab.stages import paths
-from asrlab.stages.job import Job
+from asrlab.stages.job import Job, input_path
 
 FORMAT_VERSION = 1
 
-# No code, and no pickled weights.
-_FILES = [
-    *(
-        "config.json",
-        "preprocessor_config.json",
-        "processor_config.json",
-    ),
-    *("vocab.json", "tokenizer_config.json"),
-    *("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
-]
-_KINDS = ("wav2vec2", "hubert", "wavlm")
+
+def has_checkpoint(model: str) -> bool:
+    """Whether the family starts from one, which then decides its sizes and its sample rate."""
+    return model == "pretrained"
 
 
-def checkpoint_files(folder: Path) -> list[Path]:
-    return [file for pattern in _FILES for file in sorted(folder.glob(pattern)) if file.is_file()]
+def local_files(params: Mapping[str, Any], home: Path) -> list[Path]:
+    """What this stage would copy from a folder of the user's, given its params."""
+    folder = input_path(params["models.pretrained.source"], home)
+    return checkpoint_files(folder) if has_checkpoint(params["model"]) else []
 
 
 def run(job: Job) -> None:
     with atomic(paths.PRETRAINED) as folder:
-        record = _fetch(job, folder) if job.param("model") == "pretrained" else {}
+        record = _fetch(job, folder) if has_checkpoint(job.param("model")) else {}
         write_json(folder / "source.json", {"format_version": FORMAT_VERSION, **record})
 
 
@@ -41,10 +39,10 @@ def _fetch(job: Job, target: Path) -> dict[str, object]:
     source, record = job.input_path(name), {}
     with blame(f"models.pretrained.source: {name}"):
         if not source.is_dir():
-            _require_speech_encoder(_download(name, revision, ["config.json"]))
-            source = _download(name, revision, _FILES)
+            require_speech_encoder(_download(name, revision, ["config.json"]))
+            source = _download(name, revision, FILES)
             record = {"id": name, "commit": source.name}
-        _require_speech_encoder(source)
+        require_speech_encoder(source)
         if not any(file.suffix == ".safetensors" for file in checkpoint_files(source)):
             raise AsrlabError(
                 "has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so "
@@ -59,20 +57,13 @@ def _fetch(job: Job, target: Path) -> dict[str, object]:
     return {**record, "digest": digest, "files": files}
 
 
-def _require_speech_encoder(folder: Path) -> None:
-    if not (folder / "config.json").is_file():
-        raise AsrlabError("has no config.json")
-    if (kind := read_json(folder / "config.json").get("model_type")) not in _KINDS:
-        raise AsrlabError(f"its model_type is {kind!r}; it must be one of {', '.join(_KINDS)}")
-
-
 def _download(name: str, revision: str, files: list[str]) -> Path:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise AsrlabError("is not a folder, nor an id such as facebook/wav2vec2-base-960h")
     try:
         from huggingface_hub import errors, snapshot_download, utils
     except ImportError:
-        raise AsrlabError("needs the extra: pip install '.[pretrained]'") from None
+        raise AsrlabError(needs_extra("pretrained")) from None
     utils.disable_progress_bars()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     log.info("fetching %s", "its config" if len(files) == 1 else name)

@@ -40,16 +40,20 @@ class Job:
         return parse(schema, self.param(key), key)
 
     def input_path(self, name: str) -> Path:
-        """A param that ends in `_from` names a file or a folder, relative to the project."""
-        return self.home / os.path.expanduser(name)
+        return input_path(name, self.home)
 
     def input_file(self, name: str) -> Path:
         return find_input_file(name, self.home, self.corpus_root)
 
 
+def input_path(name: str, home: Path) -> Path:
+    """A param that ends in `_from` or `_dir` is relative to the project, or starts with `~`."""
+    return home / os.path.expanduser(name)
+
+
 def find_input_file(name: str, home: Path, corpus_root: Path) -> Path:
     """A param that ends in `_file` is relative to the project or, failing that, to the corpus."""
     for folder in (home, corpus_root):
-        if os.path.isfile(path := folder / os.path.expanduser(name)):
+        if os.path.isfile(path := input_path(name, folder)):
             return path
     raise AsrlabError(f"there is no file {name} in the project or in the corpus")

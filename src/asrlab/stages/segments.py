@@ -24,6 +24,7 @@ from asrlab.inference.bundle import read_bundle
 from asrlab.layouts.config import AlignerConfig
 from asrlab.models.search import greedy
 from asrlab.scoring.errors import character_errors
+from asrlab.stages.job import input_path
 from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_tags, split_words
 
 _PAUSE_SECONDS = 0.9  # between the spikes of two words; a clip never spans so long a one
@@ -45,7 +46,7 @@ def cut_recordings(
     text: TextConfig,
 ) -> Iterator[Utterance | Rejected]:
     with blame("corpora.custom.aligner.model_from"):
-        bundle = read_bundle(home / Path(config.model_from or "").expanduser())
+        bundle = read_bundle(input_path(config.model_from or "", home))
         require_ctc(acoustic := AcousticModel(bundle, "auto"))
     for item in items:
         if isinstance(item, Rejected) or item.offset is not None:
@@ -59,6 +60,7 @@ def cut_recordings(
             if seconds > MAX_HOURS * 3600:
                 raise AsrlabError(f"it is over {MAX_HOURS} hours long; split it and its transcript")
             log.info("aligning %s, %.1f minutes", item.audio_filepath, seconds / 60)
+            # `load_audio` would hold all of it at the file's own rate too.
             audio = np.concatenate(list(stream_audio(path, acoustic.rate, channel=item.channel)))
             words = _time_words(acoustic, audio, _words_and_tags(item.text, text))
         except AsrlabError as error:

@@ -7,7 +7,6 @@ import ctypes
 import functools
 import os
 import re
-import tempfile
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
@@ -21,14 +20,18 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes
 _NOT_A_PHONE = re.compile(r"[\u02c8\u02cc]|\([a-z-]+\)")  # stress marks and language switches
 
 
+def _short_path(folder: str) -> str:
+    """The library truncates a long path. Linux has a short one, which ends with the process."""
+    if not os.path.isdir("/proc/self/fd"):
+        return folder
+    return f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}"
+
+
 class Espeak:
     def __init__(self) -> None:
         import espeakng_loader
 
-        # The library truncates a long data path, so it is given a short link instead.
-        self._links = tempfile.TemporaryDirectory(prefix="espeak")
-        data = os.path.join(self._links.name, "espeak-ng-data")
-        os.symlink(espeakng_loader.get_data_path(), data)
+        data = _short_path(espeakng_loader.get_data_path())
         self._library = ctypes.CDLL(espeakng_loader.get_library_path())
         self._library.espeak_TextToPhonemes.restype = ctypes.c_char_p
         self.rate = int(
