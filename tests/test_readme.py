@@ -1,0 +1,120 @@
+"""The commands in the README's `sh` blocks work, in their order, starting in a fresh clone.
+
+`asrlab`, `dvc`, `snakemake`, `git` and `cd` run as written, with these differences:
+
+- Training would take minutes, so each new `params.yaml` gets one epoch of a tiny corpus.
+- Tests download nothing, so AN4 and the pretrained encoder are miniatures on disk.
+- `PATH` and `DIR` stand for a corpus and a new folder, and each audio file is a spoken sentence.
+
+The others would install 6 GB or start the tests again, so they are substituted:
+
+- `make TARGET` must exist, by `make --dry-run`. `make run` then runs its last line, the pipeline.
+- `source`, `python -m venv` and `pip install` are left out: this environment is the active one,
+  and test_install.py installs.
+
+Any other command fails the test.
+"""
+
+import re
+import shlex
+import shutil
+
+import pytest
+import soundfile
+
+from helpers import REPOSITORY, Checkout, join_clips
+from test_pretrained import write_checkpoint
+
+AS_WRITTEN = r"(asrlab|dvc|snakemake|git(?! clone)) .+"
+LEFT_OUT = r"source \S+/activate|python3? -m venv \S+|pip install .+"
+KNOWN = rf"{AS_WRITTEN}|{LEFT_OUT}|make [\w-]+|cd \S+"
+SMALL = [
+    "epochs=1",
+    "device=cpu",
+    "decoding.tune_clips=2",
+    "corpora.synthetic={train_clips: 16, dev_clips: 2, test_clips: 2}",
+    "corpora.an4.dev_speakers=1",
+    "models.pretrained.frozen_layers=1",
+]
+
+
+def commands(markdown):
+    """The words of each."""
+    found = []
+    for language, block in re.findall(r"^ *```(\w*)\n(.*?)^ *```", markdown, re.M | re.S):
+        assert language not in ("", "bash", "shell", "console"), f"mark commands as sh:\n{block}"
+        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            for words in filter(None, (shlex.split(part, True) for part in parts_of(line))):
+                is_plain = {"|", "||", ";", ">", "<", "&"}.isdisjoint(words)
+                assert is_plain and re.fullmatch(KNOWN, " ".join(words)), f"cannot run: {line}"
+                found.append(words)
+    return found
+
+
+def parts_of(line):
+    return re.sub(r"(^|\s)#.*", "", line).split("&&")
+
+
+class Reader:
+    """Someone who types the commands."""
+
+    def __init__(self, top, speech):
+        self.top, self.speech = top, speech
+        self.project = Checkout.create(top / "asrlab")
+        for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+            shutil.copyfile(REPOSITORY / name, self.project / name)
+        write_checkpoint(top / "encoder")
+        (top / "own").mkdir()
+        for split in ("train", "test"):
+            for line in (speech / f"etc/an4_{split}.transcription").read_text().splitlines():
+                text, key = re.fullmatch(r"<s> (.*) </s> \((.*)\)", line).groups()
+                shutil.copy(next(speech.rglob(f"{key}.wav")), top / "own")
+                (top / f"own/{key}.txt").write_text(text)
+        self.shrink()
+        self.project.commit()
+
+    def shrink(self):
+        local = f"threads: 1\ncorpus_dirs: {{an4: '{self.speech}'}}\n"
+        (self.project / "params.local.yaml").write_text(local)
+        self.project.set(*SMALL, f"models.pretrained.source={self.top / 'encoder'}")
+
+    def fill_in(self, word):
+        if re.fullmatch(r"[\w-]+\.(wav|mp3|flac|ogg)", word):
+            soundfile.write(self.project / word, join_clips(self.speech, 0.5)[0][:48000], 16000)
+        word = re.sub(r"\bPATH\b", str(self.top / "own"), word)
+        return re.sub(r"\bDIR\b", str(self.top / "new"), word)
+
+    def type(self, words):
+        if re.fullmatch(LEFT_OUT, " ".join(words)):
+            return
+        program, *arguments = map(self.fill_in, words)
+        if program == "cd":
+            self.project = Checkout((self.project / arguments[0]).resolve(strict=True))
+            if (self.project / "params.yaml").exists():
+                self.shrink()
+        elif program == "make":
+            recipe = self.project.run("make --dry-run --no-print-directory", *arguments)
+            if arguments == ["run"]:
+                program, *arguments = shlex.split(recipe.splitlines()[-1])
+                self.type([program.rpartition("/")[2], *arguments])
+        else:
+            output = self.project.run(program, *arguments)
+            if words[:2] == ["asrlab", "recipe"]:
+                self.shrink()
+            if words == ["snakemake", "--cores", "all"]:
+                assert "test WER" in output or "Nothing to be done" in output
+
+
+def test_every_command_is_one_that_can_be_run():
+    assert ["make", "run"] in commands((REPOSITORY / "README.md").read_text(encoding="utf-8"))
+    for unknown in ("curl localhost", "cd a && rm b", "asrlab status | head"):
+        with pytest.raises(AssertionError, match="cannot run"):
+            commands(f"```sh\n{unknown}\n```")
+
+
+@pytest.mark.slow
+def test_the_commands_work(tmp_path, speech):
+    reader = Reader(tmp_path, speech)
+    for words in commands((REPOSITORY / "README.md").read_text(encoding="utf-8")):
+        print("$", shlex.join(words))
+        reader.type(words)
