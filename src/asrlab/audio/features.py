@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.audio.config import FeatureConfig
+from asrlab.core.sizes import as_size, full_length, pad_time
 
 INT16_SCALE = 32768.0
 _PREEMPHASIS = 0.97
@@ -62,8 +63,8 @@ class FeatureExtractor(nn.Module):
         return centred + 2 * self.config.deltas
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        longest = int(self.frame_counts(torch.tensor(samples.shape[1])))
-        samples = F.pad(samples, (0, max(0, self.size - samples.shape[1])))
+        longest = as_size(self.frame_counts(full_length(samples, "cpu"))[0])
+        samples = pad_time(samples, self.size)
         if self.training and self.config.dither:
             samples = samples + torch.randn_like(samples) * (self.config.dither / INT16_SCALE)
         if self.config.kind == "waveform":  # rows of samples, a hop each
@@ -106,7 +107,9 @@ class FeatureExtractor(nn.Module):
 
     def _power_density(self, samples: Tensor) -> Tensor:
         power = self._power(samples.unfold(1, self.size, self.hop))
-        power[..., 1 : (self.fft + 1) // 2] *= 2  # one-sided: all but DC and Nyquist count twice
+        bins = torch.arange(power.shape[2], device=power.device)
+        mirrored = (bins > 0) & (2 * bins < self.fft)  # all but DC and Nyquist count twice
+        power = power * (1 + mirrored.float())
         return (power / (self.window.square().sum() * self.rate) + 1e-14).log()
 
 
@@ -127,7 +130,7 @@ def _deltas(features: Tensor, counts: Tensor) -> Tensor:
     total = torch.zeros_like(features)
     for shift in (-2, -1, 1, 2):
         index = (steps + shift).clamp(min=0).minimum(counts.unsqueeze(1) - 1)
-        total += shift * features.gather(1, index.unsqueeze(2).expand_as(features))
+        total = total + shift * features.gather(1, index.unsqueeze(2).expand_as(features))
     return total / 10
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from asrlab.cli import project, speech, training
+from asrlab.cli import export, project, speech, training
 from asrlab.core.console import plain_errors, start_logging
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     project.score,
     training.bench,
     training.bundle,
+    export.export,
     training.join,
 ):
     app.command()(command)

@@ -7,7 +7,7 @@ from asrlab.decoding._fusion import build_fusion
 from asrlab.decoding._prefix import prefix_beam
 from asrlab.decoding.config import BeamConfig
 from asrlab.lm.model import LanguageModel
-from asrlab.models.base import AsrModel, Ctc
+from asrlab.models.base import Ctc, Network
 from asrlab.models.search import Hypothesis
 from asrlab.nn.encoder import Encoded
 from asrlab.text.vocab import Vocabulary
@@ -17,7 +17,7 @@ class BeamDecoder:
     def __init__(
         self,
         config: BeamConfig,
-        model: AsrModel,
+        model: Network,
         vocab: Vocabulary,
         lm: LanguageModel | None = None,
         hotwords: Collection[str] = (),
@@ -26,10 +26,10 @@ class BeamDecoder:
         self.model = model
         self.fusion = build_fusion(config, vocab, lm, hotwords)
 
-    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
-        return [self.search(encoded.clip(i)) for i in range(len(encoded.lengths))]
+    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
+        return [self.search(encoded.clip(i), lists) for i in range(len(encoded.lengths))]
 
-    def search(self, clip: Encoded) -> list[Hypothesis]:
+    def search(self, clip: Encoded, lists: bool) -> list[Hypothesis]:
         raise NotImplementedError
 
     def search_ctc(self, clip: Encoded, text_margin: float | None = None) -> list[Hypothesis]:

@@ -17,5 +17,5 @@ class Config(BeamConfig):
 class Decoder(BeamDecoder):
     requires: ClassVar[tuple[type, ...]] = (Attention,)
 
-    def search(self, clip: Encoded) -> list[Hypothesis]:
+    def search(self, clip: Encoded, lists: bool) -> list[Hypothesis]:
         return attention_beam(cast(Attention, self.model), clip, self.config, self.fusion)

@@ -20,8 +20,8 @@ class Decoder(Protocol):
     requires: ClassVar[tuple[type, ...]]  # capabilities, any one of which will do
     # It may also have `also_requires`: capabilities that it needs besides.
 
-    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
-        """An n-best list for each clip, best first."""
+    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
+        """An n-best list for each clip, best first. Without `lists`, only its best text matters."""
 
 
 def check_decoders(names: Sequence[str], model: str, config: ModelConfig, key: str) -> None:

@@ -23,18 +23,19 @@ class Decoder(BeamDecoder):
     requires: ClassVar[tuple[type, ...]] = (Ctc, Transducer, Translator, Attention)
     config: Config
 
-    def search(self, clip: Encoded) -> list[Hypothesis]:
+    def search(self, clip: Encoded, lists: bool) -> list[Hypothesis]:
         capability, config = self.model.config.capabilities()[0], self.config
+        margin = None if lists else config.text_margin  # a list needs the beam full
         if capability is Transducer:
             model = cast(Transducer, self.model)
             return transducer_beam(
-                model, clip.frames[0], config.max_symbols, config, self.fusion, config.text_margin
+                model, clip.frames[0], config.max_symbols, config, self.fusion, margin
             )
         if capability is Attention:
             return attention_beam(cast(Attention, self.model), clip, config, self.fusion)
         if capability is Translator:
             return self._translate(clip)
-        return self.search_ctc(clip, config.text_margin)
+        return self.search_ctc(clip, margin)
 
     def _translate(self, clip: Encoded) -> list[Hypothesis]:
         phones = greedy_phones(cast(Ctc, self.model), clip)

@@ -18,5 +18,5 @@ class Decoder:
     def __init__(self, config: Config, model: Ctc, *_: object) -> None:
         self.model = model
 
-    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
         return [[best] for best in ctc_greedy(self.model, encoded, "text")]

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from asrlab.core.config import Settings, option
-from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
+from asrlab.models.base import Attention, Ctc, Network, Transducer, Translator
 from asrlab.models.search import MAX_SYMBOLS, Hypothesis, greedy
 from asrlab.nn.encoder import Encoded
 
@@ -15,9 +15,9 @@ class Config(Settings):
 class Decoder:
     requires: ClassVar[tuple[type, ...]] = (Ctc, Transducer, Translator, Attention)
 
-    def __init__(self, config: Config, model: AsrModel, *_: object) -> None:
+    def __init__(self, config: Config, model: Network, *_: object) -> None:
         self.config = config
         self.model = model
 
-    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
         return [[best] for best in greedy(self.model, encoded, self.config.max_symbols)]

@@ -24,16 +24,16 @@ class Decoder(BeamDecoder):
     also_requires: ClassVar[tuple[type, ...]] = (Ctc,)
     config: Config
 
-    def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
+    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
         """The texts of several clips go through the decoders together."""
-        lists = [self.search_ctc(encoded.clip(i)) for i in range(len(encoded.lengths))]
-        rows = [(clip, found.tokens) for clip, first in enumerate(lists) for found in first]
+        beams = [self.search_ctc(encoded.clip(i)) for i in range(len(encoded.lengths))]
+        rows = [(clip, found.tokens) for clip, first in enumerate(beams) for found in first]
         size = max(1, _FRAMES_AT_ONCE // encoded.frames.shape[1])
         scores = chain.from_iterable(
             self._attention(encoded, rows[first : first + size])
             for first in range(0, len(rows), size)
         )
-        mixed = [[self._mix(found, next(scores)) for found in first] for first in lists]
+        mixed = [[self._mix(found, next(scores)) for found in first] for first in beams]
         return [sorted(second, key=lambda found: -found.score) for second in mixed]
 
     def _attention(self, encoded: Encoded, rows: list[tuple[int, list[int]]]) -> list[float]:

@@ -1,7 +1,6 @@
-"""A bundle's network, loaded: samples in, encoder frames out."""
+"""A bundle's network, loaded in PyTorch or onnxruntime: samples in, encoder frames out."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -14,10 +13,12 @@ from asrlab.core.devices import choose_device
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.data.dataset import pad_samples
 from asrlab.inference.bundle import CONFIG_FILE, Bundle
-from asrlab.models.base import AsrModel, Ctc, build_model, family_config
+from asrlab.inference.encoder import AudioEncoder, TorchEncoder
+from asrlab.inference.exported import ExportedModel
+from asrlab.models.base import Ctc, ModelConfig, Network, build_model, family_config
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.linear import pack_weights
-from asrlab.nn.weights import read_weights
+from asrlab.nn.weights import load_weights, read_weights
 from asrlab.text.vocab import load_vocabularies
 
 
@@ -29,24 +30,23 @@ class AcousticModel:
             settings = family_config(config.model, config.model_settings)
         self.vocabularies = load_vocabularies(bundle.vocab, config.vocab_unit, settings.heads())
         self.vocab = self.vocabularies["text"]
-        sizes = {head: len(vocabulary) for head, vocabulary in self.vocabularies.items()}
-        with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
-            self.model = build_model(config.model, settings, config.features.dimension(rate), sizes)
-        _load_weights(self.model, bundle.weights)
-        self.model.to(choose_device(device)).eval()
-        pack_weights(self.model)
-        self.frontend = Frontend.load(bundle.normalizer, config.features, rate)
-        self.frontend.to(self.model.device).eval()
-        stride = round(10**6 / int(self.model.output_lengths(torch.tensor(10**6))))
-        self.frame_samples = stride * config.features.hop_samples(rate)
+        self.encoder: AudioEncoder
+        self.model: Network
+        if bundle.export:
+            if device not in ("auto", "cpu"):
+                raise AsrlabError(f"device: an export runs on cpu, not {device!r}; use auto or cpu")
+            self.encoder = self.model = ExportedModel(bundle.export, settings)
+        else:
+            sizes = {head: len(vocabulary) for head, vocabulary in self.vocabularies.items()}
+            self.encoder = _load_encoder(bundle, settings, sizes, choose_device(device))
+            self.model = self.encoder.model
+        self.frame_samples = self.encoder.frame_samples
         self.frame_seconds = self.frame_samples / rate
-
-    def features(self, clips: Sequence[Samples]) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.frontend.forward(*(x.to(self.model.device) for x in pad_samples(clips)))
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> Encoded:
-        return self.model.encode(*self.features(clips), chunk)
+        samples, lengths = (x.to(self.model.device) for x in pad_samples(clips))
+        return self.encoder.encode(samples, lengths, chunk)
 
     @torch.inference_mode()
     def text_frames(self, clip: Encoded) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
@@ -58,11 +58,14 @@ class AcousticModel:
         return log_probs.cpu().numpy(), frames.astype(np.float64) * self.frame_seconds
 
 
-def _load_weights(model: AsrModel, path: Path) -> None:
-    try:
-        model.load_state_dict(read_weights(path))
-    except RuntimeError as error:
-        detail = str(error).splitlines()[-1].strip()[:200]
-        raise AsrlabError(
-            f"{path}: does not fit the bundle's config and vocabulary ({detail})"
-        ) from None
+def _load_encoder(
+    bundle: Bundle, settings: ModelConfig, sizes: Mapping[str, int], device: torch.device
+) -> TorchEncoder:
+    features, rate = bundle.config.features, bundle.config.sample_rate
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
+        model = build_model(bundle.config.model, settings, features.dimension(rate), sizes)
+    mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
+    load_weights(model, read_weights(bundle.weights), mismatch)
+    encoder = TorchEncoder(Frontend.load(bundle.normalizer, features, rate), model)
+    pack_weights(encoder.to(device).eval())
+    return encoder

@@ -17,6 +17,7 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 NORMALIZER_FILE = "mean_std.npz"
 LM_FILE = "lm.arpa"
+EXPORT_FILE = "export.json"
 
 
 class BundleConfig(Settings):
@@ -48,20 +49,25 @@ class Bundle:
     normalizer: Path
     vocab: Path  # a folder
     lm: Path | None = None
+    export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
 
 
-def write_bundle(folder: Path, bundle: Bundle) -> None:
+def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> None:
+    """A run's folder keeps its weights in its checkpoints, and an export in its graphs."""
     config = bundle.config.model_copy(update={"has_lm": bundle.lm is not None})
+    names = [TEXT_FILE, *[PHONE_FILE] * ("phone" in config.heads)]
+    names += [PIECES_FILE] * (config.vocab_unit in ("bpe", "unigram"))
+    files = {NORMALIZER_FILE: bundle.normalizer} | {name: bundle.vocab / name for name in names}
+    if with_weights:
+        files[WEIGHTS_FILE] = bundle.weights
+    if bundle.lm:
+        files[LM_FILE] = bundle.lm
+    if missing := [path for path in files.values() if not path.is_file()]:
+        raise AsrlabError(f"{missing[0]}: is missing, and the bundle needs it")
     with atomic(folder) as partial:
         write_json(partial / CONFIG_FILE, config.model_dump())
-        if bundle.weights.is_file():  # a run's folder keeps them in its checkpoints
-            shutil.copyfile(bundle.weights, partial / WEIGHTS_FILE)
-        shutil.copyfile(bundle.normalizer, partial / NORMALIZER_FILE)
-        if bundle.lm:
-            shutil.copyfile(bundle.lm, partial / LM_FILE)
-        for name in (TEXT_FILE, PIECES_FILE, *[PHONE_FILE] * ("phone" in config.heads)):
-            if (bundle.vocab / name).is_file():
-                shutil.copyfile(bundle.vocab / name, partial / name)
+        for name, path in files.items():
+            shutil.copyfile(path, partial / name)
 
 
 def require_free(folder: Path) -> None:
@@ -81,4 +87,5 @@ def read_bundle(folder: Path) -> Bundle:
     with blame(path):
         config = parse(BundleConfig, values)
     lm = folder / LM_FILE if config.has_lm else None
-    return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm)
+    export = folder / EXPORT_FILE if (folder / EXPORT_FILE).is_file() else None
+    return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm, export)

@@ -1,14 +1,11 @@
 """Encoding one utterance while it arrives, with the same result as the chunk-masked whole."""
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from asrlab.audio.loading import Samples
 from asrlab.inference.acoustic import AcousticModel
-from asrlab.models.base import Streaming
 from asrlab.nn.cache import Cache
 from asrlab.nn.encoder import Encoded
 
@@ -20,7 +17,6 @@ class ChunkEncoder:
         self._acoustic = acoustic
         self._chunk = chunk
         self._cache = Cache()
-        self._features_done = 0
         self._frames: list[Tensor] = []
 
     @torch.inference_mode()
@@ -28,30 +24,17 @@ class ChunkEncoder:
         """Whether these samples gave new frames."""
         self.samples = np.concatenate([self.samples, samples])
         self._cache.final = final
-        model = cast(Streaming, self._acoustic.model)
-        frames = model.encode_chunk(self._new_features(final), self._cache, self._chunk)
+        packet = torch.tensor(samples, dtype=torch.float32, device=self._acoustic.model.device)
+        frames = self._acoustic.encoder.encode_chunk(packet.unsqueeze(0), self._cache, self._chunk)
         self._frames.append(frames)
         self.frame_count += frames.shape[1]
         return frames.shape[1] > 0
-
-    def _new_features(self, final: bool) -> Tensor:
-        """Those that more audio cannot change."""
-        extractor, done = self._acoustic.frontend.extractor, self._features_done
-        context = extractor.context_frames()
-        first = max(0, done - context - 1)
-        features = self._acoustic.features([self.samples[first * extractor.hop :]])[0]
-        if not final:
-            settled = features.shape[1] - context if len(self.samples) >= extractor.size else 0
-            features = features[:, : max(0, settled)]
-        features = features[:, done - first :]
-        self._features_done += features.shape[1]
-        return features
 
     @torch.inference_mode()
     def encoded(self, frames: int | None = None) -> Encoded:
         """The first `frames`, or all so far."""
         self._frames = [torch.cat(self._frames, dim=1)]
-        return self._acoustic.model.read_stream(self._frames[0][:, :frames])
+        return self._acoustic.encoder.read_stream(self._frames[0][:, :frames])
 
     def finish(self, samples: Samples) -> Encoded:
         if len(self.samples) + len(samples) < 4 * self._acoustic.frame_samples:

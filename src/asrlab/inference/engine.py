@@ -1,6 +1,5 @@
 """The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -80,9 +79,6 @@ class Engine:
         values = merge(config.searches.get(name, {}), settings or {})
         options = parse(search.Config, values, f"searches.{name}")
         self._decoder: Decoder = search.Decoder(options, model, acoustic.vocab, lm, phrases)
-        self._listing: Any = copy.copy(self._decoder)  # keeps its beam full, for an n-best list
-        if getattr(options, "text_margin", None):
-            self._listing.config = options.model_copy(update={"text_margin": None})
 
     def _check_hotwords(self, hotwords: Iterable[str]) -> list[str]:
         typed = list(hotwords)
@@ -104,8 +100,7 @@ class Engine:
 
     @torch.inference_mode()
     def search(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
-        decoder: Decoder = self._listing if lists else self._decoder
-        return decoder(encoded)
+        return self._decoder(encoded, lists)
 
     def decode(
         self, encoded: Encoded, clips: list[Samples], lists: bool = True

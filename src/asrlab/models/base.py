@@ -15,6 +15,7 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, parse
 from asrlab.core.errors import AsrlabError
+from asrlab.core.sizes import full_length
 from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.encoder import Encoded
@@ -79,6 +80,10 @@ class ModelConfig(Settings):
         """A `Streaming` model's usual chunk, in encoder frames. Any other says why it has none."""
         raise AsrlabError("this family has no streaming form")
 
+    def offline_chunk(self) -> int | None:
+        """The chunk that `encode` limits attention to when it is given none."""
+        return None
+
     def text_only_file(self) -> str | None:
         """A file of sentences without audio, for `Batch.text_only`."""
         return None
@@ -94,6 +99,16 @@ class ModelConfig(Settings):
     def frozen_variants(self) -> int:
         """If `frozen_frames` is to be cached: for how many augmented forms of each clip."""
         return 0
+
+
+class Network(Protocol):
+    """What a search is given, in PyTorch or exported. Its `config` names its capabilities."""
+
+    @property
+    def config(self) -> ModelConfig: ...
+
+    @property
+    def device(self) -> torch.device: ...
 
 
 @dataclass(frozen=True)
@@ -129,7 +144,7 @@ class AsrModel(nn.Module):
         raise NotImplementedError
 
     def read_stream(self, frames: Tensor) -> Encoded:
-        return Encoded(frames, torch.tensor([frames.shape[1]], device=frames.device))
+        return Encoded(frames, full_length(frames, frames.device))
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         raise NotImplementedError

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from asrlab.core.config import option
+from asrlab.core.sizes import at_least
 from asrlab.models.base import AsrModel, Batch, Losses, ModelConfig
 from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
@@ -82,7 +83,7 @@ class Model(AsrModel):
         features = F.pad(features, (0, 0, 0, cache.final * delay * SUBSAMPLING))
         x = self.picker_input(self.encoder.stream(features, cache, 1, self._window))
         x = self.picker.stream(x, cache, self._window)
-        return x[:, max(0, delay - cache.count(self, x.shape[1])) :]
+        return x[:, at_least(delay - cache.count(self, x.shape[1]), 0) :]
 
     def read_stream(self, frames: Tensor) -> Encoded:
         heard = super().read_stream(frames)
@@ -91,7 +92,7 @@ class Model(AsrModel):
     def forward(self, batch: Batch) -> Losses:
         heard = self._hear(batch.features, batch.lengths)
         # An untrained picker picks too little for any text to fit, and nothing would be learnt.
-        text = self._read_picks(heard, at_least=batch.targets["phone"].lengths)
+        text = self._read_picks(heard, fewest=batch.targets["phone"].lengths)
         return self.losses(replace(heard, heads={"text": text}), batch)
 
     def _hear(self, features: Tensor, lengths: Tensor) -> Encoded:
@@ -105,12 +106,12 @@ class Model(AsrModel):
         middle = None if encoded.middle is None else encoded.middle[:, delay:]
         return Encoded(x[:, delay:], self.output_lengths(lengths), middle)
 
-    def _read_picks(self, heard: Encoded, at_least: Tensor | None = None) -> Encoded:
-        """Keep the frames whose best phone is not blank, padded with zeros to `at_least`."""
+    def _read_picks(self, heard: Encoded, fewest: Tensor | None = None) -> Encoded:
+        """Keep the frames whose best phone is not blank, padded with zeros to `fewest`."""
         voiced = self.phone_ctc(heard.frames.detach()).argmax(dim=2) != 0
         sources, counts = move_to_front(voiced & valid_mask(heard.lengths, voiced.shape[1]))
-        lengths = counts if at_least is None else counts.maximum(at_least)
-        size = max(1, int(lengths.max()))
+        lengths = counts if fewest is None else counts.maximum(fewest)
+        size = at_least(lengths.max(), 1)
         sources = F.pad(sources, (0, size - sources.shape[1]))
         picks = heard.frames.gather(1, sources.unsqueeze(2).expand(-1, -1, heard.frames.shape[2]))
         text = self._read(picks * valid_mask(counts, size).unsqueeze(2), lengths)
@@ -121,7 +122,7 @@ class Model(AsrModel):
         size = x.shape[1]
         x = self.decoder_input(self.helper(x, lengths, self._window(size)))
         x = self.decoder(x, lengths, self._window(size, self.config.look_ahead))
-        frames = self.spread(x).reshape(len(x), -1, x.shape[2])
+        frames = self.spread(x).reshape(x.shape[0], -1, x.shape[2])
         return Encoded(frames, lengths * self.config.tokens_per_pick)
 
     def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.sizes import as_size, full_length
 from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Translator
 from asrlab.models.search import greedy_phones
 from asrlab.nn.cache import Cache
@@ -56,7 +57,7 @@ class PhoneTranslator(nn.Module):
 
     def forward(self, encoded: Encoded, phones: Tokens, slots: Tensor) -> Tensor:
         ids = phones.ids.repeat_interleave(self.slots_per_phone, dim=1)
-        x = self.embedding(F.pad(ids, (0, int(slots.max()) - ids.shape[1])))
+        x = self.embedding(F.pad(ids, (0, as_size(slots.max()) - ids.shape[1])))
         x = x + sinusoids(x)
         rows = Rows(valid_mask(slots, x.shape[1]), may_pack=False)
         mask = attention_mask(valid_mask(encoded.lengths, encoded.frames.shape[1]))
@@ -108,10 +109,10 @@ class Model(CtcModel):
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
         frames = self.config.stream_chunk()  # the size that it was trained on, whatever `chunk` is
         features = cache.windows(self, features, frames * SUBSAMPLING, frames * SUBSAMPLING)
-        if features.shape[1] < SUBSAMPLING - 1:
+        if (ready := cache.enough(features, SUBSAMPLING - 1)) is None:
             return features.new_zeros(1, 0, self.config.encoder.width)
-        lengths = torch.tensor([features.shape[1]], device=self.device)
-        return self._encode_pieces(features, lengths, frames).clip(0).frames
+        encoded = self._encode_pieces(ready, full_length(ready, self.device), frames)
+        return encoded.frames[:, : as_size(encoded.lengths[0])]
 
     def read_stream(self, frames: Tensor) -> Encoded:
         return self._add_head(super().read_stream(frames))

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, cast
 
-import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.sizes import at_least, full_length, pad_time
 from asrlab.models.base import CtcModel, ModelConfig
 from asrlab.nn.cache import Cache
 from asrlab.nn.encoder import Encoded
@@ -58,10 +58,9 @@ class ConvLayer(nn.Module):
     def stream(self, x: Tensor, cache: Cache) -> Tensor:
         size, stride = self.conv.kernel_size[0], self.conv.stride[0]
         x = cache.windows(self, x, size, stride, *self.margins[4:])
-        if x.shape[1] < size:
-            return x.new_zeros(1, 0, (x.shape[2] + 1) // 2, self.conv.out_channels)
-        x = self._convolve(F.pad(x, self.margins[:4]))
-        return clipped_relu(self.norm(x, x.new_ones(x.shape[:2])))
+        count = at_least(x.shape[1] - size + stride, 0) // stride
+        x = self._convolve(F.pad(pad_time(x, size), self.margins[:4]))
+        return clipped_relu(self.norm(x))[:, :count]
 
     def _convolve(self, x: Tensor) -> Tensor:
         image: Tensor = self.conv(x.permute(0, 3, 1, 2))
@@ -105,9 +104,9 @@ class Model(CtcModel):
         x = features.unsqueeze(3)
         for conv in self.convs:
             x = cast(ConvLayer, conv).stream(x, cache)
-        if not x.shape[1]:
+        if (ready := cache.enough(x, 1)) is None:
             return x.new_zeros(1, 0, self.config.width)
-        x, lengths = x.flatten(2), torch.tensor([x.shape[1]], device=x.device)
+        x, lengths = ready.flatten(2), full_length(ready, x.device)
         for layer in self.recurrent:
             x = layer(x, lengths, cache)
         return x

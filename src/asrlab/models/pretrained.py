@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from pydantic import model_validator
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.sizes import Tensors, as_size, pad_time, scan
 from asrlab.models import _checkpoint
 from asrlab.models.base import Batch, CtcModel, ModelConfig
 from asrlab.nn.encoder import Encoded
@@ -134,10 +134,15 @@ class Model(CtcModel):
 
     def frozen_frames(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Each clip goes through the front alone, since its norms would take padding in."""
-        clips = zip(features, lengths.tolist(), strict=True)
-        x = pad_sequence([self._front(rows[:n].flatten()) for rows, n in clips], batch_first=True)
-        lengths = self.output_lengths(lengths)
-        return self._run_layers(x, lengths, slice(self.config.frozen_layers)), lengths
+        counts = self.output_lengths(lengths)
+        size = as_size(counts.max())
+
+        def front(_: Tensors, clip: Tensors) -> tuple[Tensors, Tensor]:
+            rows, length = clip
+            return (), pad_time(self._front(rows[: as_size(length)].flatten()), size)[0]
+
+        _, x = scan(front, (), (features, lengths.cpu()), 0)
+        return self._run_layers(x, counts, slice(self.config.frozen_layers)), counts
 
     def _front(self, samples: Tensor) -> Tensor:
         if self.config.architecture.get("do_normalize", True):
@@ -145,13 +150,13 @@ class Model(CtcModel):
         least = 1
         for layer in reversed(self.convolutions):
             least = (least - 1) * layer.conv.stride[0] + layer.conv.kernel_size[0]
-        x = F.pad(samples, (0, max(0, least - len(samples)))).view(1, 1, -1)
+        x = pad_time(samples.unsqueeze(0), least).unsqueeze(1)
         for layer in self.convolutions:
             x = layer(x)
-        x = _first(self.projection(x.mT))
+        x = _first(self.projection(x.transpose(1, 2)))
         x = x + self.positions(x)
         result: Tensor = x if self._shape.do_stable_layer_norm else self.norm(x)
-        return result[0]
+        return result
 
     def _finish(self, x: Tensor, lengths: Tensor) -> Encoded:
         if self.training and self.config.mask_share:
@@ -167,7 +172,7 @@ class Model(CtcModel):
         valid = valid_mask(lengths, size := x.shape[1])
         arguments = {"attention_mask": attention_mask(valid)}
         if self._shape.model_type == "wavlm":  # all its layers use the first one's distances
-            bias = self.layers[0].attention.compute_bias(size, size).repeat(len(x), 1, 1)
+            bias = self.layers[0].attention.compute_bias(size, size).repeat(x.shape[0], 1, 1)
             arguments = {"attention_mask": valid, "position_bias": bias}
         for layer in self.layers[which]:
             x = _first(layer(x, **arguments))

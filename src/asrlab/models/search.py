@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
+from asrlab.models.base import Attention, Ctc, Network, Transducer, Translator
 from asrlab.nn.ctc import Tokens, best_path, move_to_front
 from asrlab.nn.encoder import Encoded
 from asrlab.nn.masks import valid_mask
@@ -34,7 +34,7 @@ class Hypothesis:
         return Hypothesis(self.tokens[:count], frames, probabilities, self.scores)
 
 
-def greedy(model: AsrModel, encoded: Encoded, max_symbols: int = MAX_SYMBOLS) -> list[Hypothesis]:
+def greedy(model: Network, encoded: Encoded, max_symbols: int = MAX_SYMBOLS) -> list[Hypothesis]:
     """The best text of each clip, by the model's first capability."""
     capability = model.config.capabilities()[0]
     if capability is Transducer:

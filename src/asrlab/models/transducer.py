@@ -1,7 +1,6 @@
 """A Conformer transducer (RNN-T) with an LSTM or stateless predictor."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Literal, Self
 
 import torch
@@ -16,7 +15,7 @@ from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Dropout, Output
-from asrlab.nn.masks import chunk_mask
+from asrlab.nn.masks import chunk_pattern
 from asrlab.nn.rnnt import pruned_rnnt_loss, rnnt_loss
 
 
@@ -47,6 +46,9 @@ class Config(ModelConfig):
             raise AsrlabError(
                 "it attends to the whole clip; train it with a chunk and encoder.causal"
             )
+        return self.chunk
+
+    def offline_chunk(self) -> int | None:
         return self.chunk
 
 
@@ -110,17 +112,16 @@ class Model(CtcModel):
         return self.encoder.output_lengths(lengths)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        pattern = partial(self._pattern, chunk=chunk or self.config.chunk)
+        chunk = self.config.offline_chunk() if chunk is None else chunk
+        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
         return self._project(self.encoder(features, lengths, pattern))
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))
+        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
+        return self.encoder.stream(features, cache, chunk, pattern)
 
     def read_stream(self, frames: Tensor) -> Encoded:
         return self._project(super().read_stream(frames))
-
-    def _pattern(self, frames: int, chunk: int | None) -> Tensor | None:
-        return chunk_mask(frames, chunk, self.config.left_chunks, self.device) if chunk else None
 
     def _project(self, encoded: Encoded) -> Encoded:
         # Projected once here, not at every step of a search. The CTC head reads the frames before.

@@ -1,7 +1,6 @@
 """U2 and U2++: one encoder under both CTC and attention decoders, trained on varying chunks."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Self
 
 import torch
@@ -16,7 +15,7 @@ from asrlab.nn.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.decoder import TransformerDecoder, smoothed_loss, text_log_probs
 from asrlab.nn.encoder import Encoded, Encoder, EncoderConfig
 from asrlab.nn.layers import Output
-from asrlab.nn.masks import chunk_mask, reverse_each
+from asrlab.nn.masks import chunk_pattern, reverse_each
 
 _LONGEST_CHUNK = 25
 
@@ -75,7 +74,8 @@ class Model(CtcModel):
         return self.encoder.output_lengths(lengths)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        encoded: Encoded = self.encoder(features, lengths, partial(self._pattern, chunk=chunk))
+        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
+        encoded: Encoded = self.encoder(features, lengths, pattern)
         return encoded
 
     def encode_batch(self, batch: Batch) -> Encoded:
@@ -83,10 +83,8 @@ class Model(CtcModel):
         return self.encode(batch.features, batch.lengths, chunk)
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        return self.encoder.stream(features, cache, chunk, partial(self._pattern, chunk=chunk))
-
-    def _pattern(self, frames: int, chunk: int | None) -> Tensor | None:
-        return chunk_mask(frames, chunk, self.config.left_chunks, self.device) if chunk else None
+        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
+        return self.encoder.stream(features, cache, chunk, pattern)
 
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
         log_probs: Tensor = self.decoder(encoded, prefixes)

@@ -1,7 +1,14 @@
 """What the layers of a stream keep from one chunk to the next."""
 
+from collections.abc import Hashable
+from typing import Any, TypeVar, cast
+
 import torch
 from torch import Tensor, nn
+
+from asrlab.core.sizes import at_least
+
+Held = TypeVar("Held", Tensor, int)
 
 
 class Cache:
@@ -12,19 +19,30 @@ class Cache:
 
     def __init__(self) -> None:
         self.final = False  # set before the last call, which then holds nothing back
-        self.held: dict[nn.Module, Tensor] = {}
-        self._counts: dict[nn.Module, int] = {}
+        self.held: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, zeros: Held) -> Held:
+        """What was put under `key`; at the start of a stream, `zeros`."""
+        return cast(Held, self.held.get(key, zeros))
+
+    def put(self, key: Hashable, value: Tensor | int) -> None:
+        self.held[key] = value
+
+    def enough(self, x: Tensor, least: int) -> Tensor | None:
+        """`x`, or None if it has fewer frames than `least`. The call then ends with no frames."""
+        return x if x.shape[1] >= least else None
 
     def count(self, owner: nn.Module, frames: int) -> int:
         """How many frames `owner` had before these."""
-        before = self._counts.get(owner, 0)
-        self._counts[owner] = before + frames
+        before = self.get((owner, "count"), 0)
+        self.put((owner, "count"), before + frames)
         return before
 
-    def append(self, owner: nn.Module, x: Tensor) -> Tensor:
-        """All of `owner`'s frames so far."""
-        self.held[owner] = torch.cat([self.held.get(owner, x[:, :0]), x], dim=1)
-        return self.held[owner]
+    def append(self, owner: nn.Module, x: Tensor, before: int = 0) -> Tensor:
+        """All of `owner`'s frames so far, after `before` frames of zeros."""
+        x = torch.cat([self.get(owner, x.new_zeros(1, before, *x.shape[2:])), x], dim=1)
+        self.put(owner, x)
+        return x
 
     def windows(
         self, owner: nn.Module, x: Tensor, size: int, stride: int, before: int = 0, after: int = 0
@@ -33,12 +51,10 @@ class Cache:
 
         The stream is padded with `before` and `after` frames of zeros.
         """
-        if owner not in self.held:
-            self.held[owner] = x.new_zeros(1, before, *x.shape[2:])
-        x = self.append(owner, x)
-        if self.final:
-            return torch.cat([x, x.new_zeros(1, after, *x.shape[2:])], dim=1)
-        size = max(size, stride)
-        count = max(0, (x.shape[1] - size) // stride + 1)
-        self.held[owner] = x[:, count * stride :]
-        return x[:, : (count - 1) * stride + size if count else 0]
+        x = self.append(owner, x, before)
+        overlap = at_least(size - stride, 0)
+        done = at_least(x.shape[1] - overlap, 0) // stride * stride
+        self.put(owner, x[:, done:])
+        if after:
+            x = torch.cat([x, x.new_zeros(1, after, *x.shape[2:])], dim=1)
+        return x[:, : (done + overlap) * (done > 0) + self.final * x.shape[1]]

@@ -1,6 +1,5 @@
 """The Conformer block, which without its convolution is a Transformer block."""
 
-from collections.abc import Callable
 from typing import Literal, Self, cast
 
 import torch.nn.functional as F
@@ -12,10 +11,8 @@ from asrlab.nn.attention import Attention
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv
 from asrlab.nn.linear import Linear
-from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.masks import Pattern, attention_mask, valid_mask
 from asrlab.nn.packing import Rows
-
-Pattern = Callable[[int], Tensor | None]  # from a number of frames to what each may attend to
 
 
 class BlockConfig(Settings):
@@ -121,9 +118,9 @@ class BlockStack(nn.ModuleList):
 
     def stream(self, x: Tensor, cache: Cache, pattern: Pattern) -> Tensor:
         """The next frames of one stream. `pattern` must let none of them see past the last."""
-        if not x.shape[1]:
+        if (frames := cache.enough(x, 1)) is None:
             return x
-        past = cache.count(self, x.shape[1])
+        x, past = frames, cache.count(self, frames.shape[1])
         mask = cast(Tensor, pattern(past + x.shape[1]))[past:]
         rows = Rows(mask.new_ones(x.shape[:2]), may_pack=False)
         for block in self:

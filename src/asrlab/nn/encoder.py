@@ -9,11 +9,12 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from asrlab.core.config import option
+from asrlab.core.sizes import at_least
 from asrlab.nn.cache import Cache
-from asrlab.nn.conformer import BlockConfig, BlockStack, Pattern
+from asrlab.nn.conformer import BlockConfig, BlockStack
 from asrlab.nn.layers import Dropout, sinusoids
 from asrlab.nn.linear import Linear, linear
-from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.masks import Pattern, attention_mask, valid_mask
 from asrlab.nn.packing import Rows
 
 SUBSAMPLING = 4
@@ -81,7 +82,7 @@ class Encoder(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor, pattern: Pattern | None = None) -> Encoded:
         """`features` (batch, time, bins), zero where padded. `pattern(frames)` limits attention."""
-        missing = max(0, _REACH - self.left_padding - features.shape[1])
+        missing = at_least(_REACH - self.left_padding - features.shape[1], 0)
         features = F.pad(features, (0, 0, self.left_padding, missing))
         lengths, size = self.output_lengths(lengths), (features.shape[1] - 3) // SUBSAMPLING
         rows = Rows(valid_mask(lengths, size))
@@ -107,9 +108,9 @@ class Encoder(nn.Module):
         stride = chunk * SUBSAMPLING
         size = stride + _REACH - SUBSAMPLING
         features = cache.windows(self, features, size, stride, self.left_padding)
-        if features.shape[1] < _REACH:
+        if (ready := cache.enough(features, _REACH)) is None:
             return features.new_zeros(1, 0, self.config.width)
-        x = self._subsample(features)
+        x = self._subsample(ready)
         x = self._add_positions(x, cache.count(self, x.shape[1]))
         result: Tensor = self.norm(self.blocks.stream(x, cache, pattern))
         return result

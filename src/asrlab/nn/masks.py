@@ -1,7 +1,11 @@
 """Which frames are real, and which frames each one may attend to. True means allowed."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+Pattern = Callable[[int], Tensor | None]  # from a number of frames to what each may attend to
 
 
 def valid_mask(lengths: Tensor, size: int) -> Tensor:
@@ -12,6 +16,11 @@ def valid_mask(lengths: Tensor, size: int) -> Tensor:
 def chunk_mask(size: int, chunk: int, left_chunks: int | None, device: torch.device) -> Tensor:
     """(size, size): a frame sees its whole chunk and earlier ones, or the last `left_chunks`."""
     return _band(torch.arange(size, device=device) // chunk, left_chunks, 0)
+
+
+def chunk_pattern(chunk: int | None, left_chunks: int | None, device: torch.device) -> Pattern:
+    """`chunk_mask` for any size. With no `chunk`, each frame sees the whole clip."""
+    return lambda size: None if chunk is None else chunk_mask(size, chunk, left_chunks, device)
 
 
 def window_mask(size: int, left: int, ahead: int, device: torch.device) -> Tensor:
@@ -30,7 +39,8 @@ def attention_mask(valid: Tensor, pattern: Tensor | None = None) -> Tensor:
     if pattern is None:
         return keys
     # A padding query may have no real key in reach. It sees itself, which keeps softmax finite.
-    return (keys & pattern) | torch.eye(len(pattern), dtype=torch.bool, device=valid.device)
+    steps = torch.arange(valid.shape[1], device=valid.device)
+    return (keys & pattern) | (steps == steps.unsqueeze(1))
 
 
 def reverse_each(x: Tensor, lengths: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Leaving a batch's padding out of the layers that treat each frame alone."""
 
-import torch
 from torch import Tensor
+
+from asrlab.core.sizes import is_recorded
 
 _WORTHWHILE = 0.08  # share of padding, below which the copies cost more than they save
 
@@ -15,7 +16,7 @@ class Rows:
     def __init__(self, valid: Tensor, may_pack: bool = True) -> None:
         self.valid = valid  # (batch, time)
         self.index: Tensor | None = None
-        if may_pack and valid.is_cpu and not torch.compiler.is_compiling():
+        if may_pack and valid.is_cpu and not is_recorded():
             index = valid.flatten().nonzero().squeeze(1)
             if 0 < len(index) < (1 - _WORTHWHILE) * valid.numel():
                 self.index = index

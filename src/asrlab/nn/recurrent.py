@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.core.sizes import Tensors, scan
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import MaskedBatchNorm
 from asrlab.nn.linear import Linear
@@ -57,13 +58,10 @@ class RecurrentLayer(nn.Module):
     def _run(self, inputs: Tensor, cache: Cache | None = None) -> Tensor:
         """(directions, batch, time, gates) to (directions, batch, time, width)."""
         weights = torch.stack([weight.T for weight in self.recurrent.parameters()])
-        hidden = memory = inputs.new_zeros(*inputs.shape[:2], self.width)
-        if cache and self in cache.held:
-            hidden, memory = cache.held[self]
         gate_weights, candidate_weights = weights.tensor_split([-self.width], dim=2)
-        gates, candidates = inputs.tensor_split([-self.width], dim=3)
-        outputs = []
-        for gate, candidate in zip(gates.unbind(2), candidates.unbind(2), strict=True):
+
+        def step(state: Tensors, now: Tensors) -> tuple[Tensors, Tensor]:
+            (hidden, memory), gate, candidate = state, now[0], now[-1]
             if self.cell == "rnn":
                 hidden = clipped_relu(candidate.baddbmm(hidden, candidate_weights))
             elif self.cell == "gru":
@@ -75,7 +73,12 @@ class RecurrentLayer(nn.Module):
                 new = candidate.baddbmm(hidden, candidate_weights).tanh()
                 memory = (forget * memory).addcmul(write, new)
                 hidden = read * memory.tanh()
-            outputs.append(hidden)
+            return (hidden, memory), hidden
+
+        first = inputs.new_zeros(inputs.shape[0], 2, inputs.shape[1], self.width)
+        first = cache.get(self, first) if cache else first
+        parts = (inputs,) if self.cell == "rnn" else inputs.tensor_split([-self.width], dim=3)
+        last, outputs = scan(step, (first[:, 0], first[:, 1]), parts, 2)
         if cache:
-            cache.held[self] = torch.stack([hidden, memory])
-        return torch.stack(outputs, dim=2)
+            cache.put(self, torch.stack(last, dim=1))
+        return outputs

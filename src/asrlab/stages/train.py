@@ -142,7 +142,8 @@ def _open_folder(folder: Path, description: BundleConfig) -> None:
     for leftover in folder.glob(".*.partial"):
         remove(leftover)
     if not (folder / PARTS).is_dir():
-        write_bundle(folder / PARTS, Bundle(description, Path(), paths.NORMALIZER, paths.VOCAB))
+        parts = Bundle(description, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB)
+        write_bundle(folder / PARTS, parts, with_weights=False)
     log.info("checkpoints go to %s", folder)
 
 

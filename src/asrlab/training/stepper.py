@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from asrlab.core.errors import AsrlabError
 from asrlab.core.team import Team
 from asrlab.models.base import AsrModel
+from asrlab.nn.weights import load_weights
 from asrlab.training.checkpoint import State
 from asrlab.training.feed import Work
 from asrlab.training.optimizers import Optimizers
@@ -161,11 +161,7 @@ class Stepper:
         }
 
     def load_state(self, state: State) -> None:
-        try:
-            self.model.load_state_dict(state["model"])
-        except RuntimeError as error:
-            detail = str(error).splitlines()[-1].strip()[:200]
-            raise AsrlabError(f"it is of another model ({detail})") from None
+        load_weights(self.model, state["model"], "it is of another model")
         self._optimizers.load_state_tensors(state.get("optimizer", {}))
         for name, value in self._average.items():
             value.copy_(state.get("average", state["model"])[name])

@@ -1,0 +1,1 @@
+"""Writing a bundle as ONNX graphs. `inference/exported.py` runs them."""
