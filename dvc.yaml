@@ -221,14 +221,14 @@ stages:
       - data/manifests
       - results/train/summary.json
       - results/train/curves.csv
-      - results/decode
       - results/scores.json
+      - results/utterances.jsonl
+      - results/params.json
     params:
-      - corpus
-      - sets.scored
-      - decoders
+      - report
     outs:
       - results/report.html
+      - results/tables
       - .stamps/report.json
 
 plots:

@@ -158,6 +158,11 @@ decoding:
   piece_seconds: null         # long audio is cut into these; null: as in training
   tune_clips: 500             # most dev clips that `tune` uses
 
+report:
+  audio: null                 # embed speech and spectrograms; null: unless corpus is custom
+  audio_clips: 10             # the worst dev clips that get them
+  rows: 20                    # of each list on the page; the CSV files have all
+
 searches:
   attention:
     size: 16                  # texts kept

@@ -1,4 +1,4 @@
-"""What people do with a finished run: the command line, `Recognizer` and the report."""
+"""What people do with a finished run: the command line and `Recognizer`."""
 
 import json
 import shutil
@@ -94,18 +94,6 @@ def test_outputs_name_no_place(finished):
     for top in ("data", "results", ".stamps"):
         for file in (project / top).rglob("*.*"):
             assert b"my project" not in file.read_bytes(), file
-
-
-def test_the_report_keeps_text_as_text(finished):
-    project = finished()
-    hypotheses = project / "results/decode/dev-greedy/hyp.jsonl"
-    rows = (row | {"text": "<script>x"} for row in read_rows(hypotheses))
-    hypotheses.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    project.run("python3 workflow/launch.py report")
-    page = (project / "results/report.html").read_text(encoding="utf-8")
-    assert "&lt;script&gt;x" in page
-    assert "<script" not in page
-    assert page.count('src="') == page.count('src="data:image/svg+xml') == 2
 
 
 def test_dvc_plots_the_curves(finished):

@@ -31,7 +31,7 @@ rule score:
 
 
 rule report:
-    """One HTML page about the run."""
+    """One HTML page about the run, and its tables as CSV."""
     input:
         pipeline.inputs("report"),
     output:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from asrlab.cli import export, project, speech, training
+from asrlab.cli import compare, export, project, speech, training
 from asrlab.core.console import plain_errors, start_logging
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     speech.transcribe,
     speech.align,
     project.score,
+    compare.compare,
     training.bench,
     training.bundle,
     export.export,

@@ -39,11 +39,11 @@ class Difference(Estimate):
 def estimate_rate(errors: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]) -> Estimate:
     """A symmetric studentised bootstrap of the rate's logarithm. "" is an unknown speaker."""
     unit, wrong, size = _totals(errors, sizes, speakers)
-    rate, value = wrong.sum() / max(1, size.sum()), _percent(wrong.sum(), size.sum())
+    rate, value = wrong.sum() / max(1, size.sum()), percent(wrong.sum(), size.sum())
     if len(size) < MIN_UNITS or not size.any():
         return Estimate(value, None, unit)
     if not rate:  # nothing to resample: the Poisson bound for a count of 0
-        return Estimate(0.0, (0.0, _percent(min(1, -np.log(ALPHA / 2) / size.sum()))), unit)
+        return Estimate(0.0, (0.0, percent(min(1, -np.log(ALPHA / 2) / size.sum()))), unit)
     with np.errstate(divide="ignore", invalid="ignore"):
         (centre,), (spread,) = _log_rates(np.ones((1, len(size))), wrong, size)
         centres, spreads = _log_rates(_draws(len(size)), wrong, size)
@@ -55,7 +55,7 @@ def estimate_rate(errors: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]) 
     # Only insertions take a rate past 100, so the bound stops at the worst that a unit shows.
     ceiling = max(1, rate, (wrong / np.maximum(1, size)).max())
     high = np.exp(min(centre + reach, np.log(ceiling)))
-    return Estimate(value, (_percent(np.exp(centre - reach)), _percent(high)), unit)
+    return Estimate(value, (percent(np.exp(centre - reach)), percent(high)), unit)
 
 
 def estimate_difference(
@@ -69,7 +69,7 @@ def estimate_difference(
     beyond 0 (a tie counts half), and the interval, as the values that this test would accept.
     """
     unit, change, size = _totals(np.subtract(second, first), sizes, speakers)
-    value = _percent(change.sum(), size.sum())
+    value = percent(change.sum(), size.sum())
     if np.count_nonzero(size) < MIN_UNITS:
         return Difference(value, None, unit, None)
     groups = _swaps(len(size))
@@ -78,7 +78,7 @@ def estimate_difference(
     differences = np.sort(changes[words > 0] / words[words > 0])
     wordless = len(groups) - len(differences)  # such as the empty group; half lie at each end
     beyond = max(0, int(np.ceil(len(groups) * ALPHA / 2 - wordless / 2)) - 1)
-    interval = _percent(differences[beyond]), _percent(differences[-1 - beyond])
+    interval = percent(differences[beyond]), percent(differences[-1 - beyond])
     return Difference(value, interval, unit, p_value)
 
 
@@ -89,9 +89,10 @@ def adjust_p_values(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)]]
 
 
-def format_interval(interval: Sequence[float] | None, sign: str = "") -> str:
-    """`sign` is "+" for a difference."""
-    return " to ".join(f"{end:{sign}.2f}" for end in interval) if interval else "no interval"
+def format_estimate(value: float, interval: Sequence[float] | None, sign: str = "") -> str:
+    """Such as `6.08 (4.02 to 9.20)`. `sign` is "+" for a difference."""
+    ends = " to ".join(f"{end:{sign}.2f}" for end in interval) if interval else "no interval"
+    return f"{value:{sign}.2f} ({ends})"
 
 
 def _totals(
@@ -137,5 +138,5 @@ def _swaps(units: int) -> Floats:
     return patterns.astype(float)
 
 
-def _percent(part: float, whole: float = 1) -> float:
+def percent(part: float, whole: float = 1) -> float:
     return round(100 * float(part) / max(1, float(whole)), 2) + 0.0  # never -0.0

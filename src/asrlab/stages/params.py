@@ -13,6 +13,7 @@ from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.splits import SetsConfig
 from asrlab.decoding.config import DecodingConfig
 from asrlab.lm.config import LmConfig
+from asrlab.stages.report_config import ReportConfig
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
@@ -69,6 +70,7 @@ class Params(Settings):
     selection: SelectionConfig = option(SelectionConfig(), "Which weights become the model")
     lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
     decoding: DecodingConfig = DecodingConfig()
+    report: ReportConfig = ReportConfig()
     searches: dict[str, Any] = option({})
     corpora: dict[str, Any] = option({})
     models: dict[str, Any] = option({}, "Only the section that `model` names affects a run")

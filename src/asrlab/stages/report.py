@@ -1,86 +1,78 @@
-"""One self-contained HTML page about the run."""
+"""One self-contained HTML page about the run, and its tables as CSV.
 
-import base64
-import csv
-import io
+The page shows the top of each table, so its size does not grow with the corpus.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib as mpl
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from asrlab.core.console import log
-from asrlab.core.files import read_json, read_jsonl, read_text, write_text
-from asrlab.data.manifest import count_speakers, hours, read_manifest
-from asrlab.scoring.errors import word_errors
+from asrlab.core.files import read_text, write_bytes
+from asrlab.data.manifest import read_manifest
+from asrlab.scoring.breakdown import Table, edit_kind, worst_first
+from asrlab.scoring.errors import align_words
+from asrlab.scoring.intervals import MIN_UNITS
+from asrlab.scoring.outcomes import Outcome, read_outcomes, read_params
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.report_config import ReportConfig
+from asrlab.stages.report_media import MAX_SECONDS, embed_clip, plot_curves
+from asrlab.stages.report_tables import gather_tables, write_tables
 
-MAX_ROWS = 20
+_MAX_WORDS = 120  # shown of one utterance
+_LEAD_IN = 10  # words before its first error, if it is cut
 
 
 def run(job: Job) -> None:
-    curves = list(csv.DictReader(io.StringIO(read_text(paths.CURVES))))
-    summary = read_json(paths.TRAINING_SUMMARY)
-    left_out = [row for _, row in read_jsonl(paths.REJECTED)] + summary.pop("dropped")
-    # Those that affect a score come first.
-    left_out.sort(key=lambda row: (row["split"] in ("train", None), row["spare"]))
-    template = read_text(Path(__file__).with_suffix(".html"))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(template).render(
-        corpus=job.param("corpus"),
-        summary=summary,
-        scores=read_json(paths.SCORES),
-        sets={name: _describe_set(name) for name in ("train", *job.param("sets.scored"))},
-        loss_plot=_plot(curves, ["train_loss", "dev_loss"], "loss per clip"),
-        error_plot=_plot(curves, ["dev_wer", "dev_cer", "dev_per"], "error rate (%)"),
-        worst=_worst_clips(job.param("decoders")[0]),
-        left_out=left_out,
-        max_rows=MAX_ROWS,
+    config, params = job.settings("report", ReportConfig), read_params(paths.RUN_PARAMS)
+    dev = read_outcomes(paths.OUTCOMES)["dev", params["decoders"][0]]
+    tables = gather_tables(dev, params)
+    write_tables(paths.TABLES, tables)
+    worst = worst_first(dev)[: config.rows]
+    media = _embed(job.corpus_root, worst[: config.clips_to_embed(params["corpus"])])
+    page = _render(
+        tables,
+        params=params,
+        limit=config.rows,
+        worst=[{"outcome": o, "media": media.get(o.id), **_differences(o)} for o in worst],
+        audio_withheld=config.audio is None and params["corpus"] == "custom",
     )
-    write_text(paths.REPORT, page + "\n")
-    log.info("wrote %s", paths.REPORT)
+    write_bytes(paths.REPORT, page.encode(errors="backslashreplace"))
+    log.info("wrote %s and %s", paths.REPORT, paths.TABLES)
 
 
-def _describe_set(name: str) -> dict[str, Any]:
-    clips = read_manifest(paths.manifest(name))
-    return {
-        "clips": len(clips),
-        "hours": hours(clips),
-        "speakers": count_speakers(clips) or "unknown",
-    }
+def _embed(corpus_root: Path, outcomes: Sequence[Outcome]) -> dict[str, dict[str, str]]:
+    wanted = {outcome.id for outcome in outcomes}
+    clips = read_manifest(paths.manifest("dev")) if wanted else []
+    return {clip.id: embed_clip(corpus_root, clip) for clip in clips if clip.id in wanted}
 
 
-def _worst_clips(decoder: str) -> list[dict[str, Any]]:
-    """From dev only: studying test errors would let them steer the next experiment."""
-    texts = {row["id"]: row["text"] for _, row in read_jsonl(paths.hypotheses("dev", decoder))}
-    clips = read_manifest(paths.manifest("dev"))
-    counted = [(word_errors([(clip.text, texts[clip.id])]).errors, clip) for clip in clips]
-    return [
-        {"id": clip.id, "errors": errors, "reference": clip.text, "hypothesis": texts[clip.id]}
-        for errors, clip in sorted(counted, key=lambda pair: -pair[0])[:MAX_ROWS]
-        if errors
-    ]
+def _differences(outcome: Outcome) -> dict[str, Any]:
+    """The aligned words to show, and how many come before and after those."""
+    pairs = [(edit_kind(*p), *p) for p in align_words(outcome.reference, outcome.hypothesis)]
+    first_error = next(index for index, pair in enumerate(pairs) if pair[0] != "match")
+    start = max(0, min(first_error - _LEAD_IN, len(pairs) - _MAX_WORDS))
+    shown = pairs[start : start + _MAX_WORDS]
+    return {"pairs": shown, "before": start, "after": len(pairs) - start - len(shown)}
 
 
-def _plot(curves: list[dict[str, str]], columns: list[str], label: str) -> str:
-    """A data URL of an SVG that has no date and no random ids, so equal curves give equal bytes."""
-    figure = Figure(figsize=(4.8, 3.2), layout="constrained")
-    axes = figure.subplots()
-    epochs = [float(row["epoch"]) for row in curves]
-    for column in columns:
-        if column in curves[0]:
-            axes.plot(
-                epochs, [float(row[column] or "nan") for row in curves], marker=".", label=column
-            )
-    axes.set(xlabel="epoch", ylabel=label, ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.grid(alpha=0.3)
-    if axes.lines:
-        axes.legend()
-    image = io.BytesIO()
-    with mpl.rc_context({"svg.hashsalt": "asrlab"}):
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+def _render(tables: Mapping[str, Table], **values: Any) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    rates, curves = tables["error_rates"], tables["curves"]
+    return environment.from_string(read_text(Path(__file__).with_suffix(".html"))).render(
+        tables=tables,
+        rates=[dict(zip(rates.columns, row, strict=True)) for row in rates.rows],
+        loss_plot=plot_curves(curves, ["train_loss", "dev_loss"], "loss per clip"),
+        error_plot=plot_curves(curves, ["dev_wer", "dev_cer", "dev_per"], "greedy error rate (%)"),
+        min_speakers=MIN_UNITS,
+        max_seconds=MAX_SECONDS,
+        **values,
+    )

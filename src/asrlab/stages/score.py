@@ -9,7 +9,7 @@ from asrlab.core.files import read_jsonl, write_json
 from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.errors import score, word_errors
-from asrlab.scoring.intervals import Estimate, estimate_rate, format_interval
+from asrlab.scoring.intervals import Estimate, estimate_rate, format_estimate
 from asrlab.scoring.outcomes import RATES, Outcome, estimate, judge, write_outcomes, write_params
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -52,7 +52,7 @@ def _score(
     figures |= {f"{rate}_interval": found.interval for rate, found in estimates.items()}
     figures["resampled"] = estimates["wer"].resampled
     rates = (
-        f"{rate.upper()} {figures[rate]:.2f}% ({format_interval(found.interval)})"
+        f"{rate.upper()} {format_estimate(found.value, found.interval)}"
         for rate, found in estimates.items()
     )
     log.info("%s, %s: %s", name, decoder, ", ".join(rates))
