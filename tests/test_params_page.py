@@ -47,7 +47,7 @@ def test_the_list_of_keys_is_the_schema(keys):
     for patterns, names in table("Every key"):
         prefixes = [f"{s}." for p in patterns for s in matching(sections_of(keys), p) or [p]]
         listed |= {prefix + name for prefix in prefixes or [""] for name in names}
-    assert listed == keys
+    assert listed == keys, "docs/params.md, under Every key, must list exactly the schema's"
 
 
 def test_the_machine_settings_and_schedules_are_those_of_the_schema():

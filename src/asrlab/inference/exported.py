@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from asrlab.core.config import Settings, option, parse
-from asrlab.core.errors import AsrlabError, blame, check_version
+from asrlab.core.errors import AsrlabError, blame, check_version, needs_extra
 from asrlab.core.files import read_json
 from asrlab.models.base import ModelConfig
 from asrlab.nn.cache import Cache
@@ -44,9 +44,7 @@ def require_package(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError:
-        raise AsrlabError(
-            f"ONNX exports need {name}, which is in the extra: pip install '.[export]'"
-        ) from None
+        raise AsrlabError(f"without {name}, ONNX export {needs_extra('export')}") from None
 
 
 class Session:
