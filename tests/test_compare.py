@@ -121,6 +121,7 @@ def test_mistakes_get_one_message(tmp_path, compare):
     messages = {
         "a": "name two runs",
         "a nowhere": "nowhere: there is no such run",
+        "a workspace": "run this in the project's top folder",
         "a empty": "empty: has no utterances.jsonl",
         "a newer": "line 1: format_version is 2",
         "a broken": "line 1: has no valid `words`",

@@ -108,7 +108,8 @@ def test_too_few_speakers_are_resampled_by_utterance(speakers, unit):
 def test_sets_with_little_to_go_on():
     who = list("abcdefghij")
     assert estimate_rate([0] * 10, [100] * 10, who).interval == (0, 0.37)
-    assert estimate_rate([7] * 10, [7] * 10, who).interval == (100, 100)
+    low, high = estimate_rate([7] * 10, [7] * 10, who).interval
+    assert 90 < low < high == 100
     for errors in ([1] + [0] * 9, [5] * 10, [100] * 9 + [300]):
         found = estimate_rate(errors, [100] * 10, who)
         assert 0 <= found.interval[0] < found.value < found.interval[1] <= 300

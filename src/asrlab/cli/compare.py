@@ -104,9 +104,10 @@ def _describe_ranking(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _describe_set(found: Mapping[str, Any]) -> Iterator[str]:
-    speakers = found["speakers"] or "unknown"
+    count = found["speakers"]
+    speakers = {0: "unknown speakers", 1: "1 speaker"}.get(count, f"{count:,} speakers")
     yield (
-        f"{found['set']}: {found['utterances']:,} utterances, {speakers} speakers, "
+        f"{found['set']}: {found['utterances']:,} utterances, {speakers}, "
         f"resampled by {found['resampled']}"
     )
     if found["resampled"] == "utterance":

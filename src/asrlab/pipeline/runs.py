@@ -9,23 +9,25 @@ from typing import Any
 from asrlab.core.config import flatten
 from asrlab.core.errors import AsrlabError, blame, first_few
 from asrlab.core.yaml import read_yaml
-from asrlab.pipeline.project import PARAMS
+from asrlab.pipeline.project import PARAMS, require_project
 from asrlab.scoring.comparison import Run
 from asrlab.scoring.outcomes import read_outcomes, read_params
 from asrlab.stages import paths
 
 WORKSPACE = "workspace"  # DVC's name for the project as it stands
 
-_KINDS = "Name a results folder, a git revision or an experiment from `dvc exp list`."
+_KINDS = "Name a results folder, a git revision or a finished experiment from `dvc exp list`."
 
 
 def load_run(name: str, decoder: str | None = None) -> Run:
     """With `decoder`, or else the run's first. A folder that holds results wins over a revision."""
+    if name == WORKSPACE:
+        require_project()
     project = Path() if name == WORKSPACE else Path(name)
-    for folder in (Path(name), project / paths.OUTCOMES.parent):
+    for folder in (project, project / paths.OUTCOMES.parent):
         if name and (folder / paths.OUTCOMES.name).is_file():
             run = _read(name, folder, decoder)
-            if name == WORKSPACE and folder != Path(name):
+            if name == WORKSPACE:
                 _require_current(run, read_yaml(PARAMS))
             return run
     with tempfile.TemporaryDirectory() as temporary, blame(name):

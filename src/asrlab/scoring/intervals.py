@@ -51,7 +51,8 @@ def estimate_rate(errors: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]) 
     distances = distances[np.isfinite(distances)]  # a resample may have no error, or no spread
     reach = spread * np.quantile(distances, 1 - ALPHA) if len(distances) else 0.0
     # A few units can agree by luck, so never claim more than independent words would allow.
-    reach = max(reach, NormalDist().inv_cdf(1 - ALPHA / 2) * np.sqrt(abs(1 - rate) / wrong.sum()))
+    least = np.sqrt(max(abs(1 - rate), 1 / size.sum()) / wrong.sum())
+    reach = max(reach, NormalDist().inv_cdf(1 - ALPHA / 2) * least)
     # Only insertions take a rate past 100, so the bound stops at the worst that a unit shows.
     ceiling = max(1, rate, (wrong / np.maximum(1, size)).max())
     high = np.exp(min(centre + reach, np.log(ceiling)))
