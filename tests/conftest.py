@@ -13,6 +13,7 @@ from helpers import TINY, Checkout, write_an4
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["ASRLAB_MIRROR"] = "file:///nowhere"  # so that no test reaches a corpus's own address
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also where a test imports onnxruntime itself
 torch.set_num_threads(1)  # tests run side by side
 
 

@@ -1,4 +1,4 @@
-"""Training a model by heart on eight clips."""
+"""Bundles of small models: with random weights, or trained by heart on eight clips."""
 
 import numpy as np
 import torch
@@ -16,10 +16,11 @@ from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.models.base import Batch
 from asrlab.models.search import greedy
+from asrlab.nn.layers import Output
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig, Phonemizer
-from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
+from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
 from asrlab.training.config import ScheduleConfig
 from asrlab.training.feed import Work
 from asrlab.training.schedules import lr_factor
@@ -27,6 +28,31 @@ from asrlab.training.settings import TrainingSettings
 from asrlab.training.stepper import Stepper
 from forms import build, configure
 from helpers import SENTENCES
+
+
+def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
+    """Random weights give a token for most frames, so any difference shows in the text."""
+    features = configure(form, changes).audio(features, rate)[0]
+    model = build(form, {"text": 4, "phone": 4}, features.dimension(rate), changes)
+    for layer in model.modules():
+        if isinstance(layer, Output):
+            layer.weight.data[0], layer.bias.data[:] = 0, 0
+    save_file(model.state_dict(), folder / "weights")
+    raw = Frontend(features, rate, None)(*pad_samples([samples]))
+    Normalizer.estimate(raw[0].numpy()).save(folder / "normalizer", features, rate)
+    for name in (TEXT_FILE, PHONE_FILE):
+        Vocabulary("word", ["<blank>", "a", "b", "c"]).save(folder / name)
+    config = BundleConfig(
+        model=form.split("-")[0],
+        model_settings=model.config.model_dump(),
+        heads=list(model.config.heads()),
+        features=features,
+        sample_rate=rate,
+        vocab_unit="word",
+    )
+    parts = Bundle(config, folder / "weights", folder / "normalizer", folder)
+    write_bundle(folder / "bundle", parts)
+    return folder / "bundle"
 
 
 def overfit(model, next_batch, is_done):

@@ -59,6 +59,12 @@ def join_clips(speech, pause):
     return np.round(np.concatenate(padded) * 32768) / 32768, spans
 
 
+def packets(samples, seed):
+    draw = np.random.default_rng(seed)
+    cuts = np.cumsum(draw.choice([0, 1, 159, 700, 5000], len(samples) // 100 + 1))
+    return np.split(samples, cuts[cuts < len(samples)])
+
+
 def replace_text(path, old, new):
     text = path.read_text(encoding="utf-8")
     assert old in text

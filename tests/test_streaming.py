@@ -7,46 +7,16 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from safetensors.torch import save_file
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
-from asrlab.audio.normalizer import Normalizer
 from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.bundle import Bundle, BundleConfig
+from asrlab.inference.bundle import read_bundle
 from asrlab.inference.chunks import ChunkEncoder
 from asrlab.inference.engine import Engine
-from asrlab.nn.layers import Output
-from asrlab.text.vocab import Vocabulary
-from forms import STREAMING, build
-from helpers import SENTENCES, join_clips
-
-
-def untrained(form, features, samples, folder):
-    """Random weights give a token for most frames, so any difference shows in the text."""
-    model = build(form, {"text": 4, "phone": 4}, features.dimension(16000))
-    for layer in model.modules():
-        if isinstance(layer, Output):
-            layer.weight.data[0], layer.bias.data[:] = 0, 0
-    save_file(model.state_dict(), folder / "weights")
-    raw = Frontend(features, 16000, None)(torch.tensor(samples[None]), torch.tensor([len(samples)]))
-    Normalizer.estimate(raw[0].numpy()).save(folder / "normalizer", features, 16000)
-    for name in ("vocab.txt", "phones.txt"):
-        Vocabulary("word", ["<blank>", "a", "b", "c"]).save(folder / name)
-    config = BundleConfig(
-        model=form.split("-")[0],
-        model_settings=model.config.model_dump(),
-        features=features,
-        vocab_unit="word",
-    )
-    return AcousticModel(Bundle(config, folder / "weights", folder / "normalizer", folder), "cpu")
-
-
-def packets(samples, seed):
-    draw = np.random.default_rng(seed)
-    cuts = np.cumsum(draw.choice([0, 1, 159, 700, 5000], len(samples) // 100 + 1))
-    return np.split(samples, cuts[cuts < len(samples)])
+from families import untrained_bundle
+from forms import STREAMING
+from helpers import SENTENCES, join_clips, packets
 
 
 @pytest.mark.parametrize(
@@ -60,7 +30,7 @@ def packets(samples, seed):
 )
 def test_any_packets_give_the_offline_result(form, features, speech, tmp_path):
     whole = join_clips(speech, pause=0)[0][2500:32000]
-    acoustic = untrained(form, features, whole, tmp_path)
+    acoustic = AcousticModel(read_bundle(untrained_bundle(form, features, whole, tmp_path)), "cpu")
     engine = Engine(acoustic, "greedy")
     sizes = [1, 300, 2559, 2561, 5200, 5360, 5520, 5680, len(whole)]
     for seed, samples in enumerate(whole[:size] for size in sizes):

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from asrlab.cli.speech import Model
-
 
 def export(
-    model: Model,
+    model: Annotated[Path, typer.Argument(help="A bundle, such as results/model.")],
     out: Annotated[Path, typer.Argument(help="The folder to make.")],
+    int8: Annotated[bool, typer.Option("--int8", help="8-bit weights: a smaller folder.")] = False,
 ) -> None:
     """Write a bundle as ONNX graphs, checked against PyTorch. `transcribe` takes OUT as MODEL."""
     from asrlab.inference.exported import require_package
@@ -19,6 +18,6 @@ def export(
         require_package(name)
     from asrlab.inference.export.folder import export_bundle
 
-    difference = export_bundle(model, out)
+    difference = export_bundle(model, out, int8)
     size = sum(file.stat().st_size for file in out.iterdir()) / 1e6
-    print(f"{out} has {size:.1f} MB, and is within {difference:.1e} of PyTorch.")
+    print(f"{out} has {size:.1f} MB, and differs from PyTorch by at most {difference:.1e}.")

@@ -10,7 +10,7 @@ import typer
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
 
-Model = Annotated[Path, typer.Argument(help="A bundle, such as results/model.")]
+Model = Annotated[Path, typer.Argument(help="A bundle, such as results/model, or an export.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 FormatName = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],

@@ -30,14 +30,14 @@ class AcousticModel:
             settings = family_config(config.model, config.model_settings)
         self.vocabularies = load_vocabularies(bundle.vocab, config.vocab_unit, settings.heads())
         self.vocab = self.vocabularies["text"]
+        sizes = {head: len(vocabulary) for head, vocabulary in self.vocabularies.items()}
         self.encoder: AudioEncoder
         self.model: Network
         if bundle.export:
             if device not in ("auto", "cpu"):
                 raise AsrlabError(f"device: an export runs on cpu, not {device!r}; use auto or cpu")
-            self.encoder = self.model = ExportedModel(bundle.export, settings)
+            self.encoder = self.model = ExportedModel(bundle.export, settings, sizes)
         else:
-            sizes = {head: len(vocabulary) for head, vocabulary in self.vocabularies.items()}
             self.encoder = _load_encoder(bundle, settings, sizes, choose_device(device))
             self.model = self.encoder.model
         self.frame_samples = self.encoder.frame_samples

@@ -87,5 +87,6 @@ def read_bundle(folder: Path) -> Bundle:
     with blame(path):
         config = parse(BundleConfig, values)
     lm = folder / LM_FILE if config.has_lm else None
-    export = folder / EXPORT_FILE if (folder / EXPORT_FILE).is_file() else None
+    is_export = not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx"))
+    export = folder / EXPORT_FILE if is_export else None
     return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm, export)

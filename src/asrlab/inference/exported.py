@@ -1,5 +1,6 @@
 """An exported model on onnxruntime, behind the protocols that the searches know."""
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -13,12 +14,18 @@ from torch import Tensor
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version, needs_extra
 from asrlab.core.files import read_json
-from asrlab.models.base import ModelConfig
+from asrlab.models.base import Attention, ModelConfig, Streaming, Transducer, Translator
 from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens
 from asrlab.nn.encoder import Encoded
 
 FORMAT_VERSION = 1
+_GRAPHS: dict[type, tuple[str, ...]] = {
+    Streaming: ("stream", "read_stream"),
+    Attention: ("next_token", "score"),
+    Transducer: ("predict", "join"),
+    Translator: ("translate",),
+}
 _FATAL_ONLY = 4  # onnxruntime would also print each error that it raises
 
 
@@ -28,7 +35,7 @@ class ExportConfig(Settings):
     format_version: int = FORMAT_VERSION
     int8: bool = False
     frame_samples: int = option(1, ge=1)
-    graphs: list[str] = option([])
+    units: dict[str, int] = option({}, "the size of each vocabulary")
     chunk: int | None = option(None, "a stream's usual one", ge=1)
     caches: dict[str, list[NonNegativeInt]] = option({}, "the shape of each one's first zeros")
 
@@ -41,6 +48,7 @@ def read_export(path: Path) -> ExportConfig:
 
 
 def require_package(name: str) -> ModuleType:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its makers
     try:
         return import_module(name)
     except ImportError:
@@ -78,11 +86,15 @@ class ExportedModel:
 
     device = torch.device("cpu")
 
-    def __init__(self, path: Path, config: ModelConfig) -> None:
+    def __init__(self, path: Path, config: ModelConfig, units: Mapping[str, int]) -> None:
         self.config = config
         self._export = export = read_export(path)
         self.frame_samples = export.frame_samples
-        self._graphs = {name: Session(path.with_name(f"{name}.onnx")) for name in export.graphs}
+        if export.units != units:
+            raise AsrlabError(f"{path}: is for vocabularies of {export.units}, not of {units}")
+        offered = [*config.capabilities(), *[Streaming] * bool(export.chunk)]
+        names = ["encoder", *(name for offer in offered for name in _GRAPHS.get(offer, ()))]
+        self._graphs = {name: Session(path.with_name(f"{name}.onnx")) for name in names}
 
     def encode(self, samples: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         limit = {"chunk": torch.tensor(chunk or 0)} if self._export.chunk else {}

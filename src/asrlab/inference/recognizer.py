@@ -67,7 +67,7 @@ class Recognizer:
         hotwords: Iterable[str] | None = None,
         **search: Any,
     ) -> Self:
-        """Open a bundle folder. `search` takes the keys of `searches.<decoder>` in the params."""
+        """Open a bundle or an export. `search` takes the keys of `searches.<decoder>`."""
         phrases = [hotwords] if isinstance(hotwords, str) else hotwords or ()
         own = None if lm is None else Path(lm)
         return cls(load_engine(Path(bundle), device, decoder, own, phrases, **search))

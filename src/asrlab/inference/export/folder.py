@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from onnx import ModelProto
+import onnx
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
@@ -15,14 +15,15 @@ from asrlab.inference.acoustic import AcousticModel
 from asrlab.inference.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
 from asrlab.inference.encoder import TorchEncoder
 from asrlab.inference.export.graphs import plan_graphs
-from asrlab.inference.export.parity import TOLERANCE, check_parity
+from asrlab.inference.export.int8 import quantize
+from asrlab.inference.export.parity import INT8_TOLERANCE, TOLERANCE, check_parity
 from asrlab.inference.export.storage import write_graphs
 from asrlab.inference.export.tracing import Graph, trace
 from asrlab.inference.exported import ExportConfig
 
 
-def export_bundle(model: Path, out: Path) -> float:
-    """Returns the largest difference from PyTorch that the check found."""
+def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
+    """Returns the largest relative difference from PyTorch that the check found."""
     require_free(out)
     bundle = read_bundle(model)
     if bundle.export:
@@ -32,21 +33,25 @@ def export_bundle(model: Path, out: Path) -> float:
     graphs = plan_graphs(encoder, chunk)
     inputs = graphs["stream"].inputs if chunk else {}
     config = ExportConfig(
+        int8=int8,
         frame_samples=source.frame_samples,
-        graphs=list(graphs),
+        units={head: len(vocabulary) for head, vocabulary in source.vocabularies.items()},
         chunk=chunk,
         caches={
             name: [*x.example.shape] for name, x in inputs.items() if name.startswith("cache_")
         },
     )
-    with atomic(out) as partial:
+    with atomic(out.resolve()) as partial:
         write_bundle(partial, bundle, with_weights=False)
         write_json(partial / EXPORT_FILE, config.model_dump())
-        with _failing(model):
+        with _failing(model, "export"):
             write_graphs(partial, _trace_all(graphs, encoder))
-            log.info("checking against PyTorch")
-            export = AcousticModel(read_bundle(partial), "cpu")
-            difference = check_parity(source, export, chunk, TOLERANCE)
+            difference = _check(source, partial, chunk, TOLERANCE)
+        if int8:  # after the exact check, since its own would let a small mistake through
+            with _failing(model, "int8 form"):
+                exact = {name: onnx.load(partial / f"{name}.onnx") for name in graphs}
+                write_graphs(partial, ((name, quantize(exact.pop(name))) for name in graphs))
+                difference = _check(source, partial, chunk, INT8_TOLERANCE)
         require_free(out)  # what was put there meanwhile is not ours to replace
     return difference
 
@@ -60,14 +65,19 @@ def _usual_chunk(source: AcousticModel) -> int | None:
 
 def _trace_all(
     graphs: Mapping[str, Graph], encoder: TorchEncoder
-) -> Iterator[tuple[str, ModelProto]]:
+) -> Iterator[tuple[str, onnx.ModelProto]]:
     for name, graph in graphs.items():
         log.info("tracing %s.onnx", name)
         yield name, trace(graph, encoder)
 
 
+def _check(source: AcousticModel, folder: Path, chunk: int | None, tolerance: float) -> float:
+    log.info("checking against PyTorch, to within %g", tolerance)
+    return check_parity(source, AcousticModel(read_bundle(folder), "cpu"), chunk, tolerance)
+
+
 @contextmanager
-def _failing(model: Path) -> Iterator[None]:
+def _failing(model: Path, what: str) -> Iterator[None]:
     try:
         yield
     except OSError:
@@ -75,5 +85,5 @@ def _failing(model: Path) -> Iterator[None]:
     except Exception as error:  # the exporter and onnxruntime raise many kinds
         detail = str(error).partition("\n")[0][:400]
         raise AsrlabError(
-            f"{model}: the export failed, and nothing was written: {detail}"
+            f"{model}: its {what} failed, and nothing was written: {detail}"
         ) from error

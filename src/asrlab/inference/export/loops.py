@@ -1,5 +1,6 @@
 """`scan` as ONNX's Scan. One step is traced between two marks, and then moved into a loop."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -59,9 +60,13 @@ def close_loops(graph: GraphProto) -> None:
         else:
             body.append(node)
             entered |= dict.fromkeys(node.output, enter)
-    nodes = [NodeProto.FromString(node.SerializeToString()) for node in outer]
+    replace_nodes(graph, outer)
+
+
+def replace_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
+    copies = copy.deepcopy(nodes)  # some are the graph's own
     del graph.node[:]
-    graph.node.extend(nodes)
+    graph.node.extend(copies)
 
 
 def _loop(enter: NodeProto, nodes: list[NodeProto], leave: NodeProto) -> NodeProto:

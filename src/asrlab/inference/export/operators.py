@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from asrlab.core.sizes import scan
+from asrlab.core.sizes import Tensors, scan
 from asrlab.inference.export.loops import trace_scan
 
 
@@ -36,13 +36,33 @@ def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 
 def _rfft(x: Tensor, n: int | None = None) -> Tensor:
-    """As real and imaginary parts on a last axis, by a product, which beats ONNX's DFT."""
+    """Of (batch, frames, samples), as real and imaginary parts. ONNX's own DFT runs slowly.
+
+    This is one Cooley-Tukey split into matrix products: sample `j * columns + c` goes to bin
+    `r + rows * k` by a transform over j, and then for each r by one over c.
+    """
     size, n = int(x.shape[-1]), n or int(x.shape[-1])
-    # By starting from a traced size, the table is computed by the runtime and not stored.
-    turns = torch.arange(x.shape[-1]).unsqueeze(1) * torch.arange(n // 2 + 1) % n
-    angles = turns.float() * (-2 * math.pi / n)
-    table = torch.stack([angles.cos(), angles.sin()], dim=2).reshape(size, -1)
-    return (x @ table).reshape(*x.shape[:-1], n // 2 + 1, 2)
+    rows = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0)
+    columns = n // rows
+    x = F.pad(x, (0, n - size)) if n > size else x
+    # By starting from a traced size, the tables are computed by the runtime and not stored.
+    r, c = torch.arange(rows).unsqueeze(1), torch.arange(x.shape[-1] // rows)
+    first = torch.stack(_roots(r * torch.arange(rows), rows), dim=1).reshape(2 * rows, rows)
+    cos, sin = _roots((r + rows * torch.arange(columns // 2 + 1)).unsqueeze(2) * c, n)
+    second = torch.cat([cos, -sin, sin, cos], dim=2).reshape(rows, -1, 2 * columns)
+
+    def transform(_: Tensors, clip: Tensors) -> tuple[Tensors, Tensor]:
+        bins = second @ (first @ clip[0].t().reshape(rows, -1)).reshape(rows, 2 * columns, -1)
+        bins = bins.reshape(rows, columns // 2 + 1, -1).transpose(0, 1).reshape(-1, x.shape[1])
+        return (), bins[: n // 2 * 2 + 2].t()
+
+    _, parts = trace_scan(transform, (), (x,), 0)  # clip by clip, which fits a processor's cache
+    return parts.reshape(*x.shape[:2], n // 2 + 1, 2)
+
+
+def _roots(powers: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    angles = (powers % n).float() * (-2 * math.pi / n)
+    return angles.cos(), angles.sin()
 
 
 def _layer_norm(x: Tensor, shape: Sequence[int], **options: Any) -> Tensor:

@@ -18,7 +18,7 @@ from asrlab.nn.cache import Cache
 from asrlab.nn.ctc import Tokens
 from asrlab.nn.encoder import Encoded
 
-TOLERANCE = 2e-3
+TOLERANCE, INT8_TOLERANCE = 1e-3, 0.25
 # In frames, none of them the trace's: under a window, under a kernel, and several chunks.
 _BATCHES = ([0.0], [0.4], [1.3, 3.1, 2.2], [75.3], [21.6, 0.1, 47.9, 5.5, 34.0])
 _PACKETS = (0, 0.01, 0.7, 0, 2.4, 1, 19.3, 0.2, 1, 1, 17.5, 6.1)  # likewise
@@ -33,15 +33,15 @@ class Pair(NamedTuple):
 def check_parity(
     source: AcousticModel, export: AcousticModel, chunk: int | None, tolerance: float
 ) -> float:
-    """The largest difference in any result, as a share of that result's largest value."""
+    """The largest difference in any result, as a share of that result's norm."""
     worst = 0.0
     for what, wanted, found in _results(source, export, chunk):
         if wanted.shape != found.shape:
             raise AsrlabError(f"{what}: has shape {[*found.shape]}, not {[*wanted.shape]}")
         if wanted.numel():
-            error = float((wanted - found).abs().max() / wanted.abs().max().clamp(min=1))
+            error = float((wanted - found).double().norm() / wanted.double().norm().clamp(min=1))
             if not error <= tolerance * wanted.is_floating_point():
-                raise AsrlabError(f"{what}: differs from PyTorch by {error:.2g} of its range")
+                raise AsrlabError(f"{what}: differs from PyTorch by {error:.2g} of its norm")
             worst = max(worst, error)
     return worst
 

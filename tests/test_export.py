@@ -1,0 +1,274 @@
+"""An export gives what its bundle gives, or is not written at all."""
+
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import onnx
+import pytest
+import soundfile
+import torch
+
+from asrlab import AsrlabError, Recognizer
+from asrlab.audio.config import FeatureConfig
+from asrlab.cli.export import export as export_command
+from asrlab.core import registry
+from asrlab.inference.acoustic import AcousticModel
+from asrlab.inference.bundle import read_bundle, write_bundle
+from asrlab.inference.chunks import ChunkEncoder
+from asrlab.inference.engine import Engine
+from asrlab.inference.export import int8
+from asrlab.inference.export.caches import GraphCache
+from asrlab.inference.export.folder import export_bundle
+from asrlab.models import jasper
+from families import untrained_bundle
+from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
+from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
+
+slow = pytest.mark.slow
+QUICK = {*FAMILIES, "conformer_ctc-phones", "deepspeech2-forward"} - {"u2", "deepspeech2"}
+ONE_LAYER = {"body": [{}], "convolutions": 1}
+WIDE = {"encoder": {"width": 128, "feed_forward": 1024}}
+
+
+@pytest.fixture(scope="module")
+def sound(speech):
+    return join_clips(speech, pause=0)[0][2500:32000]
+
+
+@pytest.fixture(scope="session")
+def exported(build_once, by_heart):
+    return build_once("exported", lambda folder: export_bundle(by_heart, folder))
+
+
+@pytest.fixture
+def small(sound, tmp_path):
+    return untrained_bundle("jasper", FeatureConfig(), sound, tmp_path, ONE_LAYER)
+
+
+def load(folder):
+    return AcousticModel(read_bundle(folder), "cpu")
+
+
+def assert_same_transcripts(wanted, found):
+    """With their words and lists, whose numbers may differ in the last places."""
+    assert [(r, r.phones, r.final) for r in found] == [(r, r.phones, r.final) for r in wanted]
+    for ours, theirs in zip(wanted, found, strict=True):
+        assert [s for _, s in theirs.nbest] == pytest.approx([s for _, s in ours.nbest], abs=0.01)
+        times = ([(word.start, word.end) for word in r.words or []] for r in (ours, theirs))
+        assert next(times) == next(times)
+
+
+def assert_same_searches(source, export, clips):
+    compared = 0
+    for name in registry.names("decoding"):
+        settings = {} if "greedy" in name else {"size": 2}
+        try:
+            engines = [Engine(side, name, settings=settings) for side in (source, export)]
+        except AsrlabError:  # not for this model
+            continue
+        wanted, found = (e.decode(e.acoustic.encode(clips), clips) for e in engines)
+        assert_same_transcripts(wanted, found)
+        compared += any(wanted)
+    assert compared
+
+
+def assert_streams_as_offline(source, export, sound):
+    for seed, size in enumerate([300, 2561, 5200, 5360, 5520, 5680, 12000]):
+        chunk = [source.model.config.stream_chunk(), 1, 4][seed % 3]
+        encoder, parts = ChunkEncoder(export, chunk), packets(sound[:size], seed)
+        for part in parts[:-1]:
+            encoder.add(part)
+        wanted = source.encode([sound[:size]], chunk).clip(0).frames
+        torch.testing.assert_close(encoder.finish(parts[-1]).frames, wanted, atol=1e-3, rtol=0)
+
+
+def export_and_compare(bundle, sound):
+    export_bundle(bundle, out := bundle.with_name("out"))
+    for graph in out.glob("*.onnx"):
+        onnx.checker.check_model(graph)
+    source, export = load(bundle), load(out)
+    assert_same_searches(
+        source, export, [sound[:7000], sound[:0], sound[4000:4450], sound[9000:13000]]
+    )
+    if streams := (out / "stream.onnx").exists():
+        assert_streams_as_offline(source, export, sound)
+    return streams
+
+
+@pytest.mark.parametrize("form", [f if f in QUICK else pytest.param(f, marks=slow) for f in FORMS])
+def test_every_form_gives_the_same_transcripts(form, sound, tmp_path):
+    bundle = untrained_bundle(form, FeatureConfig(), sound, tmp_path)
+    assert export_and_compare(bundle, sound) == (form in STREAMING)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("form", "features", "changes", "rate"),
+    [
+        ("u2", {"kind": "mel"}, None, 16000),
+        ("u2", {"kind": "mfcc", "deltas": 2}, {"left_chunks": 1}, 8000),
+        ("u2", {"normalize": "utterance_mean"}, {"encoder": {"kernel": 1}}, 16000),
+        ("jasper", {"normalize": "utterance"}, {"stride": 2}, 16000),
+        ("deepspeech2-forward", {"kind": "spectrogram"}, {"cell": "lstm"}, 22050),
+        ("deepspeech2-forward", {}, {"cell": "rnn", "first_kernel": [5, 2]}, 16000),
+        ("transducer", {}, {"context": 1}, 16000),
+        ("conformer_ctc", {}, WIDE, 16000),
+        ("conformer_ctc-phones", {}, {"stream_frames": 3}, 16000),
+        ("pretrained", {}, {"architecture": TINY_ENCODER | {"model_type": "hubert"}}, 16000),
+        ("pretrained", {}, {"freeze_front": True, "frozen_layers": 1}, 16000),
+    ],
+)
+def test_other_features_and_settings(form, features, changes, rate, sound, tmp_path):
+    bundle = untrained_bundle(form, FeatureConfig(**features), sound, tmp_path, changes, rate)
+    export_and_compare(bundle, sound)
+
+
+@pytest.mark.parametrize("decoder", ["beam", "rescore", "attention"])
+def test_a_long_recording_with_lm_and_hotwords(by_heart, exported, speech, decoder):
+    samples = join_clips(speech, pause=1)[0]
+    wanted, found = (
+        Recognizer.load(folder, decoder=decoder, hotwords=["hell"], size=4).transcribe(
+            samples, nbest=3
+        )
+        for folder in (by_heart, exported)
+    )
+    assert len(found.words) >= len(SENTENCES)
+    assert_same_transcripts([wanted], [found])
+
+
+def test_streams_and_alignments_are_the_same(by_heart, exported, speech):
+    samples, results = join_clips(speech, pause=1.6)[0][:130_000], []
+    for recognizer in map(Recognizer.load, (by_heart, exported)):
+        stream = recognizer.stream()
+        found = [result for part in packets(samples, 0) for result in stream.feed(part)]
+        results.append([*found, *stream.finish(), recognizer.align(samples, "go left stop")])
+    assert SENTENCES[1] in results[1]
+    assert_same_transcripts(*results)
+
+
+def test_an_export_holds_no_path_and_no_weight_twice(by_heart, exported):
+    for file in exported.iterdir():
+        places = (REPOSITORY, sys.prefix, exported.parent)
+        assert not any(str(place).encode() in file.read_bytes() for place in places)
+    own, source = (exported / "weights.bin", by_heart / "model.safetensors")
+    assert own.stat().st_size < 1.1 * source.stat().st_size
+
+
+def test_the_manuals_programs_need_only_onnxruntime(exported, speech, tmp_path):
+    programs = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/export.md").read_text(), re.S)
+    samples, spans = join_clips(speech, pause=0)
+    soundfile.write(tmp_path / "clip.wav", samples[: int(spans[0][1] * 16000)], 16000)
+    shutil.copytree(exported, tmp_path / "shipped")
+    code = "import sys; sys.modules['torch'] = sys.modules['asrlab'] = None\n" + "".join(programs)
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.splitlines() == [SENTENCES[0]] * 2
+
+
+def test_int8_is_smaller_and_a_clip_does_not_depend_on_its_batch(sound, tmp_path):
+    bundle = untrained_bundle("conformer_ctc", FeatureConfig(), sound, tmp_path, WIDE)
+    out = tmp_path / "out"
+    assert 1e-4 < export_bundle(bundle, out, int8=True) < 0.05
+    assert (out / "weights.bin").stat().st_size < 0.3 * (tmp_path / "weights").stat().st_size
+    nodes = onnx.load(out / "encoder.onnx").graph.node
+    assert any(node.op_type == "MatMulInteger" for node in nodes)
+    export = load(out)
+    alone, beside = (export.encode(c).clip(0).frames for c in ([sound], [sound, sound[::-1] * 9]))
+    torch.testing.assert_close(alone, beside, atol=1e-5, rtol=0)
+
+
+def test_int8_leaves_the_features_exact(sound, tmp_path):
+    features = FeatureConfig(kind="mel", mels=80)
+    bundle = untrained_bundle("jasper", features, sound, tmp_path, ONE_LAYER)
+    export_bundle(bundle, tmp_path / "out", int8=True)
+    graph = onnx.load(tmp_path / "out/encoder.onnx").graph
+    shapes = [tuple(t.dims) for t in graph.initializer if t.data_type == onnx.TensorProto.INT8]
+    assert shapes and (257, 80) not in shapes
+
+
+@slow
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_has_an_int8_form(form, sound, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "LEAST_STORED", 512)
+    monkeypatch.setattr(int8, "LEAST_MULTIPLIED", 3000)
+    bundle = untrained_bundle(form, FeatureConfig(), sound, tmp_path)
+    assert 1e-4 < export_bundle(bundle, tmp_path / "out", int8=True) < 0.1
+
+
+@slow
+def test_the_commands_export_and_transcribe(by_heart, speech, tmp_path):
+    def asrlab(*arguments):
+        return subprocess.check_output([sys.executable, "-m", "asrlab", *arguments], text=True)
+
+    assert "differs from PyTorch by" in asrlab("export", by_heart, tmp_path / "made", "--int8")
+    (tmp_path / "made").rename(moved := tmp_path / "moved ü")
+    file = speech / "wav/train/m1/m1-0.wav"
+    for options in ([], ["--stream"]):
+        assert asrlab("transcribe", moved, file, *options) == f"{file}\t{SENTENCES[0]}\n"
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_size_fixed_by_the_trace_leaves_no_output(small, axis, monkeypatch, tmp_path):
+    encode, before = jasper.Model.encode, set(tmp_path.iterdir())
+
+    def fixed(self, features, *rest):
+        encoded = encode(self, features, *rest)
+        return replace(encoded, frames=encoded.frames + int(features.shape[axis]))
+
+    monkeypatch.setattr(jasper.Model, "encode", fixed)
+    with pytest.raises(AsrlabError, match=r"nothing was written: frames of a clip .* differs"):
+        export_bundle(small, tmp_path / "out")
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_wrong_cache_fails_the_check(sound, monkeypatch, tmp_path):
+    bundle = untrained_bundle("deepspeech2-forward", FeatureConfig(), sound, tmp_path)
+    put = GraphCache.put
+    monkeypatch.setattr(GraphCache, "put", lambda self, key, value: put(self, key, value * 2))
+    with pytest.raises(AsrlabError, match="of a stream"):
+        export_bundle(bundle, tmp_path / "out")
+
+
+def test_mistakes_are_explained_and_change_nothing(small, exported, tmp_path):
+    with pytest.raises(AsrlabError, match="exists already"):
+        export_bundle(small, small)
+    with pytest.raises(AsrlabError, match="is an export already"):
+        export_bundle(exported, tmp_path / "out")
+    with pytest.raises(AsrlabError, match="runs on cpu"):
+        Recognizer.load(exported, device="cuda")
+    assert (small / "model.safetensors").exists() and not (tmp_path / "out").exists()
+
+
+def test_a_missing_extra_is_named(small, exported, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    for use in (lambda: export_command(small, tmp_path / "out"), lambda: Recognizer.load(exported)):
+        with pytest.raises(AsrlabError, match=r"onnxruntime.*\[export\]"):
+            use()
+
+
+@pytest.mark.parametrize("name", ["export.json", "encoder.onnx", "weights.bin", "vocab.txt"])
+def test_a_damaged_export_is_explained(exported, name, tmp_path):
+    path = shutil.copytree(exported, tmp_path / "copy") / name
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(AsrlabError, match=r"not valid JSON|export it again|vocabularies"):
+        Recognizer.load(path.parent)
+    path.unlink()
+    with pytest.raises(AsrlabError, match=name):
+        Recognizer.load(path.parent)
+
+
+def test_an_export_from_a_newer_release_is_refused(exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "copy")
+    replace_text(folder / "export.json", '"format_version": 1', '"format_version": 2')
+    with pytest.raises(AsrlabError, match="upgrade"):
+        Recognizer.load(folder)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "vocab.txt"])
+def test_no_bundle_is_written_without_a_part(small, name, tmp_path):
+    (small / name).unlink()
+    with pytest.raises(AsrlabError, match=f"{name}: is missing"):
+        write_bundle(tmp_path / "out", read_bundle(small))
+    assert not (tmp_path / "out").exists()
