@@ -231,6 +231,13 @@ def test_a_wrong_cache_fails_the_check(sound, monkeypatch, tmp_path):
         export_bundle(bundle, tmp_path / "out")
 
 
+def test_a_broken_int8_form_leaves_no_output(small, monkeypatch, tmp_path):
+    monkeypatch.setattr(int8, "_STEPS", 1000)  # which wraps around
+    with pytest.raises(AsrlabError, match="its int8 form failed"):
+        export_bundle(small, tmp_path / "out", int8=True)
+    assert not (tmp_path / "out").exists()
+
+
 def test_mistakes_are_explained_and_change_nothing(small, exported, tmp_path):
     with pytest.raises(AsrlabError, match="exists already"):
         export_bundle(small, small)

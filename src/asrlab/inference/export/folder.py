@@ -16,7 +16,7 @@ from asrlab.inference.bundle import EXPORT_FILE, read_bundle, require_free, writ
 from asrlab.inference.encoder import TorchEncoder
 from asrlab.inference.export.graphs import plan_graphs
 from asrlab.inference.export.int8 import quantize
-from asrlab.inference.export.parity import INT8_TOLERANCE, TOLERANCE, check_parity
+from asrlab.inference.export.parity import check_parity
 from asrlab.inference.export.storage import write_graphs
 from asrlab.inference.export.tracing import Graph, trace
 from asrlab.inference.exported import ExportConfig
@@ -46,12 +46,12 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
         write_json(partial / EXPORT_FILE, config.model_dump())
         with _failing(model, "export"):
             write_graphs(partial, _trace_all(graphs, encoder))
-            difference = _check(source, partial, chunk, TOLERANCE)
+            difference = _check(source, partial, chunk, int8=False)
         if int8:  # after the exact check, since its own would let a small mistake through
             with _failing(model, "int8 form"):
                 exact = {name: onnx.load(partial / f"{name}.onnx") for name in graphs}
                 write_graphs(partial, ((name, quantize(exact.pop(name))) for name in graphs))
-                difference = _check(source, partial, chunk, INT8_TOLERANCE)
+                difference = _check(source, partial, chunk, int8=True)
         require_free(out)  # what was put there meanwhile is not ours to replace
     return difference
 
@@ -71,9 +71,9 @@ def _trace_all(
         yield name, trace(graph, encoder)
 
 
-def _check(source: AcousticModel, folder: Path, chunk: int | None, tolerance: float) -> float:
-    log.info("checking against PyTorch, to within %g", tolerance)
-    return check_parity(source, AcousticModel(read_bundle(folder), "cpu"), chunk, tolerance)
+def _check(source: AcousticModel, folder: Path, chunk: int | None, int8: bool) -> float:
+    log.info("checking the %s graphs against PyTorch", "int8" if int8 else "float")
+    return check_parity(source, AcousticModel(read_bundle(folder), "cpu"), chunk, int8)
 
 
 @contextmanager
