@@ -50,6 +50,20 @@ stages:
       - data/vocab
       - .stamps/vocab.json
 
+  align:
+    cmd: exec python3 workflow/launch.py align
+    deps:
+      - data/scan/align.json
+      - data/manifests/train.jsonl
+    params:
+      - augment.splice_share
+      - sample_rate
+      - text
+      - phones
+    outs:
+      - data/align/train.jsonl
+      - .stamps/align.json
+
   lm:
     cmd: exec python3 workflow/launch.py lm
     deps:
@@ -82,6 +96,7 @@ stages:
       - data/manifests/dev.jsonl
       - data/normalizer/mean_std.npz
       - data/vocab
+      - data/align/train.jsonl
       - data/pretrained
     params:
       - seed

@@ -96,6 +96,10 @@ augment:
   substitution_frames: 30     # longest such span
   join_share: 0.0             # of clips that get another one appended
   join_seconds: 20.0          # if the two last no longer than this
+  splice_share: 0.0           # of clips that give way to words cut from others
+  splice_words: 2             # most words in a row from one clip
+  splice_same_speaker: 0.5    # share of those clips that keep to one speaker
+  splice_balance: 0.5         # 0: words come as often as said; 1: all equally often
   chances:                    # that a clip gets each change that is set up above
     speed: 1.0
     shift: 1.0
@@ -105,7 +109,7 @@ augment:
     level: 1.0
     gain: 1.0
     spectrum: 1.0             # masks, warp and substitutions
-  paddle_file: null           # Paddle's augmentation JSON, in place of all but joining
+  paddle_file: null           # Paddle's augmentation JSON, in place of all but joining and splicing
 
 optimizer:
   name: muon                  # muon, novograd, adam, adamw, sgd

@@ -114,7 +114,13 @@ def test_language_models_are_tracked_and_never_retrain(finished):
 def test_an_edit_to_training_data_retrains(finished, driver, edit):
     project = finished(OTHER[driver])
     edit(project, "train")
-    assert project.executed(UP_TO_TRAIN[driver]) == {"manifests", "normalizer", "vocab", "train"}
+    assert project.executed(UP_TO_TRAIN[driver]) == {
+        "manifests",
+        "normalizer",
+        "vocab",
+        "align",
+        "train",
+    }
     assert (project / "results/train/model.safetensors").read_bytes() != (
         project / WEIGHTS
     ).read_bytes()

@@ -18,6 +18,7 @@ default-resources:
 set-threads:
   manifests: 8
   normalizer: 8
+  align: 8
   train: 8
   tune: 4
   decode: 4

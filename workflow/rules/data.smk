@@ -54,3 +54,18 @@ rule vocab:
         command=pipeline.command("vocab"),
     shell:
         "{params.command}"
+
+
+rule align:
+    """The time of each training word, if clips are to be spliced."""
+    input:
+        pipeline.inputs("align"),
+    output:
+        pipeline.outputs("align"),
+    log:
+        pipeline.log("align"),
+    params:
+        command=pipeline.command("align"),
+    threads: pipeline.threads
+    shell:
+        "{params.command}"

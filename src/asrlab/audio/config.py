@@ -97,7 +97,11 @@ class AugmentConfig(Settings):
     substitution_frames: int = option(30, "longest such span", ge=1)
     join_share: Chance = option(0.0, "of clips that get another one appended")
     join_seconds: float = option(20.0, "if the two last no longer than this", gt=0, le=300)
+    splice_share: Chance = option(0.0, "of clips that give way to words cut from others")
+    splice_words: int = option(2, "most words in a row from one clip", ge=1)
+    splice_same_speaker: Chance = option(0.5, "share of those clips that keep to one speaker")
+    splice_balance: Chance = option(0.5, "0: words come as often as said; 1: all equally often")
     chances: Chances = option(Chances(), "that a clip gets each change that is set up above")
     paddle_file: str | None = option(
-        None, "Paddle's augmentation JSON, in place of all but joining"
+        None, "Paddle's augmentation JSON, in place of all but joining and splicing"
     )

@@ -74,7 +74,7 @@ def _with_paddle_file(config: AugmentConfig, find: Find) -> AugmentConfig:
     path = find(config.paddle_file)
     entries = parse_json(read_text(path), path) or []
     chances: dict[str, Any] = {}
-    values = {"join_share": config.join_share, "join_seconds": config.join_seconds}
+    values = {key: value for key, value in config if key.startswith(("join_", "splice_"))}
     with blame(config.paddle_file):
         if not isinstance(entries, list):
             raise AsrlabError("expected a list of objects with `type`, `params` and `prob`")

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +20,21 @@ from asrlab.data.manifest import Utterance
 from asrlab.data.shards import AudioShard
 from asrlab.nn.ctc import Tokens
 
-# For each row of a batch: its clip, or clips to join, and its augmentation seed.
-Request = Sequence[tuple[Sequence[Utterance], int]]
+
+class Piece(NamedTuple):
+    """Part of a clip, in seconds from its start."""
+
+    clip: Utterance
+    start: float
+    end: float
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+
+# For each row of a batch: its clip, or the sounds to join, and its augmentation seed.
+Request = Sequence[tuple[Sequence[Utterance | Piece], int]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +44,11 @@ class Example:
     utterance: Utterance
     references: dict[str, str]
     targets: dict[str, list[int]]
+    piece: Piece | None = None  # if the references are those of only this part
+
+    @property
+    def sound(self) -> Utterance | Piece:
+        return self.piece or self.utterance
 
 
 def load_clip(root: Path, utterance: Utterance, rate: int) -> Samples:
@@ -70,14 +89,20 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
     def _load(self, clip: Utterance) -> Samples:
         return self.shard.read(clip) if self.shard else load_clip(self.root, clip, self.rate)
 
+    def _load_sound(self, sound: Utterance | Piece) -> Samples:
+        if isinstance(sound, Utterance):
+            return self._load(sound)
+        part = slice(round(sound.start * self.rate), round(sound.end * self.rate))
+        return self.shard.read(sound.clip, part) if self.shard else self._load(sound.clip)[part]
+
     def __getitem__(
         self, item: tuple[Request, Augmentation | None]
     ) -> tuple[Tensor, Tensor] | AsrlabError:
         request, augment = item
         clips = []
-        for utterances, seed in request:
+        for sounds, seed in request:
             try:
-                clip = np.concatenate([self._load(utterance) for utterance in utterances])
+                clip = np.concatenate([self._load_sound(sound) for sound in sounds])
                 clips.append(perturb(clip, self.rate, augment, seed) if augment else clip)
             except AsrlabError as error:
                 return error  # raised in a worker, it would reach the user inside a traceback

@@ -36,6 +36,7 @@ class AudioShard:
         table = self._path.stat().st_size - 8 * (len(clips) + 1)
         self._edges = np.fromfile(self._path, np.int64, offset=table)
 
-    def read(self, clip: Utterance) -> Samples:
+    def read(self, clip: Utterance, part: slice = slice(None)) -> Samples:
         start, end = self._edges[self._rows[clip.audio_digest] :][:2].tolist()
-        return np.fromfile(self._path, np.float32, (end - start) // 4, offset=start)
+        wanted = range((end - start) // 4)[part]
+        return np.fromfile(self._path, np.float32, len(wanted), offset=start + 4 * wanted.start)

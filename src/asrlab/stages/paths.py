@@ -6,6 +6,7 @@ MANIFESTS = Path("data/manifests")
 REJECTED = MANIFESTS / "rejected.jsonl"
 NORMALIZER = Path("data/normalizer/mean_std.npz")
 VOCAB = Path("data/vocab")
+WORD_TIMES = Path("data/align/train.jsonl")
 LM = Path("data/lm/lm.arpa")
 PRETRAINED = Path("data/pretrained")
 WEIGHTS = Path("results/train/model.safetensors")

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import torch
+
 from asrlab.audio.config import AugmentConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
@@ -15,6 +17,8 @@ from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Rejected, read_manifest
 from asrlab.data.shards import AudioShard
+from asrlab.data.splicing import Splicer
+from asrlab.data.word_times import read_word_times
 from asrlab.models.base import AsrModel
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -23,7 +27,7 @@ from asrlab.text.normalize import TextConfig, normalize
 from asrlab.text.vocab import Vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
 from asrlab.training.feed import TrainingData
-from asrlab.training.filtering import select_examples
+from asrlab.training.filtering import can_be_spliced, select_examples
 from asrlab.training.frozen import FrozenCache
 from asrlab.training.settings import TrainingSettings
 
@@ -71,8 +75,13 @@ def training_data(
     sentences = _read_sentences(job, model.config.text_only_file())
     _report_unknown("text_file", sentences, vocabularies["text"])
     text_only = [label(sentence)[1] for sentence in sentences]
-    reader = _reader(job, [*train, *sets["dev"]], frontend.rate, model.device.type == "cuda")
-    data = TrainingData(reader, vocabularies, train, sets["dev"], text_only)
+    splicer, augment = None, settings.augment.config
+    if augment.splice_share:
+        fits = partial(can_be_spliced, fastest=fastest, model=model, frontend=frontend)
+        splicer = Splicer(train, read_word_times(paths.WORD_TIMES), augment, label, fits)
+    cached = job.runtime.cache_audio or bool(splicer)  # or each word would decode a whole clip
+    reader = _reader(job, [*train, *sets["dev"]] if cached else [], frontend.rate, model.device)
+    data = TrainingData(reader, vocabularies, train, sets["dev"], text_only, splicer=splicer)
     if variants := model.config.frozen_variants():
         data = replace(data, prepare=FrozenCache(model, job.scratch / FROZEN), variants=variants)
     return data, dropped
@@ -83,15 +92,14 @@ def _fastest(settings: TrainingSettings) -> float:
     return max(*config.speeds, 1.0 if config.chances.speed < 1 else 0.0)
 
 
-def _reader(job: Job, examples: Sequence[Example], rate: int, on_gpu: bool) -> AudioReader:
+def _reader(job: Job, cached: Sequence[Example], rate: int, device: torch.device) -> AudioReader:
     runtime, shard = job.runtime, None
-    if runtime.cache_audio:
-        clips = [example.utterance for example in examples]
+    if clips := [example.utterance for example in cached]:
         load = partial(load_clip, job.corpus_root, rate=rate)
         shard = AudioShard(job.home / ".asrlab/audio", clips, rate, load, runtime.thread_count())
     workers = runtime.loader_workers
     if workers is None:
-        workers = min(4, runtime.thread_count()) if on_gpu else 0
+        workers = min(4, runtime.thread_count()) if device.type == "cuda" else 0
     return AudioReader(job.corpus_root, rate, workers, shard)
 
 

@@ -22,6 +22,7 @@ from asrlab.core.seeds import derive_seed
 from asrlab.core.team import Team
 from asrlab.data.batching import plan_epoch
 from asrlab.data.dataset import AudioReader, Example, pad_targets
+from asrlab.data.splicing import Splicer
 from asrlab.models.base import Batch
 from asrlab.text.normalize import join_words
 from asrlab.text.vocab import Vocabulary
@@ -39,12 +40,13 @@ class TrainingData:
     text_only: Sequence[dict[str, list[int]]] = ()  # each sentence's ids, by head
     prepare: Callable[[Batch], Batch] = lambda batch: batch  # the last thing done to a batch
     variants: int = 0  # if set, a clip has only this many augmented forms, and they take turns
+    splicer: Splicer | None = None
 
 
 class Row(NamedTuple):
     """One training item."""
 
-    parts: list[Example]  # a clip, and any that is joined to it
+    parts: list[Example]  # a clip or spliced words, and any clip that is joined on
     seed: int  # of its augmentation
     seconds: float  # at its speed
 
@@ -129,11 +131,13 @@ class Feed:
         config, examples = self._settings.augment.config, self._data.train
         variant = epoch % self._data.variants if self._data.variants else epoch
         seed, parts = derive_seed(self._settings.seed, variant, example.utterance.id), [example]
+        if self._data.splicer:
+            parts = self._data.splicer.draw(example, derive_seed(seed, "splice"))
+        seconds = sum(part.sound.duration for part in parts)
         if config.join_share and derive_seed(seed, "join") < config.join_share * 2**63:
             other = examples[derive_seed(seed, "partner") % len(examples)]
-            if example.utterance.duration + other.utterance.duration <= config.join_seconds:
-                parts.append(other)
-        seconds = sum(part.utterance.duration for part in parts)
+            if seconds + other.utterance.duration <= config.join_seconds:
+                parts, seconds = [*parts, other], seconds + other.utterance.duration
         return Row(parts, seed, seconds / draw_speed(config, seed))
 
     def _passes(self, rows: Sequence[Row]) -> list[Sequence[int]]:
@@ -146,7 +150,7 @@ class Feed:
         """Also seeds torch for each step, so the model's draws follow from the position too."""
         team, seed = self._team, self._settings.seed
         requests = (
-            [([part.utterance for part in rows[i].parts], rows[i].seed) for i in indices]
+            [([part.sound for part in rows[i].parts], rows[i].seed) for i in indices]
             for rows in plan
             for indices in self._passes(rows)
         )
@@ -185,7 +189,8 @@ class Feed:
     def _targets(self, row: Row) -> dict[str, list[int]]:
         if len(row.parts) == 1:
             return row.parts[0].targets
+        spoken = [part for part in row.parts if part.references["text"]]
         return {
-            head: vocabulary.encode(join_words([part.references[head] for part in row.parts]))
+            head: vocabulary.encode(join_words([part.references[head] for part in spoken]))
             for head, vocabulary in self._data.vocabularies.items()
         }

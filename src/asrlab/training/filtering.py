@@ -25,8 +25,7 @@ def select_examples(
     frontend: Frontend,
 ) -> tuple[list[Example], list[Rejected]]:
     """Split into kept and dropped. A text must fit its clip even at the `fastest` speed."""
-    samples = [int(e.utterance.duration * frontend.rate / fastest) - 1 for e in examples]
-    frames = model.output_lengths(frontend.extractor.frame_counts(torch.tensor(samples))).tolist()
+    frames = _encoder_frames(examples, fastest, model, frontend)
     kept, dropped = [], []
     for example, available in zip(examples, frames, strict=True):
         clip = example.utterance
@@ -50,3 +49,21 @@ def select_examples(
             "%d of %d training clips are left out: %s", len(dropped), len(examples), reasons
         )
     return kept, dropped
+
+
+def can_be_spliced(
+    words: Sequence[Example], fastest: float, model: AsrModel, frontend: Frontend
+) -> list[bool]:
+    """Each word must bring the frames for its own tokens, and one to part it from the next."""
+    frames = _encoder_frames(words, fastest, model, frontend)
+    return [
+        model.frames_needed(word.targets) < available and model.can_spell(word.targets)
+        for word, available in zip(words, frames, strict=True)
+    ]
+
+
+def _encoder_frames(
+    examples: Sequence[Example], fastest: float, model: AsrModel, frontend: Frontend
+) -> list[int]:
+    samples = [int(e.sound.duration * frontend.rate / fastest) - 1 for e in examples]
+    return model.output_lengths(frontend.extractor.frame_counts(torch.tensor(samples))).tolist()

@@ -1,0 +1,151 @@
+"""Finding the words of the training clips, and making new clips from them."""
+
+from collections import Counter
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrlab import AsrlabError
+from asrlab.audio.config import AugmentConfig
+from asrlab.audio.hmm import Aligner, best_path
+from asrlab.core.runtime import RuntimeConfig
+from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.manifest import Utterance, write_manifest
+from asrlab.data.shards import AudioShard
+from asrlab.data.splicing import Splicer
+from asrlab.data.word_times import read_word_times
+from asrlab.stages import align, paths
+from asrlab.stages.job import Job
+from asrlab.text.espeak import espeak
+from helpers import read_rows
+
+TEXTS = {"ann": ["a b c", "a a d", "a e"], "bob": ["f g h", "f i"]}
+RATE = 100
+
+
+def test_the_best_path_is_that_of_brute_force():
+    states, draw = Aligner("ab").chain(["a", "b"]).states, np.random.default_rng(0)
+    needed = set(np.flatnonzero(states))
+    for frames in [6, 7, 8] * 3:
+        scores = draw.normal(size=(frames, 7)).astype(np.float32)
+        walks = (np.cumsum(moves) for moves in product(range(3), repeat=frames))
+        valid = [walk for walk in walks if walk[-1] < len(states) and needed <= set(walk)]
+        best = max(valid, key=lambda walk: scores[range(frames), states[walk]].sum())
+        assert best_path(scores, states).tolist() == best.tolist()
+    assert not len(best_path(scores[:5], states))
+
+
+@pytest.mark.parametrize("source", ["espeak", "none"])
+def test_words_are_found_where_they_were_put(corpus, source):
+    """Words spoken one by one, with and without pauses between them."""
+    corpus.mkdir()
+    draw, rate, clips, truth = np.random.default_rng(0), espeak().rate, [], {}
+    spoken = {}
+    for word in ("left", "stop", "nine", "open", "yellow", "music"):
+        samples = np.frombuffer(espeak().speak(word, "en-us+m1", 150, 50, 0), np.int16) / 32768
+        loud = np.flatnonzero(np.abs(samples) > 0.005)
+        spoken[word] = samples[loud[0] : loud[-1]]
+    for key in map(str, range(25)):
+        words = draw.choice(list(spoken), 3, replace=False)
+        pauses = [np.zeros(draw.choice([0, rate // 4])) for _ in words]
+        parts = [np.zeros(rate // 4)]
+        parts += [x for pair in zip(map(spoken.get, words), pauses, strict=True) for x in pair]
+        truth[key] = np.cumsum([*map(len, parts)])[:-1].reshape(-1, 2) / rate
+        samples = np.concatenate(parts)
+        soundfile.write(corpus / f"{key}.wav", samples + draw.normal(0, 1e-3, len(samples)), rate)
+        clips.append(Utterance(key, f"{key}.wav", " ".join(words), "", None, len(samples) / rate))
+    clips.append(Utterance("too long", "0.wav", "music " * 99, "", duration=clips[0].duration))
+    write_manifest(paths.manifest("train"), [*clips, Utterance("silent", "0.wav", "", "")])
+    params = {"augment.splice_share": 1, "sample_rate": 16000, "text": {}}
+    params["phones"] = {"source": source}
+    align.run(Job("align", {}, params, "", Path(), corpus, Path(), RuntimeConfig()))
+    found = read_word_times(paths.WORD_TIMES)
+    assert list(found) == list(truth)
+    errors = np.abs([truth[key] - found[key] for key in truth])
+    # A frame's window and derivatives reach 53 ms either way, so a word beside a pause grows.
+    assert errors.max() < 0.053
+
+
+def label(text):
+    return {"text": text}, {"text": [*map(ord, text.split())]}
+
+
+def make_splicer(fits=lambda word: True, **settings):
+    """Word k of a clip lasts from second k + 1 to second k + 2."""
+    clips = [
+        Utterance(text, "", text, speaker, None, len(text.split()) + 2.0, text)
+        for speaker, texts in TEXTS.items()
+        for text in texts
+    ]
+    examples = [Example(clip, *label(clip.text)) for clip in clips]
+    times = {c.id: [(k + 1.0, k + 2.0) for k in range(len(c.text.split()))] for c in clips}
+    config = AugmentConfig(**{"splice_share": 1.0} | settings)
+    return Splicer(examples, times, config, label, lambda ws: [*map(fits, ws)]), examples
+
+
+def said(parts):
+    return [word for part in parts for word in part.references["text"].split()]
+
+
+def sound_of(clip):
+    """A word sounds as its character's number."""
+    return np.repeat([0, *map(ord, clip.text.split()), 0], RATE).astype(np.float32)
+
+
+class Reader(AudioReader):
+    _load = staticmethod(sound_of)
+
+
+def test_a_spliced_clip_says_its_text_with_and_without_the_cache(tmp_path):
+    splicer, examples = make_splicer()
+    shard = AudioShard(tmp_path, [e.utterance for e in examples], RATE, sound_of, 1)
+    texts = set()
+    for seed, example in product(range(20), examples):
+        parts = splicer.draw(example, seed)
+        request = [([part.sound for part in parts], 0)], None
+        samples = Reader(Path(), RATE)[request][0][0]
+        assert samples.equal(AudioReader(Path(), RATE, shard=shard)[request][0][0])
+        assert len(samples) == round(RATE * sum(part.sound.duration for part in parts))
+        assert [chr(int(x)) for x in samples[samples > 0][::RATE]] == said(parts)
+        assert parts == splicer.draw(example, seed)
+        texts.add(tuple(said(parts)))
+    assert len(texts) > 30
+
+
+def test_each_setting_does_what_it_says():
+    def draws(**settings):
+        splicer, examples = make_splicer(**settings)
+        return [splicer.draw(examples[0], seed) for seed in range(1000)]
+
+    def counts(**settings):
+        return Counter(word for parts in draws(splice_words=1, **settings) for word in said(parts))
+
+    untouched = [parts[0].piece is None for parts in draws(splice_share=0.3)]
+    assert np.mean(untouched) == pytest.approx(0.7, abs=0.05)
+    assert set(counts(splice_same_speaker=1)) == set("abcde")
+    assert set(counts(splice_same_speaker=0)) == set("abcdefghi")
+    assert "b" not in counts(fits=lambda word: word.references["text"] != "b")
+    for balance, ratio in ((0, 4), (0.5, 2), (1, 1)):
+        found = counts(splice_same_speaker=1, splice_balance=balance)
+        assert found["a"] / found["b"] == pytest.approx(ratio, rel=0.2)
+    assert {len(said(parts)) for parts in draws(splice_words=1)} == {3}
+    assert {len(said(parts)) for parts in draws(splice_words=3)} == {3, 4, 5}
+
+
+def test_no_word_to_splice_is_an_error():
+    with pytest.raises(AsrlabError, match="splice_share: no training word"):
+        make_splicer(fits=lambda word: False)
+
+
+@pytest.mark.slow
+def test_splicing_in_the_pipeline_uses_training_clips_alone(finished):
+    project = finished()
+    plain = (project / "results/train/model.safetensors").read_bytes()
+    project.set("augment.splice_share=0.5")
+    assert project.executed("snakemake --cores all train") == {"align", "train"}
+    aligned, train = (read_rows(project / f"data/{d}/train.jsonl") for d in ("align", "manifests"))
+    assert [row["id"] for row in aligned] == [row["id"] for row in train]
+    assert (project / "results/train/model.safetensors").read_bytes() != plain
