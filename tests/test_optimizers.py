@@ -53,7 +53,8 @@ def test_settings_reach_torch_optimisers(name, kind, settings):
     )
     model = torch.nn.Linear(3, 3, bias=False)
     copy = model.weight.detach().clone()
-    ours, theirs = Optimizers(model, config, 0.2), kind([copy], 0.1, weight_decay=0.3, **settings)
+    ours = Optimizers(model, config, 0.8, lambda name: 0.25)
+    theirs = kind([copy], 0.1, weight_decay=0.3, **settings)
     for _ in range(3):
         copy.grad = torch.randn(3, 3)
         model.weight.grad = 4 * copy.grad

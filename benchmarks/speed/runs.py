@@ -41,14 +41,15 @@ def train_an4() -> tuple[Path, Path]:
     """The project and its corpus. A run whose code and params have not changed is not repeated."""
     given = os.environ.get("AN4_DIR")
     corpus = Path(given).resolve() if given else BUILD / "an4/.asrlab/corpora/an4"
-    project = _copy_project("an4", "an4", *([f"corpus_dir={corpus}"] if given else []))
+    place = [f"corpus_dir={corpus}"] if given else []
+    project = _copy_project("an4", "an4_conformer_ctc", *place)
     _run(project, "snakemake", "--cores", "all", "results/model")
     return project, corpus
 
 
 def data_wait_rows(project: Path) -> Iterator[Row]:
     wait = re.findall(r"data wait ([\d.]+)%", (project / "logs/train.log").read_text())[-1]
-    yield Row("Waiting for data, an4", "step time", float(wait) / 100, 0.05, at_most=True)
+    yield Row("Waiting for data, AN4", "step time", float(wait) / 100, 0.05, at_most=True)
 
 
 def overhead_rows() -> Iterator[Row]:

@@ -182,16 +182,14 @@ def _drop_overlaps(result: Assembly) -> None:
         scored.setdefault(clip.audio_filepath, []).append(clip)
 
     def overlap(a: Utterance, b: Utterance) -> bool:
-        shared = min((c.offset or 0) + c.duration for c in (a, b)) - max(
-            a.offset or 0, b.offset or 0
-        )
+        end = min((clip.offset or 0) + clip.duration for clip in (a, b))
+        shared = end - max(a.offset or 0, b.offset or 0)
         return shared > 0.1 and (a.channel == b.channel or None in (a.channel, b.channel))
 
     kept = []
     for clip in result.sets["train"]:
-        if other := next(
-            (c for c in scored.get(clip.audio_filepath, ()) if overlap(clip, c)), None
-        ):
+        same_file = scored.get(clip.audio_filepath, ())
+        if other := next((c for c in same_file if overlap(clip, c)), None):
             reason = f"it overlaps {other.split} clip {other.id}"
             result.rejected.append(_reject(clip, reason, spare=True))
         else:

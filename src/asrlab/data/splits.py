@@ -111,7 +111,8 @@ class Splitter:
         """`given` names the sets that the corpus has; `frozen` has the ids of dev or test."""
         self._frozen = frozen
         self._groups: dict[str, str | None] = {}
-        self._open = {n: getattr(config, f"{n}_share") for n in ("test", "dev") if n not in given}
+        shares = {"test": config.test_share, "dev": config.dev_share}
+        self._open = {n: share for n, share in shares.items() if n not in {*given, *frozen}}
         # Lists for different sets may number their ids alike.
         self._at_home = {clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())}
         pool = [clip for clip in usable if clip.split == "train"]
@@ -120,7 +121,6 @@ class Splitter:
         for clip in pool:
             if self._frozen_in(clip):
                 self._groups[self._group(clip)] = None
-        self._open = {name: share for name, share in self._open.items() if name not in frozen}
         if self._open:
             log.info("%s: held out by %s", " and ".join(self._open), unit)
             self._fill_empty_sets({*map(self._group, pool)} - self._groups.keys(), unit)

@@ -36,6 +36,8 @@ class BlockConfig(Settings):
 
 
 class FeedForward(nn.Sequential):
+    """The first product applies the SiLU. Stored weights are named by their place in this list."""
+
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         widen, narrow = Linear(width, inner), Linear(inner, width)
         super().__init__(nn.LayerNorm(width), widen, nn.SiLU(), Dropout(dropout), narrow)

@@ -58,9 +58,14 @@ class TransformerDecoder(nn.Module):
         return self.output.log_probs(self.norm(x))
 
 
+def _of_tokens(log_probs: Tensor, texts: Tokens) -> Tensor:
+    """(batch, n + 1): the log-probability of each token of the texts, and of their ends."""
+    return log_probs.gather(2, F.pad(texts.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+
+
 def text_log_probs(log_probs: Tensor, texts: Tokens) -> Tensor:
     """(batch,): what a decoder's output gives each whole text, end token included."""
-    chosen = log_probs.gather(2, F.pad(texts.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+    chosen = _of_tokens(log_probs, texts)
     return (chosen * valid_mask(texts.lengths + 1, chosen.shape[1])).sum(dim=1)
 
 
@@ -69,7 +74,7 @@ def smoothed_loss(log_probs: Tensor, targets: Tokens, smoothing: float) -> Tenso
 
     Summed over each sequence and averaged over the batch.
     """
-    chosen = log_probs.gather(2, F.pad(targets.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+    chosen = _of_tokens(log_probs, targets)
     each = smoothing / (log_probs.shape[2] - 1)
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each or 1)
     divergence = -entropy - (1 - smoothing - each) * chosen - each * log_probs.sum(dim=2)

@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,13 +99,18 @@ class Feed:
         folder: Path | None = None,
     ) -> None:
         self._data, self._frontend, self._settings, self._team = data, frontend, settings, team
-        outline = self._outline(folder)
-        self.epoch_steps = [steps for steps, _, _ in outline]
-        self.largest: list[list[Row]] = []  # the batches that take the most memory
+        self._sizes = self._outline(folder)
+        self.epoch_steps = [steps for steps, _, _ in self._sizes]
+
+    @cached_property
+    def largest(self) -> list[list[Row]]:
+        """The batches that take the most memory."""
+        outline, found = self._sizes, []
         for column, size in enumerate((padded_seconds, lattice_size) if outline else (), 1):
             epoch = max(range(len(outline)), key=lambda epoch: outline[epoch][column])
-            if (rows := max(self.plan(epoch), key=size)) not in self.largest:
-                self.largest.append(rows)
+            if (rows := max(self.plan(epoch), key=size)) not in found:
+                found.append(rows)
+        return found
 
     def _outline(self, folder: Path | None) -> list[Any]:
         """Each epoch's steps and largest sizes. If that takes minutes, a restart is spared it."""
@@ -149,15 +155,16 @@ class Feed:
     def read(self, plan: Sequence[Sequence[Row]], first_step: int) -> Iterator[Work]:
         """Also seeds torch for each step, so the model's draws follow from the position too."""
         team, seed = self._team, self._settings.seed
+        own = [self._passes(rows) for rows in plan]
         requests = (
             [([part.sound for part in rows[i].parts], rows[i].seed) for i in indices]
-            for rows in plan
-            for indices in self._passes(rows)
+            for rows, cuts in zip(plan, own, strict=True)
+            for indices in cuts
         )
         audio = self._data.reader.read(requests, team.device, self._settings.augment)
-        for step, rows in enumerate(plan, first_step):
+        for step, (rows, cuts) in enumerate(zip(plan, own, strict=True), first_step):
             started = time.monotonic()
-            loaded = [(indices, next(audio)) for indices in self._passes(rows)]
+            loaded = [(indices, next(audio)) for indices in cuts]
             waited = time.monotonic() - started
             seed_torch(team.device, seed, "step", step, team.rank)
             weight = (team.rank < len(rows)) / len(rows)  # a repeated row counts for nothing

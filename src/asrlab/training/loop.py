@@ -152,9 +152,8 @@ class Trainer:
     def _try_largest_batches(self) -> None:
         for rows, work in zip(self.feed.largest, self.feed.read(self.feed.largest, 0), strict=True):
             log.info("trying a largest batch: %d clips, %.0f s", len(rows), padded_seconds(rows))
-            for _ in range(
-                1 if self._team.device.type == "cpu" else 2
-            ):  # with the optimiser's state
+            self.stepper.rehearse(work)
+            if self._team.device.type != "cpu":  # again, now beside the optimiser's state
                 self.stepper.rehearse(work)
 
     def _advance(self, work: Work, total: int, monitor: Monitor) -> None:

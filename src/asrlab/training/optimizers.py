@@ -1,7 +1,7 @@
 """Optimisers. Muon and NovoGrad normalise each tensor's step, so one `lr` suits every family."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.optimizer import ParamsT
 
-from asrlab.models.base import AsrModel
 from asrlab.nn.layers import Output
 from asrlab.training.config import OptimizerConfig
+
+Share = Callable[[str], float]  # from a weight's name to what `lr` is multiplied by for it
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -95,8 +96,8 @@ class NovoGrad(GuardedOptimizer):
 class Optimizers:
     """The one or two optimisers of a model, moved together."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, lr: float) -> None:
-        self._parts = _build(model, config, lr)
+    def __init__(self, model: nn.Module, config: OptimizerConfig, lr: float, share: Share) -> None:
+        self._parts = _build(model, config, lr, share)
 
     def step(self, lr_factor: float, divisor: Tensor, finite: Tensor) -> None:
         """Gradients are divided by `divisor`. Unless `finite`, nothing changes."""
@@ -126,8 +127,7 @@ class Optimizers:
             part.load_state_dict(state)
 
 
-def _build(model: nn.Module, config: OptimizerConfig, lr: float) -> list[Optimizer]:
-    share = model.lr_share if isinstance(model, AsrModel) else lambda name: 1.0
+def _build(model: nn.Module, config: OptimizerConfig, lr: float, share: Share) -> list[Optimizer]:
     shares = {w: share(name) for name, w in model.named_parameters() if w.requires_grad}
     weights = list(shares)
 

@@ -49,7 +49,7 @@ class Stepper:
         self._network: nn.Module = model
         if team.size > 1:
             self._network = DistributedDataParallel(model, gradient_as_bucket_view=True)
-        self._optimizers = Optimizers(model, settings.optimizer, settings.lr)
+        self._optimizers = Optimizers(model, settings.optimizer, settings.lr, model.lr_share)
         self._average = _copy(model.state_dict()) if settings.selection.ema else {}
         zeros = torch.zeros(len(Tally.__annotations__), dtype=torch.float64, device=team.device)
         self.tally = Tally(*(zero.clone() for zero in zeros))
