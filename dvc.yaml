@@ -56,7 +56,7 @@ stages:
       - data/scan/align.json
       - data/manifests/train.jsonl
     params:
-      - augment.splice_share
+      - align
       - sample_rate
       - text
       - phones
@@ -203,6 +203,7 @@ stages:
       - precision
       - init_from
       - continue_from
+      - align
       - sample_rate
       - sets
       - text

@@ -11,6 +11,7 @@ processes: auto               # that share each batch; auto: one per GPU, else o
 precision: auto               # fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
 init_from: null               # a bundle to fine-tune
 continue_from: null           # a checkpoint of a run with other params or code
+align: false                  # force-align the training clips, for splicing or a frame loss
 sample_rate: 16000            # all audio is resampled to it
 format_version: 1
 
@@ -278,6 +279,8 @@ models:                       # Only the section that `model` names affects a ru
     translator_blocks: 2
     slots_per_phone: 3        # text tokens that the translator can give per phone
     stream_frames: null       # encode pieces of this many frames alone
+    frame_weight: 0.0         # of a loss on each frame's phone state; needs align
+    frame_classes: 160        # its outputs: at least 3 for each phone, and 1
   deepspeech2:
     conv_layers: 2
     conv_channels: 16

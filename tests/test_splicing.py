@@ -1,25 +1,33 @@
-"""Finding the words of the training clips, and making new clips from them."""
+"""Finding the words of the training clips, making new clips from them, and the frame loss."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from asrlab import AsrlabError
 from asrlab.audio.config import AugmentConfig
 from asrlab.audio.hmm import Aligner, best_path
 from asrlab.core.runtime import RuntimeConfig
+from asrlab.data.alignments import Alignment, read_alignments
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance, write_manifest
 from asrlab.data.shards import AudioShard
 from asrlab.data.splicing import Splicer
-from asrlab.data.word_times import read_word_times
+from asrlab.models.base import NO_STATE
+from asrlab.nn.masks import valid_mask
+from asrlab.pipeline.recipes import compose
 from asrlab.stages import align, paths
 from asrlab.stages.job import Job
+from asrlab.stages.params import parse_entries, parse_params
 from asrlab.text.espeak import espeak
+from asrlab.training.frame_states import FrameStates
+from forms import build, random_batch
 from helpers import read_rows
 
 TEXTS = {"ann": ["a b c", "a a d", "a e"], "bob": ["f g h", "f i"]}
@@ -59,31 +67,39 @@ def test_words_are_found_where_they_were_put(corpus, source):
         clips.append(Utterance(key, f"{key}.wav", " ".join(words), "", None, len(samples) / rate))
     clips.append(Utterance("too long", "0.wav", "music " * 99, "", duration=clips[0].duration))
     write_manifest(paths.manifest("train"), [*clips, Utterance("silent", "0.wav", "", "")])
-    params = {"augment.splice_share": 1, "sample_rate": 16000, "text": {}}
+    params = {"align": True, "sample_rate": 16000, "text": {}}
     params["phones"] = {"source": source}
     align.run(Job("align", {}, params, "", Path(), corpus, Path(), RuntimeConfig()))
-    found = read_word_times(paths.WORD_TIMES)
+    found = read_alignments(paths.ALIGNMENTS)
     assert list(found) == list(truth)
-    errors = np.abs([truth[key] - found[key] for key in truth])
+    errors = np.abs([truth[key] - found[key].words for key in truth])
     # A frame's window and derivatives reach 53 ms either way, so a word beside a pause grows.
     assert errors.max() < 0.053
+    for words, states in found.values():
+        assert (states > 0).sum() == round(100 * sum(end - start for start, end in words))
 
 
 def label(text):
     return {"text": text}, {"text": [*map(ord, text.split())]}
 
 
+def aligned(examples):
+    """Word k of a clip lasts from second k + 1 to second k + 2, and its state is its sound."""
+    return {
+        clip.id: Alignment([(k, k + 1) for k in range(1, int(clip.duration) - 1)], sound_of(clip))
+        for clip in (example.utterance for example in examples)
+    }
+
+
 def make_splicer(fits=lambda word: True, **settings):
-    """Word k of a clip lasts from second k + 1 to second k + 2."""
     clips = [
         Utterance(text, "", text, speaker, None, len(text.split()) + 2.0, text)
         for speaker, texts in TEXTS.items()
         for text in texts
     ]
     examples = [Example(clip, *label(clip.text)) for clip in clips]
-    times = {c.id: [(k + 1.0, k + 2.0) for k in range(len(c.text.split()))] for c in clips}
     config = AugmentConfig(**{"splice_share": 1.0} | settings)
-    return Splicer(examples, times, config, label, lambda ws: [*map(fits, ws)]), examples
+    return Splicer(examples, aligned(examples), config, label, lambda w: [*map(fits, w)]), examples
 
 
 def said(parts):
@@ -115,6 +131,40 @@ def test_a_spliced_clip_says_its_text_with_and_without_the_cache(tmp_path):
     assert len(texts) > 30
 
 
+@pytest.mark.parametrize("speed", [1, 2])
+def test_each_frame_has_the_state_of_its_sound(speed):
+    splicer, examples = make_splicer()
+    rows = [[*splicer.draw(example, 1), examples[0]] for example in examples]
+    request = [([part.sound for part in parts], 0) for parts in rows], None
+    samples, lengths = Reader(Path(), RATE)[request]
+    samples, lengths = samples[:, ::speed], lengths // speed
+    wanted = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), NO_STATE).long()
+    states = FrameStates(aligned(examples), 128)
+    assert states.pad(rows, lengths.tolist(), samples.shape[1]).equal(wanted)
+    assert (FrameStates({}, 4).pad(rows, lengths.tolist(), 2000) == NO_STATE).all()
+    with pytest.raises(AsrlabError, match=f"make {ord('i') + 1}"):
+        FrameStates(aligned(examples), ord("i"))
+
+
+def test_the_frame_loss_is_the_cross_entropy_of_each_frame_s_middle():
+    model = build("conformer_ctc", changes={"frame_weight": 0.5}).eval()
+    batch = random_batch([60, 31], ["text"])
+    states = torch.randint(1, 160, (2, 60))
+    states[0, 10:20] = NO_STATE
+    encoded = model.encode_batch(batch)
+    log_probs = model.frame_head.log_probs(encoded.middle)
+    frames = [(i, t) for i, length in enumerate(encoded.lengths) for t in range(length)]
+    chosen = [log_probs[i, t, s] for i, t in frames if (s := states[i, 4 * t + 3]) != NO_STATE]
+    added = model(replace(batch, states=states)).total - model(batch).total
+    torch.testing.assert_close(added, -0.5 * sum(chosen) / 2)
+
+
+@pytest.mark.parametrize("key", ["augment.splice_share", "models.conformer_ctc.frame_weight"])
+def test_what_needs_alignments_asks_for_them(key):
+    with pytest.raises(AsrlabError, match=r"align to (be )?true"):
+        parse_entries(parse_params(compose("default", [f"{key}=0.5"])))
+
+
 def test_each_setting_does_what_it_says():
     def draws(**settings):
         splicer, examples = make_splicer(**settings)
@@ -144,7 +194,7 @@ def test_no_word_to_splice_is_an_error():
 def test_splicing_in_the_pipeline_uses_training_clips_alone(finished):
     project = finished()
     plain = (project / "results/train/model.safetensors").read_bytes()
-    project.set("augment.splice_share=0.5")
+    project.set("align=true", "augment.splice_share=0.5", "models.conformer_ctc.frame_weight=0.1")
     assert project.executed("snakemake --cores all train") == {"align", "train"}
     aligned, train = (read_rows(project / f"data/{d}/train.jsonl") for d in ("align", "manifests"))
     assert [row["id"] for row in aligned] == [row["id"] for row in train]

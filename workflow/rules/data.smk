@@ -57,7 +57,7 @@ rule vocab:
 
 
 rule align:
-    """The time of each training word, if clips are to be spliced."""
+    """Find the words and phones of the training clips, if the params ask for that."""
     input:
         pipeline.inputs("align"),
     output:

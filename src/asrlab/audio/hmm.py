@@ -42,7 +42,11 @@ class Listener:
         centred: Features = (frames[0] - frames[0].mean(dim=0)).numpy()
         return centred
 
-    def seconds(self, frame: int) -> float:
+    def word_times(self, frames: Chain) -> list[tuple[float, float]]:
+        words = (np.flatnonzero(frames.words == word) for word in range(frames.words.max() + 1))
+        return [(self._seconds(int(own[0])), self._seconds(int(own[-1]) + 1)) for own in words]
+
+    def _seconds(self, frame: int) -> float:
         """Halfway between the middle of this frame and that of the one before."""
         hop, size = self._extractor.hop, self._extractor.size
         return round((frame * hop + (size - hop) / 2) / self.rate, 4)
@@ -69,11 +73,10 @@ class Aligner:
             self._estimate(clips, paths)
             paths = [self._best_path(features, chain) for features, chain in clips]
 
-    def spans(self, features: Features, chain: Chain) -> list[tuple[int, int]]:
-        """Each word's first frame and the one after its last. Empty if the text cannot fit."""
-        owners = chain.words[self._best_path(features, chain)]
-        frames = (np.flatnonzero(owners == word) for word in range(owners.max(initial=-1) + 1))
-        return [(int(own[0]), int(own[-1]) + 1) for own in frames]
+    def align(self, features: Features, chain: Chain) -> Chain:
+        """The state and the word of each frame. Empty if the text cannot fit."""
+        path = self._best_path(features, chain)
+        return Chain(chain.states[path], chain.words[path])
 
     def _estimate(self, clips: Sequence[tuple[Features, Chain]], paths: Sequence[Path]) -> None:
         sums = np.zeros((self._size, 2 * clips[0][0].shape[1] + 1))

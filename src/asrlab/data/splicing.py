@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 from asrlab.audio.config import AugmentConfig
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
+from asrlab.data.alignments import Alignment
 from asrlab.data.dataset import Example, Piece
-from asrlab.data.word_times import Times
 from asrlab.text.normalize import split_words
 
 Label = Callable[[str], tuple[dict[str, str], dict[str, list[int]]]]  # references and targets
@@ -24,7 +24,7 @@ class Splicer:
     def __init__(
         self,
         examples: Sequence[Example],
-        times: Mapping[str, Times],
+        alignments: Mapping[str, Alignment],
         config: AugmentConfig,
         label: Label,
         fits: Callable[[Sequence[Example]], list[bool]],
@@ -35,7 +35,8 @@ class Splicer:
         self._words: list[Example] = []
         usable: list[bool] = []
         for example in examples:
-            if spans := times.get(example.utterance.id):
+            if example.utterance.id in alignments:
+                spans = alignments[example.utterance.id].words
                 before, *words, after = _cut(example, spans, label)
                 self._edges[example.utterance.id] = before, after
                 self._words += words
@@ -84,7 +85,7 @@ class Splicer:
         return run
 
 
-def _cut(example: Example, spans: Times, label: Label) -> list[Example]:
+def _cut(example: Example, spans: Sequence[tuple[float, float]], label: Label) -> list[Example]:
     """The silence before the words, each word with half of the pauses beside it, and the rest."""
     clip = example.utterance
     first = max(0.0, spans[0][0] - _MARGIN_SECONDS)

@@ -22,6 +22,8 @@ from asrlab.nn.encoder import Encoded
 from asrlab.nn.layers import Output
 from asrlab.text.vocab import Vocabulary
 
+NO_STATE = -1
+
 
 @runtime_checkable
 class Ctc(Protocol):
@@ -88,6 +90,10 @@ class ModelConfig(Settings):
         """A file of sentences without audio, for `Batch.text_only`."""
         return None
 
+    def state_classes(self) -> int:
+        """If it learns from `Batch.states`: how many states it can tell apart."""
+        return 0
+
     def resolved(self, folder: Path) -> Self:
         """With all that it must know of the checkpoint which the `fetch` stage put in `folder`."""
         return self
@@ -119,6 +125,7 @@ class Batch:
     text_only: Mapping[str, Tokens] | None = None
     seed: int | None = None  # for draws that all parts of a step's batch must share
     past_frozen: bool = False  # the features have been through `frozen_frames`
+    states: Tensor | None = None  # (batch, time): the aligner's state in each frame, or NO_STATE
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.core.sizes import as_size, full_length
-from asrlab.models.base import Batch, Ctc, CtcModel, Losses, ModelConfig, Translator
+from asrlab.models.base import NO_STATE, Batch, Ctc, CtcModel, Losses, ModelConfig, Translator
 from asrlab.models.search import greedy_phones
 from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
@@ -29,6 +29,11 @@ class Config(ModelConfig):
     translator_blocks: int = option(2, ge=1)
     slots_per_phone: int = option(3, "text tokens that the translator can give per phone", ge=1)
     stream_frames: int | None = option(None, "encode pieces of this many frames alone", ge=1)
+    frame_weight: float = option(0.0, "of a loss on each frame's phone state; needs align", ge=0)
+    frame_classes: int = option(160, "its outputs: at least 3 for each phone, and 1", ge=4)
+
+    def state_classes(self) -> int:
+        return self.frame_classes if self.frame_weight else 0
 
     def heads(self) -> tuple[str, ...]:
         return ("text",) if self.ctc_units == "text" else ("text", "phone")
@@ -92,6 +97,8 @@ class Model(CtcModel):
         self.ctc = Output(width, vocab_sizes[config.ctc_units])
         if config.ctc_units == "phone":
             self.translator = PhoneTranslator(config, vocab_sizes)
+        if config.frame_weight:
+            self.frame_head = Output(width, config.frame_classes)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
@@ -141,6 +148,25 @@ class Model(CtcModel):
         return self.translator(encoded, phones, slots), slots
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        losses = self._text_losses(encoded, batch)
+        if batch.states is None:
+            return losses
+        frame = self._frame_loss(encoded, batch.states)
+        total = losses.total + self.config.frame_weight * frame
+        return Losses(total, {**losses.parts, "frame": frame})
+
+    def _frame_loss(self, encoded: Encoded, states: Tensor) -> Tensor:
+        """Cross-entropy at the middle block, if there is one. It says at once where each sound is,
+        which CTC takes many steps to find out."""
+        frames = encoded.frames if encoded.middle is None else encoded.middle
+        middles = states[:, max(0, SUBSAMPLING - 1 - self.encoder.left_padding) :: SUBSAMPLING]
+        wanted = F.pad(middles, (0, frames.shape[1] - middles.shape[1]), value=NO_STATE)
+        wanted = wanted.masked_fill(~valid_mask(encoded.lengths, frames.shape[1]), NO_STATE)
+        log_probs = self.frame_head.log_probs(frames).flatten(0, 1)
+        total = F.nll_loss(log_probs, wanted.flatten(), ignore_index=NO_STATE, reduction="sum")
+        return total / len(frames)
+
+    def _text_losses(self, encoded: Encoded, batch: Batch) -> Losses:
         head, weight = self.config.ctc_units, self.config.encoder.middle_weight
         ctc = encoder_ctc_loss(self.ctc, encoded.of(head), batch.targets[head], weight)
         if head == "text":

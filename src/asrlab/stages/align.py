@@ -1,4 +1,4 @@
-"""The time of each word of the training set, if `augment.splice_share` needs it."""
+"""Where the words and phones of the training clips lie, if the param `align` asks for that."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,8 +6,8 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import map_in_threads
 from asrlab.corpora.base import stable_order
+from asrlab.data.alignments import Alignment, write_alignments
 from asrlab.data.manifest import Utterance, read_manifest
-from asrlab.data.word_times import Times, write_word_times
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.vocab import make_phonemizer
@@ -17,17 +17,16 @@ _FITTED_SECONDS = 2 * 3600  # more would not improve so small a model
 
 
 def run(job: Job) -> None:
-    wanted = job.param("augment.splice_share")
-    write_word_times(paths.WORD_TIMES, _align(job) if wanted else [])
+    write_alignments(paths.ALIGNMENTS, _align(job) if job.param("align") else [])
 
 
-def _align(job: Job) -> Iterator[tuple[str, Times]]:
+def _align(job: Job) -> Iterator[tuple[str, Alignment]]:
     from asrlab.audio.hmm import Aligner, Chain, Features, Listener  # these import torch
     from asrlab.data.dataset import load_clip
 
     clips = [clip for clip in read_manifest(paths.manifest("train")) if clip.text]
     if not clips:
-        raise AsrlabError("augment.splice_share: no training clip has a word")
+        raise AsrlabError("align: no training clip has a word")
     phonemizer, listener = make_phonemizer(job), Listener(job.param("sample_rate"))
     words = {word for clip in clips for word in split_words(clip.text)}
     unknown = set(phonemizer.missing(words))  # their letters stand in for phones
@@ -42,9 +41,10 @@ def _align(job: Job) -> Iterator[tuple[str, Times]]:
     threads, failed = job.runtime.thread_count(), 0
     aligner.fit([*map_in_threads(prepare, _sample(clips), threads, "fitting the aligner")])
     for clip, pair in zip(clips, map_in_threads(prepare, clips, threads, "aligning"), strict=True):
-        if spans := aligner.spans(*pair):
-            yield clip.id, [(listener.seconds(a), listener.seconds(b)) for a, b in spans]
-        failed += not spans
+        if len((frames := aligner.align(*pair)).states):
+            yield clip.id, Alignment(listener.word_times(frames), frames.states.astype("int16"))
+        else:
+            failed += 1
     log.info("aligned %d clips; %d are too short for their text", len(clips) - failed, failed)
 
 

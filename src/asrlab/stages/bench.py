@@ -26,6 +26,7 @@ from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.training_inputs import training_settings
 from asrlab.training.feed import Feed, TrainingData
+from asrlab.training.frame_states import FrameStates
 from asrlab.training.loop import naming_what_to_lower
 from asrlab.training.stepper import Stepper
 
@@ -66,7 +67,8 @@ def measure(job: Job, team: Team) -> dict[str, Any]:
     steps, (shortest, longest) = WARM_UP_STEPS + options["steps"], options["seconds"]
     each = settings.batching.size / (shortest if settings.batching.unit == "seconds" else 1)
     clips = _generate(int((steps + 2) * max(1, each)), shortest, longest, sizes)
-    data = TrainingData(_Noise(Path(), rate), {}, clips, [])
+    states = FrameStates({}, classes) if (classes := config.state_classes()) else None
+    data = TrainingData(_Noise(Path(), rate), {}, clips, [], states=states)
     feed, stepper = (
         Feed(data, frontend.to(team.device), settings, team),
         Stepper(model, settings, team),

@@ -52,6 +52,7 @@ class Params(Settings):
     precision: Precision = option("auto", "fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU")
     init_from: str | None = option(None, "a bundle to fine-tune")
     continue_from: str | None = option(None, "a checkpoint of a run with other params or code")
+    align: bool = option(False, "force-align the training clips, for splicing or a frame loss")
     sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
     format_version: int = FORMAT_VERSION
 
@@ -86,6 +87,8 @@ def parse_params(values: Mapping[str, Any]) -> Params:
         registry.require("decoding", decoder, "decoders")
     if len(set(params.decoders)) < len(params.decoders):
         raise AsrlabError("decoders: a name is listed twice")
+    if params.augment.splice_share and not params.align:
+        raise AsrlabError("augment.splice_share: needs word times, so set align to true")
     for section, package in REGISTRIES.items():
         for name in getattr(params, section):
             if name not in (known := registry.names(package)):
@@ -117,6 +120,8 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     for name in params.decoders:
         if params.lm.unit == "char" and getattr(entries["searches"][name], "known_words", False):
             raise AsrlabError(f"searches.{name}.known_words: needs lm.unit to be word")
+    if model.state_classes() and not params.align:
+        raise AsrlabError(f"models.{params.model}: its frame loss needs align to be true")
     if "phone" in model.heads() and params.phones.source == "none":
         raise AsrlabError(
             f"phones.source: is none, but {params.model} has a phone head. "
@@ -137,5 +142,5 @@ def assumed_units(params: Params, head: str) -> tuple[int, str]:
 
 def entries_depend_on(params: Params) -> dict[str, Any]:
     """All that `parse_entries` reads. While it stays the same, that check need not be repeated."""
-    keys = {"model", "decoders", "phones", "features", "lm", "decoding", *REGISTRIES}
+    keys = {"model", "decoders", "align", "phones", "features", "lm", "decoding", *REGISTRIES}
     return params.model_dump(include=keys)

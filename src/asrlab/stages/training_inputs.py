@@ -10,15 +10,15 @@ import torch
 from asrlab.audio.config import AugmentConfig
 from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.errors import AsrlabError, blame, first_few
 from asrlab.core.files import read_lines
+from asrlab.data.alignments import read_alignments
 from asrlab.data.augmentation import load_augmentation
 from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Rejected, read_manifest
 from asrlab.data.shards import AudioShard
 from asrlab.data.splicing import Splicer
-from asrlab.data.word_times import read_word_times
 from asrlab.models.base import AsrModel
 from asrlab.stages import paths
 from asrlab.stages.job import Job
@@ -28,6 +28,7 @@ from asrlab.text.vocab import Vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
 from asrlab.training.feed import TrainingData
 from asrlab.training.filtering import can_be_spliced, select_examples
+from asrlab.training.frame_states import FrameStates
 from asrlab.training.frozen import FrozenCache
 from asrlab.training.settings import TrainingSettings
 
@@ -75,13 +76,16 @@ def training_data(
     sentences = _read_sentences(job, model.config.text_only_file())
     _report_unknown("text_file", sentences, vocabularies["text"])
     text_only = [label(sentence)[1] for sentence in sentences]
-    splicer, augment = None, settings.augment.config
+    splicer, augment, alignments = None, settings.augment.config, read_alignments(paths.ALIGNMENTS)
     if augment.splice_share:
         fits = partial(can_be_spliced, fastest=fastest, model=model, frontend=frontend)
-        splicer = Splicer(train, read_word_times(paths.WORD_TIMES), augment, label, fits)
+        splicer = Splicer(train, alignments, augment, label, fits)
     cached = job.runtime.cache_audio or bool(splicer)  # or each word would decode a whole clip
     reader = _reader(job, [*train, *sets["dev"]] if cached else [], frontend.rate, model.device)
     data = TrainingData(reader, vocabularies, train, sets["dev"], text_only, splicer=splicer)
+    if classes := model.config.state_classes():
+        with blame(f"models.{job.param('model')}"):
+            data = replace(data, states=FrameStates(alignments, classes))
     if variants := model.config.frozen_variants():
         data = replace(data, prepare=FrozenCache(model, job.scratch / FROZEN), variants=variants)
     return data, dropped

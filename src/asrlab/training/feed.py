@@ -18,6 +18,7 @@ from asrlab.audio.augment import draw_speed
 from asrlab.audio.frontend import Frontend
 from asrlab.audio.spec_augment import spec_augment
 from asrlab.core.console import log
+from asrlab.core.devices import send
 from asrlab.core.files import read_json, write_json
 from asrlab.core.seeds import derive_seed
 from asrlab.core.team import Team
@@ -27,6 +28,7 @@ from asrlab.data.splicing import Splicer
 from asrlab.models.base import Batch
 from asrlab.text.normalize import join_words
 from asrlab.text.vocab import Vocabulary
+from asrlab.training.frame_states import FrameStates
 from asrlab.training.settings import TrainingSettings
 
 _QUICKLY_PLANNED = 500_000  # clips times epochs
@@ -42,6 +44,7 @@ class TrainingData:
     prepare: Callable[[Batch], Batch] = lambda batch: batch  # the last thing done to a batch
     variants: int = 0  # if set, a clip has only this many augmented forms, and they take turns
     splicer: Splicer | None = None
+    states: FrameStates | None = None
 
 
 class Row(NamedTuple):
@@ -191,7 +194,11 @@ class Feed:
             sentences = random.Random(seed).choices(self._data.text_only, k=len(rows))
             text_only = pad_targets([sentences[i] for i in indices], device)
         targets = pad_targets([self._targets(row) for row in own], device)
-        return self._data.prepare(Batch(features, lengths, targets, text_only, seed))
+        states = None
+        if self._data.states:
+            parts = [row.parts for row in own]
+            states = send(self._data.states.pad(parts, lengths.tolist(), features.shape[1]), device)
+        return self._data.prepare(Batch(features, lengths, targets, text_only, seed, states=states))
 
     def _targets(self, row: Row) -> dict[str, list[int]]:
         if len(row.parts) == 1:
