@@ -238,6 +238,21 @@ def test_a_broken_int8_form_leaves_no_output(small, monkeypatch, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("multiplied", "factor"), [(False, 0), (True, 0), (True, 0.95)])
+def test_one_wrong_int8_layer_is_refused(multiplied, factor, sound, monkeypatch, tmp_path):
+    bundle = untrained_bundle("conformer_ctc", FeatureConfig(), sound, tmp_path, WIDE)
+    round_table, factors = int8._round, iter([1, factor])
+
+    def spoil_the_second(weight, axes, steps):
+        integers, scale = round_table(weight, axes, steps)
+        chosen = multiplied == (steps == int8._PRODUCT_STEPS)
+        return integers, scale * (next(factors, 1) if chosen else 1)
+
+    monkeypatch.setattr(int8, "_round", spoil_the_second)
+    with pytest.raises(AsrlabError, match=r"int8 form failed.* of its largest weight"):
+        export_bundle(bundle, tmp_path / "out", int8=True)
+
+
 def test_mistakes_are_explained_and_change_nothing(small, exported, tmp_path):
     with pytest.raises(AsrlabError, match="exists already"):
         export_bundle(small, small)

@@ -55,18 +55,23 @@ def require_package(name: str) -> ModuleType:
         raise AsrlabError(f"without {name}, ONNX export {needs_extra('export')}") from None
 
 
+def open_session(graph: Path | bytes) -> Any:
+    runtime = require_package("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = _FATAL_ONLY
+    # Each graph has threads of its own, which would spin while another graph works.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class Session:
     """One graph, called with tensors by name."""
 
     def __init__(self, path: Path) -> None:
-        runtime = require_package("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = _FATAL_ONLY
-        # Each graph has threads of its own, which would spin while another graph works.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        require_package("onnxruntime")  # its absence is no fault of the file
         try:
-            self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = open_session(path)
         except Exception as error:  # its kinds have no base of their own
             detail = str(error).splitlines()[0][-200:]
             raise AsrlabError(f"{path}: cannot be loaded ({detail}); export it again") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +17,7 @@ from asrlab.inference.bundle import EXPORT_FILE, read_bundle, require_free, writ
 from asrlab.inference.encoder import TorchEncoder
 from asrlab.inference.export.graphs import plan_graphs
 from asrlab.inference.export.int8 import quantize
+from asrlab.inference.export.int8_check import check_layers
 from asrlab.inference.export.parity import check_parity
 from asrlab.inference.export.storage import write_graphs
 from asrlab.inference.export.tracing import Graph, trace
@@ -50,7 +52,7 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
         if int8:  # after the exact check, since its own would let a small mistake through
             with _failing(model, "int8 form"):
                 exact = {name: onnx.load(partial / f"{name}.onnx") for name in graphs}
-                write_graphs(partial, ((name, quantize(exact.pop(name))) for name in graphs))
+                write_graphs(partial, ((name, _to_int8(exact.pop(name))) for name in graphs))
                 difference = _check(source, partial, chunk, int8=True)
         require_free(out)  # what was put there meanwhile is not ours to replace
     return difference
@@ -69,6 +71,11 @@ def _trace_all(
     for name, graph in graphs.items():
         log.info("tracing %s.onnx", name)
         yield name, trace(graph, encoder)
+
+
+def _to_int8(exact: onnx.ModelProto) -> onnx.ModelProto:
+    check_layers(exact, rounded := quantize(deepcopy(exact)))
+    return rounded
 
 
 def _check(source: AcousticModel, folder: Path, chunk: int | None, int8: bool) -> float:
