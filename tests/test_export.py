@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import onnx
 import pytest
@@ -261,6 +262,13 @@ def test_mistakes_are_explained_and_change_nothing(small, exported, tmp_path):
     with pytest.raises(AsrlabError, match="runs on cpu"):
         Recognizer.load(exported, device="cuda")
     assert (small / "model.safetensors").exists() and not (tmp_path / "out").exists()
+
+
+def test_the_current_folder_is_not_replaced(small, monkeypatch, tmp_path):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    with pytest.raises(AsrlabError, match="is the current folder"):
+        export_bundle(small, Path())
 
 
 def test_a_missing_extra_is_named(small, exported, monkeypatch, tmp_path):
