@@ -58,13 +58,23 @@ def test_a_new_project_is_committed_without_the_users_files(caplog):
         create_project(HERE)
 
 
-@pytest.mark.parametrize("name", ["Snakefile", "params.yaml", "results/model/mine.pt"])
+@pytest.mark.parametrize(
+    "name", ["Snakefile", "params.yaml", "results/model/mine.pt", "data/scan/mine.pt", "data"]
+)
 def test_a_file_in_the_way_stops_it_before_any_write(name):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text("mine")
     with pytest.raises(AsrlabError, match=f"already has {name.removesuffix('/mine.pt')},"):
         create_project(HERE)
     assert contents() == {Path(name): b"mine"}
+
+
+def test_every_declared_output_counts_as_in_the_way(tmp_path):
+    create_project(HERE)
+    for number, out in enumerate(out for stage in Project().graph.values() for out in stage.outs):
+        (tmp_path / str(number) / out).mkdir(parents=True)
+        with pytest.raises(AsrlabError, match="already has"):
+            create_project(tmp_path / str(number))
 
 
 def test_an_existing_repository_keeps_its_history_and_settings():

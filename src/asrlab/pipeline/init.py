@@ -22,6 +22,7 @@ from asrlab.stages import paths
 from asrlab.stages.params import Params
 
 _IGNORE_FILES = (".gitignore", ".dvcignore")
+_OUTPUT_FOLDERS = ("data/scan", "results/decode")  # beside those that `paths` names
 _STAND_IN = ("-c", "user.name=asrlab", "-c", "user.email=asrlab@localhost")
 
 
@@ -32,10 +33,7 @@ def create_project(folder: Path) -> None:
         raise AsrlabError(f"{folder} is a project already; --update renews its pipeline's files")
     if not shutil.which("git"):
         raise AsrlabError("git is not installed, and DVC needs it")
-    # A run deletes what it finds in the place of an output.
-    outputs = [str(path) for path in vars(paths).values() if isinstance(path, Path)]
-    names = [*pipeline_digests(), str(PARAMS), "dvc.lock", *outputs]
-    if taken := [name for name in names if (folder / name).exists()]:
+    if taken := _in_the_way(folder):
         raise AsrlabError(
             f"{folder} already has {first_few(taken)}, which the pipeline would replace. "
             "Move them, or name another folder."
@@ -59,6 +57,17 @@ def update_project(folder: Path) -> list[str]:
     files = _additions(folder) | {name: template[name] for name in outdated}
     _write(folder, files | {ORIGIN: format_origin()})
     return list(files)
+
+
+def _in_the_way(folder: Path) -> list[str]:
+    """What is in the place of a pipeline file, of an output, or of a folder that holds one."""
+    outputs = [str(path) for path in vars(paths).values() if isinstance(path, Path)]
+    names = [*pipeline_digests(), str(PARAMS), "dvc.lock", *outputs, *_OUTPUT_FOLDERS]
+    parents = sorted({str(up) for name in [*names, *template_files()] for up in Path(name).parents})
+    return [
+        *(name for name in names if (folder / name).exists()),
+        *(name for name in parents if (folder / name).is_file()),
+    ]
 
 
 def _additions(folder: Path) -> dict[str, bytes]:
