@@ -107,6 +107,7 @@ def test_more_than_two_are_ranked_on_dev(tmp_path, compare):
         ({"lr": 0.2}, [1, 2], 5.31),
         ({"lr": 0.1}, [1], 27.5),
     ]
+    assert compare("bad good close good --json")["over_seeds"] == found["over_seeds"]
     on_test = compare("bad good close --json --set test")["runs"]
     assert [(run["name"], run["wer"]) for run in on_test][::2] == [("good", 27.5), ("bad", 5)]
     assert "good is first. Within chance of the first: close." in compare("bad good close")

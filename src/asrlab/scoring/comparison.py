@@ -154,8 +154,11 @@ def _over_seeds(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         params = {key: value for key, value in entry["params"].items() if key != "seed"}
         setting = {"decoder": entry["decoder"], "params": params}
         group = groups.setdefault(json.dumps(setting), setting | {"seeds": [], "wers": []})
-        group["seeds"].append(entry["params"].get("seed"))
-        group["wers"].append(entry["wer"])
+        seed = entry["params"].get("seed")
+        # A sweep often repeats its baseline, which must not count twice.
+        if (seed, entry["wer"]) not in zip(group["seeds"], group["wers"], strict=True):
+            group["seeds"].append(seed)
+            group["wers"].append(entry["wer"])
     if all(len(set(group["seeds"])) == 1 for group in groups.values()):
         return []
     return [group | {"mean_wer": round(mean(group["wers"]), 2)} for group in groups.values()]
