@@ -102,7 +102,9 @@ def test_more_than_two_are_ranked_on_dev(tmp_path, compare):
         ("close", False),
         ("bad", True),
     ]
-    assert found["runs"][2]["p_adjusted"] == 2 * found["runs"][2]["p_value"]
+    assert found["runs"][1]["p_adjusted"] > found["runs"][1]["p_value"]
+    assert not any(run.get("significant") for run in compare("good good good --json")["runs"])
+    assert compare("good " * 14 + "bad --json")["runs"][-1]["significant"]
     assert [(g["params"], g["seeds"], g["mean_wer"]) for g in found["over_seeds"]] == [
         ({"lr": 0.2}, [1, 2], 5.31),
         ({"lr": 0.1}, [1], 27.5),

@@ -6,14 +6,14 @@
 import numpy as np
 import pytest
 
-from asrlab.scoring.intervals import adjust_p_values, estimate_difference, estimate_rate
+from asrlab.scoring.intervals import estimate_difference, estimate_rate, ranking_p_values
 
 
-def simulate(rng, speakers, rate, spread=0.5, uneven=0.0):
-    """Words, speakers and the errors of three systems: two at `rate` and one at 1.5 times it.
+def simulate(rng, speakers, rate, spread=0.5, uneven=0.0, systems=(1, 1, 1.5)):
+    """Words, speakers and the errors of `systems`, each at that multiple of `rate`.
 
     Speakers differ by a log-normal factor of width `spread`, and each suits one system more than
-    another. A hard utterance is hard for all three. With no speakers, 130 utterances stand alone.
+    another. A hard utterance is hard for all. With no speakers, 130 utterances stand alone.
     """
 
     def factors(width):
@@ -23,7 +23,7 @@ def simulate(rng, speakers, rate, spread=0.5, uneven=0.0):
     who = np.repeat(np.arange(len(clips)), clips.astype(int))
     words = 1 + rng.poisson(5, len(who))
     expected = rate * words * factors(spread) * rng.exponential(size=len(who))
-    errors = [rng.poisson(times * expected * factors(0.25)) for times in (1, 1, 1.5)]
+    errors = [rng.poisson(times * expected * factors(0.25)) for times in systems]
     return words, [str(w) if speakers else "" for w in who.tolist()], *errors
 
 
@@ -66,6 +66,27 @@ def test_coverage_on_harder_sets(case):
     assert 2.5 <= alarms <= 6.5
 
 
+@pytest.mark.parametrize(
+    ("trials", "speakers", "runs"),
+    [
+        (300, 20, 6),
+        *(pytest.param(1000, 8, runs, marks=pytest.mark.slow) for runs in (3, 12)),
+    ],
+)
+def test_the_first_of_equal_runs_seldom_seems_better(trials, speakers, runs):
+    rng, alarms = np.random.default_rng(speakers), []
+    for _ in range(trials):
+        _, who, *errors = simulate(rng, speakers, 0.07, systems=[1] * runs)
+        alarms.append(min(ranking_p_values(sorted(errors, key=sum), who)) < 0.05)
+    print(f"\n{runs} runs on {speakers} speakers: false alarms {100 * np.mean(alarms):.1f}")
+    assert 2 <= 100 * np.mean(alarms) <= 7
+
+
+def test_a_failed_run_hides_no_difference_in_a_ranking():
+    _, who, *errors = simulate(np.random.default_rng(0), 20, 0.07, systems=(1, 1, 2, 14))
+    assert [p < 0.05 for p in ranking_p_values(errors, who)] == [False, True, True]
+
+
 def test_a_real_difference_is_found_and_the_interval_agrees():
     rng, found = np.random.default_rng(0), 0
     for _ in range(100):
@@ -84,7 +105,9 @@ def test_p_values_by_hand():
     assert estimate_difference([0] * 8, [9] + [0] * 7, [10] * 8, who).p_value == 0.5
     same = estimate_difference(range(8), range(8), [10] * 8, who)
     assert (same.value, same.interval, same.p_value) == (0, (0, 0), 1)
-    assert adjust_p_values([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+    # Each of three speakers gives its error to one of three systems: all to the same, 3 in 27.
+    found = ranking_p_values([[0] * 3, [1] * 3, [0] * 3], who[:3])
+    assert found == pytest.approx([1 / 9, 1], abs=0.015)
 
 
 def test_a_large_set_agrees_with_the_normal_formula():

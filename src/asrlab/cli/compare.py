@@ -82,7 +82,9 @@ def _describe_two(found: Mapping[str, Any]) -> Iterator[str]:
 
 def _describe_ranking(found: Mapping[str, Any]) -> Iterator[str]:
     yield from _describe_set(found)
-    rows = [["", "run", "decoder", "WER % (95% interval)", "less the first", "p (Holm)", "params"]]
+    rows = [
+        ["", "run", "decoder", "WER % (95% interval)", "less the first", "adjusted p", "params"]
+    ]
     for place, run in enumerate(found["runs"], 1):
         against = [_difference(run), _p(run.get("p_adjusted"))] if place > 1 else ["", ""]
         rows.append(

@@ -8,7 +8,7 @@ from typing import Any
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
-from asrlab.scoring.intervals import ALPHA, adjust_p_values, estimate_difference
+from asrlab.scoring.intervals import ALPHA, estimate_difference, ranking_p_values
 from asrlab.scoring.outcomes import RATES, Outcome, column, estimate
 
 FORMAT_VERSION = 1
@@ -50,13 +50,13 @@ def rank(runs: Sequence[Run], name: str, common: bool) -> dict[str, Any]:
     runs = [runs[i] for i in order]
     paired = [paired[i] for i in order] if name == "dev" else _shared(runs, name, common)
     found = _describe(runs, paired, name)
-    differences = [_difference(paired[0], outcomes, "wer") for outcomes in paired[1:]]
-    if tested := [entry for entry in differences if entry["p_value"] is not None]:
-        adjusted = adjust_p_values([entry["p_value"] for entry in tested])
-        for entry, p_value in zip(tested, adjusted, strict=True):
-            entry |= {"p_adjusted": p_value, "significant": p_value < ALPHA}
-    for entry, difference in zip(found["runs"][1:], differences, strict=True):
-        entry |= difference
+    errors = [column(outcomes, "word_errors") for outcomes in paired]
+    p_values = ranking_p_values(errors, _speakers(*paired))
+    for entry, outcomes, p_value in zip(found["runs"][1:], paired[1:], p_values, strict=True):
+        entry |= _difference(paired[0], outcomes, "wer")
+        if entry["p_value"] is not None:
+            adjusted = max(p_value, entry["p_value"])  # never surer than of the pair alone
+            entry |= {"p_adjusted": adjusted, "significant": adjusted < ALPHA}
     return found | {"ranked_on": "dev", "over_seeds": _over_seeds(found["runs"])}
 
 
@@ -116,10 +116,14 @@ def _varied_params(runs: Sequence[Run]) -> list[str]:
     return sorted(filter(varies, keys), key=lambda key: "." in key)
 
 
+def _speakers(*paired: Sequence[Outcome]) -> list[str]:
+    """Taken from all runs, so that their order cannot change a result."""
+    return [max(column(same, "speaker")) for same in zip(*paired, strict=True)]
+
+
 def _difference(before: Sequence[Outcome], after: Sequence[Outcome], rate: str) -> dict[str, Any]:
     errors, size = RATES[rate]
-    # Taken from both runs, so that their order cannot change the result.
-    speakers = [max(a.speaker, b.speaker) for a, b in zip(before, after, strict=True)]
+    speakers = _speakers(before, after)
     found = estimate_difference(
         column(before, errors), column(after, errors), column(before, size), speakers
     )

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 ALPHA = 0.05
 MIN_UNITS = 5  # with fewer, not even a win on every one of them is rarer than ALPHA
 _MAX_UNITS = 500  # more are dealt at random into this many groups, which bounds the work
+_MAX_SHUFFLED = 50  # likewise for a ranking, whose work grows with the square of its systems
 _RESAMPLES = 4000
 _FLIP_BITS = 13  # 2**13 patterns of swaps, which is all of them for up to 13 units
 
@@ -83,11 +84,22 @@ def estimate_difference(
     return Difference(value, interval, unit, p_value)
 
 
-def adjust_p_values(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction, for tests that are read together."""
-    order = np.argsort(p_values)
-    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
-    return [float(p) for p in np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)]]
+def ranking_p_values(errors: Sequence[ArrayLike], speakers: Sequence[str]) -> list[float]:
+    """Of each later system against the first, allowing for their number and for its being chosen.
+
+    The best of many equal systems leads by luck, which a correction for the number of tests alone
+    ignores. So a gap is held against the widest gap between any two, with the systems shuffled
+    for each speaker. The farthest system is then set aside, and the others are tested likewise.
+    """
+    counts = np.stack([_totals(own, own, speakers, _MAX_SHUFFLED)[1] for own in errors], axis=1)
+    gaps = np.abs(counts.sum(axis=0) - counts[:, 0].sum())
+    order, draw = np.argsort(gaps, kind="stable"), np.random.default_rng(0)
+    p_values, p_value = np.ones(len(errors)), 0.0
+    for left in range(len(errors), 1, -1):
+        shuffled = draw.permuted(np.tile(counts[:, order[:left]], (_RESAMPLES, 1, 1)), axis=2)
+        as_wide = np.ptp(shuffled.sum(axis=1), axis=1) >= gaps[order[left - 1]]
+        p_values[order[left - 1]] = p_value = max(p_value, (1 + as_wide.sum()) / (1 + _RESAMPLES))
+    return [float(p) for p in p_values[1:]]
 
 
 def format_estimate(value: float, interval: Sequence[float] | None, sign: str = "") -> str:
@@ -97,7 +109,7 @@ def format_estimate(value: float, interval: Sequence[float] | None, sign: str = 
 
 
 def _totals(
-    counts: ArrayLike, sizes: ArrayLike, speakers: Sequence[str]
+    counts: ArrayLike, sizes: ArrayLike, speakers: Sequence[str], most: int = _MAX_UNITS
 ) -> tuple[Unit, Floats, Floats]:
     """What is resampled, and the sums for each. A clip of no known speaker stands alone."""
     known = {name: index for index, name in enumerate(sorted(set(speakers) - {""}))}
@@ -106,8 +118,8 @@ def _totals(
     if by_speaker:
         labels = np.array([known.get(name, len(known) + i) for i, name in enumerate(speakers)])
     units, labels = np.unique(labels, return_inverse=True)
-    if len(units) > _MAX_UNITS:
-        labels = np.random.default_rng(0).permutation(len(units))[labels] % _MAX_UNITS
+    if len(units) > most:
+        labels = np.random.default_rng(0).permutation(len(units))[labels] % most
     count, size = (np.bincount(labels, np.asarray(x, float)).astype(float) for x in (counts, sizes))
     return "speaker" if by_speaker else "utterance", count, size
 
