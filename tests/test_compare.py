@@ -68,6 +68,12 @@ def test_two_copied_results_folders(tmp_path, compare):
     assert "could be chance" in compare("a a")
 
 
+def test_a_corpus_list_at_a_projects_top_is_not_taken_for_scores(tmp_path, compare):
+    score_run(tmp_path / "a", GOOD)
+    (tmp_path / "a/utterances.jsonl").write_text('{"audio_filepath": "x.wav", "text": "x"}')
+    assert compare("a a/results --json")["difference"] == 0
+
+
 def test_two_decoders_of_one_run(tmp_path, compare):
     score_run(tmp_path / "a", GOOD, decoders=["beam", "greedy"])
     assert compare("a a --json --decoder beam --decoder greedy")["difference"] == 95

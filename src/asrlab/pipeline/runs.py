@@ -24,7 +24,8 @@ def load_run(name: str, decoder: str | None = None) -> Run:
     if name == WORKSPACE:
         require_project()
     project = Path() if name == WORKSPACE else Path(name)
-    for folder in (project, project / paths.OUTCOMES.parent):
+    # In this order, since a project may keep a corpus list of the same name at its top.
+    for folder in (project / paths.OUTCOMES.parent, project):
         if name and (folder / paths.OUTCOMES.name).is_file():
             run = _read(name, folder, decoder)
             if name == WORKSPACE:
