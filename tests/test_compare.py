@@ -155,7 +155,8 @@ def test_revisions(finished, compare, monkeypatch):
     for name in ("HEAD", "workspace"):
         assert "other params than its params.yaml has (lr)" in compare(f"results {name}", status=2)
     assert "does not record" in compare("results HEAD~2", status=2)
-    assert "no such run" in compare("results HEAD~9", status=2)
+    for name in ("HEAD~9", "HEAD:results"):
+        assert "no such run" in compare(f"results {name}", status=2)
     shutil.rmtree(project / ".dvc/cache")
     assert "not in DVC's cache" in compare("results HEAD~1", status=2)
 

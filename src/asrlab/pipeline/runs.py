@@ -71,7 +71,8 @@ def _check_out(name: str, folder: Path) -> bool:
         with Repo() as repo:
             if isinstance(repo.scm, NoSCM) or not name:
                 return False
-            revision = resolve_rev(repo.scm, name)
+            # The second step refuses a file or a folder of a commit, such as HEAD:results.
+            revision = resolve_rev(repo.scm, resolve_rev(repo.scm, name) + "^{commit}")
         with Repo(repo.root_dir, rev=revision) as past:
             for path in (paths.OUTCOMES, paths.RUN_PARAMS, PARAMS):
                 _copy(past.dvcfs, path, folder)
