@@ -152,7 +152,7 @@ def test_revisions(finished, compare, monkeypatch):
     monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(project / "../dvc-site"))
     found = compare("HEAD~1 results --json")
     assert found["runs"][0]["wer"] == project.json("results/metrics.json")["dev"]["wer"]
-    for name in ("HEAD", "workspace"):
+    for name in ("HEAD", "workspace", "."):
         assert "other params than its params.yaml has (lr)" in compare(f"results {name}", status=2)
     assert "does not record" in compare("results HEAD~2", status=2)
     for name in ("HEAD~9", "HEAD:results"):

@@ -24,6 +24,7 @@ from asrlab.inference.export import int8
 from asrlab.inference.export.caches import GraphCache
 from asrlab.inference.export.folder import export_bundle
 from asrlab.models import jasper
+from asrlab.pipeline.snapshot import bundle_checkpoint
 from families import untrained_bundle
 from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
@@ -269,6 +270,8 @@ def test_the_current_folder_is_not_replaced(small, monkeypatch, tmp_path):
     monkeypatch.chdir(here)
     with pytest.raises(AsrlabError, match="is the current folder"):
         export_bundle(small, Path())
+    with pytest.raises(AsrlabError, match="is the current folder"):
+        bundle_checkpoint(small, Path(), None)
 
 
 def test_a_missing_extra_is_named(small, exported, monkeypatch, tmp_path):

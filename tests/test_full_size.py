@@ -64,7 +64,7 @@ def test_the_an4_recipe_learns_and_sclite_agrees(tmp_path):
     sets = {s: read_rows(project / f"data/manifests/{s}.jsonl") for s in ("train", "dev", "test")}
     assert (len(sets["train"]) + len(sets["dev"]), len(sets["test"])) == (948, 130)
     scores = project.json("results/scores.json")["dev"]["beam"]
-    assert scores["wer"] <= 15
+    assert scores["wer"] <= 7
     files = (sets["dev"], read_rows(project / "results/decode/dev-beam/hyp.jsonl"))
     edits = sclite(*({row["id"]: row["text"] for row in rows} for rows in files), tmp_path)
     assert round(100 * sum(edits.values()) / scores["words"], 2) == scores["wer"]

@@ -73,9 +73,12 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
 def require_free(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise AsrlabError(f"{folder}: exists already; remove it, or name another folder")
+    if folder.resolve() == Path.cwd():  # replacing it would leave the shell in a deleted folder
+        raise AsrlabError(f"{folder}: is the current folder; name a new one")
 
 
-def read_bundle(folder: Path) -> Bundle:
+def read_bundle(folder: Path, exports: bool = True) -> Bundle:
+    """`exports` says whether ONNX graphs will do in place of the weights."""
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise AsrlabError(
@@ -88,5 +91,7 @@ def read_bundle(folder: Path) -> Bundle:
         config = parse(BundleConfig, values)
     lm = folder / LM_FILE if config.has_lm else None
     is_export = not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx"))
+    if is_export and not exports:
+        raise AsrlabError(f"{folder}: is an export already; name the bundle that it was made from")
     export = folder / EXPORT_FILE if is_export else None
     return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm, export)

@@ -28,8 +28,8 @@ def load_run(name: str, decoder: str | None = None) -> Run:
     for folder in (project / paths.OUTCOMES.parent, project):
         if name and (folder / paths.OUTCOMES.name).is_file():
             run = _read(name, folder, decoder)
-            if name == WORKSPACE:
-                _require_current(run, read_yaml(PARAMS))
+            if folder != project and (project / PARAMS).is_file():
+                _require_current(run, read_yaml(project / PARAMS))
             return run
     with tempfile.TemporaryDirectory() as temporary, blame(name):
         copy = Path(temporary)

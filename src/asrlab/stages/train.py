@@ -89,7 +89,7 @@ def _start_from_bundle(
         return [{"pretrained": facts}] if facts else []
     log.info("starting from %s", name)
     with blame(f"init_from: {name}"):
-        source = read_bundle(job.input_path(name))
+        source = read_bundle(job.input_path(name), exports=False)
         theirs, ours = (c.model_settings.get("architecture") for c in (source.config, description))
         if theirs != ours:
             raise AsrlabError(

@@ -27,11 +27,7 @@ from asrlab.inference.exported import ExportConfig
 def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     """Returns the largest relative difference from PyTorch that the check found."""
     require_free(out)
-    if out.resolve() == Path.cwd():  # replacing it would leave the shell in a deleted folder
-        raise AsrlabError(f"{out}: is the current folder; name a new one")
-    bundle = read_bundle(model)
-    if bundle.export:
-        raise AsrlabError(f"{model}: is an export already; name the bundle that it was made from")
+    bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
     encoder, chunk = cast(TorchEncoder, source.encoder), _usual_chunk(source)
     graphs = plan_graphs(encoder, chunk)
