@@ -22,7 +22,7 @@ import shutil
 import pytest
 import soundfile
 
-from helpers import REPOSITORY, Checkout, join_clips
+from helpers import REPOSITORY, SENTENCES, Checkout, join_clips
 from test_pretrained import write_checkpoint
 
 AS_WRITTEN = r"(asrlab|dvc|snakemake|git(?! clone)) .+"
@@ -59,7 +59,9 @@ class Reader:
     """Someone who types the commands."""
 
     def __init__(self, top, speech):
-        self.top, self.speech = top, speech
+        self.top, self.speech = top, shutil.copytree(speech, top / "an4")
+        words = sorted({word for text in SENTENCES for word in text.upper().split()})
+        (top / "an4/etc/an4.dic").write_text("".join(f"{w} {' '.join(w)}\n" for w in words))
         self.project = Checkout.create(top / "asrlab")
         for name in ("Makefile", "pyproject.toml", "constraints.txt"):
             shutil.copyfile(REPOSITORY / name, self.project / name)
