@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from dvc.repo import Repo
@@ -11,6 +12,7 @@ from asrlab.core.runtime import RuntimeConfig
 from asrlab.pipeline import scan
 from asrlab.pipeline.graph import SCAN
 from asrlab.pipeline.project import Project
+from asrlab.pipeline.workers import run_job
 from asrlab.stages.job import Job
 
 
@@ -102,3 +104,10 @@ def test_the_scores_record_every_param_that_led_to_them(project):
     earlier = (stage for stage in project.graph.values() if stage.rule not in ("fetch", "report"))
     for key in {key for stage in earlier for key in stage.params}:
         assert key in recorded or key.split(".")[0] in recorded, f"add {key} to score in dvc.yaml"
+
+
+def test_scoring_runs_in_one_process_whatever_training_used():
+    params, ran = {"processes": 2, "device": "cpu", "training": {"nodes": 1}}, []
+    job = Job("score", {}, params, "", Path(), Path(), Path(), RuntimeConfig())
+    run_job(job, SimpleNamespace(run=ran.append))
+    assert ran == [job]

@@ -15,6 +15,7 @@ from asrlab.core.yaml import read_yaml
 
 SCAN = "scan"
 STAMPS = ".stamps"
+RECORDER = "score"  # declares the hardware params to record them, not to run on that hardware
 
 _PLACEHOLDER = re.compile(r"\$\{([\w.]+)\}")
 

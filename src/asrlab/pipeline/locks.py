@@ -11,6 +11,7 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
 from asrlab.core.locks import try_lock, wait_for_lock
+from asrlab.pipeline.graph import RECORDER
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
 
@@ -59,7 +60,7 @@ def lock_dvc() -> IO[str]:
 @contextlib.contextmanager
 def claiming_gpu(job: Job) -> Iterator[None]:
     """With the local setting `gpus`, experiments that run side by side get one each."""
-    if not job.runtime.gpus or job.params.get("device", "cpu") == "cpu":
+    if job.rule == RECORDER or not job.runtime.gpus or job.params.get("device", "cpu") == "cpu":
         yield
         return
     started, told = time.monotonic(), False

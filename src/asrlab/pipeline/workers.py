@@ -23,6 +23,7 @@ from asrlab.core.files import read_json, remove, write_json
 from asrlab.core.locks import try_lock, wait_for_lock
 from asrlab.core.runtime import WORKER_VARIABLE, RuntimeConfig
 from asrlab.pipeline.code import INSTALLED
+from asrlab.pipeline.graph import RECORDER
 from asrlab.pipeline.process import end_with_parent, exit_status, import_stage
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
@@ -56,7 +57,7 @@ class Task:
 def run_job(job: Job, module: ModuleType, log_file: str | None = None) -> None:
     """Run its `module` here, or as the workers that `processes` and `training.nodes` ask for."""
     nodes = job.params.get("training", {}).get("nodes", 1)
-    if (processes := _count_processes(job)) * nodes == 1:
+    if job.rule == RECORDER or (processes := _count_processes(job)) * nodes == 1:
         module.run(job)
         return
     task = Task(job, processes, nodes, "", os.getcwd(), str(INSTALLED.parent), log_file)
