@@ -14,9 +14,9 @@ import torch
 from asrlab import Recognizer
 from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import read_manifest
-from asrlab.inference.bundle import WEIGHTS_FILE
-from asrlab.inference.export.folder import export_bundle
+from asrlab.export.folder import export_bundle
 from asrlab.pipeline.project import Project
+from asrlab.runtime.bundle import WEIGHTS_FILE
 from asrlab.scoring.errors import word_errors
 from asrlab.stages import paths
 from speed.timing import in_turns
@@ -28,9 +28,13 @@ def megabytes(folder: Path) -> float:
     return sum(file.stat().st_size for file in files) / 1e6
 
 
-def main(name: str, decoder: str | None, rounds: int, scratch: Path) -> None:
+def main(name: str, decoder: str | None, rounds: int, checkpoint_dir: Path) -> None:
     root, clips = Project().corpus_root, read_manifest(paths.manifest(name))
-    folders = {"PyTorch": paths.BUNDLE, "ONNX": scratch / "onnx", "ONNX int8": scratch / "int8"}
+    folders = {
+        "PyTorch": paths.BUNDLE,
+        "ONNX": checkpoint_dir / "onnx",
+        "ONNX int8": checkpoint_dir / "int8",
+    }
     export_bundle(paths.BUNDLE, folders["ONNX"])
     export_bundle(paths.BUNDLE, folders["ONNX int8"], int8=True)
     models = {k: Recognizer.load(v, device="cpu", decoder=decoder) for k, v in folders.items()}

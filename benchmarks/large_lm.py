@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from asrlab.decoding._fusion import build_fusion
-from asrlab.decoding.config import BeamConfig
 from asrlab.lm.arpa import read_arpa, write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model, no_model
+from asrlab.search._fusion import build_fusion
+from asrlab.search.config import BeamConfig
 from asrlab.text.vocab import Vocabulary
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")

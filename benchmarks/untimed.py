@@ -15,9 +15,9 @@ import numpy as np
 import soundfile
 
 from asrlab import Recognizer, Word
+from asrlab.corpora.layouts.config import AlignerConfig, CustomConfig
 from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import Utterance, read_manifest
-from asrlab.layouts.config import AlignerConfig, CustomConfig
 from asrlab.pipeline.project import Project
 from asrlab.stages import paths
 from asrlab.stages.manifests import read_items

@@ -10,7 +10,7 @@ import openpyxl
 import soundfile
 
 from asrlab.core.files import remove
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.data.manifest import read_manifest
 from asrlab.stages import manifests, paths
 from asrlab.stages.job import Job
@@ -23,7 +23,7 @@ def build(name, path, sets=None, **settings):
     params = {"corpus": name, f"corpora.{name}": settings, "text": {}, "sets": sets}
     root, listing = (path.parent, path.name) if path.is_file() else (path, "")
     remove(paths.MANIFESTS)
-    manifests.run(Job("manifests", {}, params, "", Path(), root, Path(), RuntimeConfig(), listing))
+    manifests.run(Job("manifests", {}, params, "", Path(), root, Path(), MachineConfig(), listing))
     names = ("train", *sets["scored"])
     found = {split: {c.id: c for c in read_manifest(paths.manifest(split))} for split in names}
     return found, {row["id"]: row["reason"] for row in read_rows(paths.REJECTED)}

@@ -5,27 +5,27 @@ import torch
 from safetensors.torch import save_file
 
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import load_audio
 from asrlab.audio.normalizer import Normalizer
-from asrlab.core.team import Team
-from asrlab.data.dataset import pad_samples, pad_targets
-from asrlab.inference.bundle import Bundle, BundleConfig, write_bundle
+from asrlab.data.dataset import pad_samples
 from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
-from asrlab.models.base import Batch
-from asrlab.models.search import greedy
+from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.greedy import greedy
+from asrlab.nn.frontend import Frontend
 from asrlab.nn.layers import Output
+from asrlab.runtime.bundle import Bundle, BundleConfig, write_bundle
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
 from asrlab.training.config import ScheduleConfig
-from asrlab.training.feed import Work
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import MicroBatches
 from asrlab.training.schedules import lr_factor
 from asrlab.training.settings import TrainingSettings
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 from forms import build, configure
 from helpers import SENTENCES
 
@@ -56,10 +56,12 @@ def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
 
 
 def overfit(model, next_batch, is_done):
-    stepper = Stepper(model, TrainingSettings(1, 0.02, 0), Team(model.device))
+    train_step = TrainStep(model, TrainingSettings(1, 0.02, 0), DistributedContext(model.device))
     schedule = ScheduleConfig(warmup_steps=10, decay_share=0.9)
     for step in range(1, 301):
-        stepper.step(Work([(next_batch(), 1.0)], 8, 0), lr_factor(schedule, step, 300, 0))
+        train_step.step(
+            MicroBatches([(next_batch(), 1.0)], 8, 0), lr_factor(schedule, step, 300, 0)
+        )
         if step % 10 == 0 and is_done():
             return
 

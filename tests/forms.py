@@ -7,18 +7,20 @@ import torch
 
 from asrlab.audio.augment import Augmentation
 from asrlab.audio.config import AugmentConfig, FeatureConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.core import registry
 from asrlab.core.config import merge
-from asrlab.core.runtime import RuntimeConfig
-from asrlab.core.team import Team
+from asrlab.core.machine import MachineConfig
 from asrlab.data.config import SamplerConfig
-from asrlab.data.dataset import AudioReader, Example, pad_targets
+from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance
-from asrlab.models.base import Batch, build_model, family_config
+from asrlab.models.base import build_model
+from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.config import family_config
+from asrlab.nn.frontend import Frontend
 from asrlab.text.vocab import BLANK, Vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
-from asrlab.training.feed import TrainingData
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import TrainingData
 from asrlab.training.loop import Trainer
 from asrlab.training.settings import TrainingSettings
 
@@ -106,13 +108,15 @@ class Noise(AudioReader):
         return np.random.default_rng(int(clip.id)).normal(0, 0.1, size).astype(np.float32)
 
 
-def make_trainer(folder, form="u2", changes=None, team=None, local=None, workers=0, **settings):
+def make_trainer(
+    folder, form="u2", changes=None, distributed=None, local=None, workers=0, **settings
+):
     """On 7 clips of noise in batches of 3, so an epoch's last batch has one clip."""
     torch.manual_seed(0)
-    team = team or Team(CPU)
+    distributed = distributed or DistributedContext(CPU)
     features = FeatureConfig(dither=settings.pop("dither", 1), normalize="utterance")
     features = configure(form, changes).audio(features, 16000)[0]
-    model = build(form, SIZES, features.dimension(16000), changes).to(team.device)
+    model = build(form, SIZES, features.dimension(16000), changes).to(distributed.device)
     letters = [BLANK, *"abcdefghijk"]
     vocabularies = {
         head: Vocabulary("char", letters[: SIZES[head]]) for head in model.config.heads()
@@ -138,12 +142,14 @@ def make_trainer(folder, form="u2", changes=None, team=None, local=None, workers
         "selection": SelectionConfig(**settings.get("selection", {})),
     }
     data = TrainingData(Noise(Path(), 16000, workers), vocabularies, clips, clips)
-    frontend, runtime = (
-        Frontend(features, 16000, None).to(team.device),
-        RuntimeConfig(**local or {}),
+    frontend, machine = (
+        Frontend(features, 16000, None).to(distributed.device),
+        MachineConfig(**local or {}),
     )
-    return Trainer(model, frontend, data, TrainingSettings(**values), team, runtime, Path(folder))
+    return Trainer(
+        model, frontend, data, TrainingSettings(**values), distributed, machine, Path(folder)
+    )
 
 
-def first_work(trainer):
-    return next(trainer.feed.read(trainer.feed.plan(0), 0))
+def first_micro_batches(trainer):
+    return next(trainer.loader.read(trainer.loader.plan(0), 0))

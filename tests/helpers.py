@@ -15,8 +15,8 @@ import pytest
 import soundfile
 
 from asrlab.audio.loading import load_audio
-from asrlab.pipeline.recipes import apply_recipe
 from asrlab.pipeline.template import template_files
+from asrlab.project.recipes import apply_recipe
 from asrlab.text.espeak import espeak
 
 REPOSITORY = Path(__file__).parents[1]

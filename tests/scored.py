@@ -4,7 +4,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from asrlab.core.files import write_json, write_jsonl, write_text
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.data.manifest import Utterance, write_manifest, write_rejected
 from asrlab.stages import paths, report, score
 from asrlab.stages.job import Job
@@ -41,4 +41,4 @@ def report_run(folder, rejected=(), epochs=3, **settings):
 
 
 def _job(params):
-    return Job("", {}, params, "", Path(), Path(), Path(), RuntimeConfig())
+    return Job("", {}, params, "", Path(), Path(), Path(), MachineConfig())

@@ -9,7 +9,7 @@ import pytest
 from asrlab import AsrlabError
 from asrlab.audio.config import FeatureConfig
 from asrlab.audio.normalizer import Normalizer
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.stages import normalizer, paths
 from asrlab.stages.job import Job
 from asrlab.stages.vocab import text_vocabulary
@@ -25,7 +25,7 @@ def statistics(speech, corpus):
     def run(name=None):
         params = {"features": {}, "sample_rate": 16000, "normalizer": {"statistics_file": name}}
         params["init_from"] = None
-        normalizer.run(Job("normalizer", {}, params, "", Path(), speech, Path(), RuntimeConfig()))
+        normalizer.run(Job("normalizer", {}, params, "", Path(), speech, Path(), MachineConfig()))
         return Normalizer.load(paths.NORMALIZER, FeatureConfig(), 16000)
 
     return run

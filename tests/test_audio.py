@@ -9,11 +9,11 @@ from torchaudio.compliance import kaldi
 
 from asrlab import AsrlabError
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.features import FeatureExtractor
-from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import from_array, load_audio
 from asrlab.audio.normalizer import STD_FLOOR, Normalizer
 from asrlab.data.dataset import pad_samples
+from asrlab.nn.features import FeatureExtractor
+from asrlab.nn.frontend import Frontend
 
 
 def tone(rate, seconds=1.0, hertz=440):

@@ -10,8 +10,8 @@ import torch
 from asrlab import AsrlabError
 from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.config import AugmentConfig, Chances
-from asrlab.audio.spec_augment import spec_augment
 from asrlab.data.augmentation import files_behind, load_augmentation
+from asrlab.nn.spec_augment import spec_augment
 
 ALWAYS = Chances(**dict.fromkeys(Chances.model_fields, 1.0))
 

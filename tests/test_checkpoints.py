@@ -10,21 +10,21 @@ import torch
 from asrlab import AsrlabError
 from asrlab.training.checkpoint import load_checkpoint
 from asrlab.training.config import ScheduleConfig
-from asrlab.training.feed import Feed
+from asrlab.training.loader import TrainLoader
 from forms import make_trainer
 from helpers import same_weights
 
 
 def stop_at(run, step, number=signal.SIGTERM):
     """Run until a signal that comes in the middle of `step`."""
-    usual = run.stepper.step
+    usual = run.train_step.step
 
     def signalled(work, factor):
         if run.progress.step == step:
             os.kill(os.getpid(), number)
         return usual(work, factor)
 
-    run.stepper.step = signalled
+    run.train_step.step = signalled
     with pytest.raises(SystemExit) as stop:
         run.run()
     assert stop.value.code == 128 + number
@@ -54,7 +54,7 @@ def test_a_run_stopped_mid_epoch_is_the_same_run(tmp_path, settings):
     stop_at(second, 5)
     resumed = finish(make_trainer(tmp_path, **settings))
     assert resumed.progress == whole.progress
-    torch.testing.assert_close(resumed.stepper.state(), whole.stepper.state(), rtol=0, atol=0)
+    torch.testing.assert_close(resumed.train_step.state(), whole.train_step.state(), rtol=0, atol=0)
     torch.testing.assert_close(resumed.chosen_weights(), whole.chosen_weights(), rtol=0, atol=0)
 
 
@@ -135,14 +135,16 @@ def test_continuing_in_fp16_starts_its_scale_afresh_and_no_work_is_warned_of(tmp
     finish(make_trainer(tmp_path, epochs=1))
     run = make_trainer(tmp_path / "half", epochs=1, precision="fp16")
     run.continue_from(tmp_path)
-    assert run.stepper.tally.scale == 2**16
+    assert run.train_step.tally.scale == 2**16
     assert "nothing to train" in caplog.text
 
 
 def test_a_long_run_is_planned_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("asrlab.training.feed._QUICKLY_PLANNED", 10)
-    first, usual, planned = make_trainer(tmp_path, epochs=9).feed, Feed.plan, []
-    monkeypatch.setattr(Feed, "plan", lambda feed, epoch: planned.append(1) or usual(feed, epoch))
+    monkeypatch.setattr("asrlab.training.loader._QUICKLY_PLANNED", 10)
+    first, usual, planned = make_trainer(tmp_path, epochs=9).feed, TrainLoader.plan, []
+    monkeypatch.setattr(
+        TrainLoader, "plan", lambda feed, epoch: planned.append(1) or usual(feed, epoch)
+    )
     second = make_trainer(tmp_path, epochs=9).feed
     assert (second.epoch_steps, second.largest, len(planned)) == ([3] * 9, first.largest, 2)
 

@@ -15,7 +15,7 @@ from asrlab.corpora import aishell, an4, librispeech
 from asrlab.pipeline import corpus as project_corpus
 from asrlab.pipeline import scan
 from asrlab.pipeline.project import Project
-from asrlab.pipeline.recipes import apply_recipe
+from asrlab.project.recipes import apply_recipe
 from corpus_tools import build
 from helpers import REPOSITORY
 

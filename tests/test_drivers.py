@@ -76,7 +76,7 @@ def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
 def test_changes_that_training_does_not_see(finished, driver):
     project = finished(OTHER[driver])
     project.set("searches.greedy.max_symbols=3", "decoding.size=5", "models.jasper.repeats=2")
-    for name in ("decoding/greedy.py", "decoding/base.py", "models/jasper.py"):
+    for name in ("search/greedy.py", "search/base.py", "models/jasper/model.py"):
         replace_text(project / "src/asrlab" / name, "\n\n\n", "\n\n\n# edited\n")
     edit_clip(project, "test")
     assert project.executed(driver) | {"score"} == {"manifests", *AFTER_TRAIN}

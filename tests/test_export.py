@@ -16,15 +16,15 @@ from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
 from asrlab.cli.export import export as export_command
 from asrlab.core import registry
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.bundle import read_bundle, write_bundle
-from asrlab.inference.chunks import ChunkEncoder
-from asrlab.inference.engine import Engine
-from asrlab.inference.export import int8
-from asrlab.inference.export.caches import GraphCache
-from asrlab.inference.export.folder import export_bundle
+from asrlab.export import int8
+from asrlab.export.caches import GraphCache
+from asrlab.export.folder import export_bundle
 from asrlab.models import jasper
-from asrlab.pipeline.snapshot import bundle_checkpoint
+from asrlab.project.snapshot import bundle_checkpoint
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.bundle import read_bundle, write_bundle
+from asrlab.runtime.chunks import ChunkEncoder
+from asrlab.runtime.engine import Engine
 from families import untrained_bundle
 from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
@@ -65,7 +65,7 @@ def assert_same_transcripts(wanted, found):
 
 def assert_same_searches(source, export, clips):
     compared = 0
-    for name in registry.names("decoding"):
+    for name in registry.names("search"):
         settings = {} if "greedy" in name else {"size": 2}
         try:
             engines = [Engine(side, name, settings=settings) for side in (source, export)]

@@ -10,16 +10,17 @@ import pytest
 import torch
 
 from asrlab.audio.augment import Augmentation
-from asrlab.audio.frontend import Frontend
-from asrlab.core.team import Team
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance
-from asrlab.models.base import build_model, family_config
-from asrlab.pipeline.recipes import compose, describe_recipes
+from asrlab.models.base import build_model
+from asrlab.models.config import family_config
+from asrlab.nn.frontend import Frontend
+from asrlab.project.recipes import compose, describe_recipes
 from asrlab.stages.params import parse_params
-from asrlab.training.feed import Feed, TrainingData
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import TrainingData, TrainLoader
 from asrlab.training.settings import TrainingSettings
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 from forms import CPU
 from helpers import Checkout, read_rows, sclite
 
@@ -40,11 +41,13 @@ def test_a_published_size_recipe_takes_a_step(name, speech):
     ]
     data = TrainingData(AudioReader(speech / "wav/train/m1", p.sample_rate), {}, clips, clips)
     settings = TrainingSettings(1, p.lr, 1, p.batching, Augmentation(p.augment), p.optimizer)
-    feed = Feed(data, Frontend(p.features, p.sample_rate, None), settings, Team(CPU))
-    stepper = Stepper(model, settings, Team(CPU))
+    feed = TrainLoader(
+        data, Frontend(p.features, p.sample_rate, None), settings, DistributedContext(CPU)
+    )
+    train_step = TrainStep(model, settings, DistributedContext(CPU))
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     before = [weight.detach().clone() for weight in matrices]
-    assert 0 < stepper.step(next(feed.read(feed.plan(0), 0)), 0.1)["loss"] < torch.inf
+    assert 0 < train_step.step(next(feed.read(feed.plan(0), 0)), 0.1)["loss"] < torch.inf
     assert not any(map(torch.equal, before, matrices))
     assert all(weight.isfinite().all() for weight in model.parameters())
 

@@ -3,22 +3,22 @@
 import pytest
 import torch
 
-from asrlab.core.team import Team
-from asrlab.models.search import greedy
-from forms import FAMILIES, FORMS, first_work, make_trainer
+from asrlab.models.greedy import greedy
+from asrlab.training.distributed import DistributedContext
+from forms import FAMILIES, FORMS, first_micro_batches, make_trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
-GPU = Team(torch.device("cuda"))
+GPU = DistributedContext(torch.device("cuda"))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("form", FAMILIES)
 def test_every_family_learns_in_every_precision(tmp_path, form, precision):
-    run = make_trainer(tmp_path, form, team=GPU, precision=precision, epochs=15, workers=1)
+    run = make_trainer(tmp_path, form, distributed=GPU, precision=precision, epochs=15, workers=1)
     run.run()
-    assert run.stepper.tally.steps >= 25
-    assert not run.stepper.tally.skipped
+    assert run.train_step.tally.steps >= 25
+    assert not run.train_step.tally.skipped
     assert run.progress.curves[-1]["dev_loss"] < run.progress.curves[0]["dev_loss"]
 
 
@@ -26,9 +26,9 @@ def test_every_family_learns_in_every_precision(tmp_path, form, precision):
 def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     results = []
-    for team in (None, GPU):
-        run = make_trainer(tmp_path, form, team=team, dither=0)
-        batch, model = first_work(run).passes[0][0], run.model.eval()
+    for distributed in (None, GPU):
+        run = make_trainer(tmp_path, form, distributed=distributed, dither=0)
+        batch, model = first_micro_batches(run).passes[0][0], run.model.eval()
         with torch.no_grad():
             encoded = model.encode(batch.features, batch.lengths)
             loss, found = model.losses(encoded, batch).total, greedy(model, encoded)
@@ -37,7 +37,7 @@ def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
 
 
 def test_strict_runs_repeat_and_resume(tmp_path):
-    runs = [make_trainer(tmp_path / n, team=GPU, training={"strict": True}) for n in "aba"]
+    runs = [make_trainer(tmp_path / n, distributed=GPU, training={"strict": True}) for n in "aba"]
     try:
         runs[0].run()
         runs[1].run()
@@ -47,4 +47,6 @@ def test_strict_runs_repeat_and_resume(tmp_path):
     finally:
         torch.use_deterministic_algorithms(False)
     for run in runs[1:]:
-        torch.testing.assert_close(run.stepper.state(), runs[0].stepper.state(), rtol=0, atol=0)
+        torch.testing.assert_close(
+            run.train_step.state(), runs[0].train_step.state(), rtol=0, atol=0
+        )

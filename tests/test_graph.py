@@ -8,11 +8,11 @@ import pytest
 from dvc.repo import Repo
 
 from asrlab import AsrlabError
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
+from asrlab.launch.torchrun import run_job
 from asrlab.pipeline import scan
 from asrlab.pipeline.graph import SCAN
 from asrlab.pipeline.project import Project
-from asrlab.pipeline.workers import run_job
 from asrlab.stages.job import Job
 
 
@@ -73,13 +73,17 @@ def test_a_stage_depends_on_the_code_it_runs(project, fresh):
         after = scan.compute(project, remember=False)
         return {Path(path).stem for path in after if after[path] != before[path]}
 
-    assert changed_by("models/u2.py") == changed_by("nn/decoder.py") == {"train", "tune", "decode"}
-    assert changed_by("training/stepper.py") == {"train"}
-    assert changed_by("decoding/ctc_greedy.py") == {"tune", "decode"}
+    assert (
+        changed_by("models/u2/model.py")
+        == changed_by("nn/decoder.py")
+        == {"train", "tune", "decode"}
+    )
+    assert changed_by("training/step.py") == {"train"}
+    assert changed_by("search/ctc_greedy.py") == {"tune", "decode"}
     assert changed_by("lm/estimate.py") == {"lm"}
     assert changed_by("corpora/an4.py") == {"manifests"}
     assert changed_by("stages/report.html") == {"report"}
-    assert changed_by("models/jasper.py") == changed_by("cli/batch.py") == set()
+    assert changed_by("models/jasper/model.py") == changed_by("cli/batch.py") == set()
 
 
 def test_a_file_that_a_param_names_is_tracked(project, fresh):
@@ -94,7 +98,7 @@ def test_a_file_that_a_param_names_is_tracked(project, fresh):
 
 
 def test_an_undeclared_param_is_an_error():
-    job = Job("vocab", {}, {"text": {}}, "", Path(), Path(), Path(), RuntimeConfig())
+    job = Job("vocab", {}, {"text": {}}, "", Path(), Path(), Path(), MachineConfig())
     with pytest.raises(AsrlabError, match="stage vocab reads `lr`"):
         job.param("lr")
 
@@ -108,6 +112,6 @@ def test_the_scores_record_every_param_that_led_to_them(project):
 
 def test_scoring_runs_in_one_process_whatever_training_used():
     params, ran = {"processes": 2, "device": "cpu", "training": {"nodes": 1}}, []
-    job = Job("score", {}, params, "", Path(), Path(), Path(), RuntimeConfig())
+    job = Job("score", {}, params, "", Path(), Path(), Path(), MachineConfig())
     run_job(job, SimpleNamespace(run=ran.append))
     assert ran == [job]

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from asrlab import AsrlabError
-from asrlab.pipeline import init, template
-from asrlab.pipeline.init import create_project, update_project
+from asrlab.pipeline import template
 from asrlab.pipeline.project import Project
+from asrlab.project import init
+from asrlab.project.init import create_project, update_project
 from asrlab.stages.params import Params
 from helpers import REPOSITORY, replace_text
 

@@ -20,7 +20,7 @@ from asrlab import AsrlabError
 from asrlab.cli.check_report import format_report
 from asrlab.corpora import custom
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.pipeline.check import check_corpus
+from asrlab.project.check import check_corpus
 from corpus_tools import LAYOUTS, assert_same_clips, build, rewrite, write_noise
 
 

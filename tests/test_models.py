@@ -6,11 +6,11 @@ import torch
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.loading import load_audio
-from asrlab.data.dataset import pad_targets
-from asrlab.models.base import Batch, Ctc
-from asrlab.models.search import ctc_greedy, greedy
-from asrlab.models.u2 import draw_chunk
+from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.greedy import ctc_greedy, greedy
+from asrlab.models.u2.model import draw_chunk
 from asrlab.scoring.errors import character_errors
+from asrlab.search.capabilities import Capability
 from families import train_bundle
 from forms import FORMS, STREAMING, build, random_batch
 from helpers import SENTENCES
@@ -76,7 +76,7 @@ def test_a_clip_gives_the_same_alone_and_beside_a_long_one(form):
                 rtol=1e-4,
             )
         assert greedy(model, alone) == [texts[i]]
-    if Ctc in model.config.capabilities():
+    if Capability.CTC in model.config.capabilities():
         assert len(ctc_greedy(model, together, "text")) == 5
 
 

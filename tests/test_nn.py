@@ -8,14 +8,15 @@ import torch.nn.functional as F
 import torchaudio
 
 from asrlab.nn.attention import Attention
-from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.decoder import smoothed_loss
-from asrlab.nn.encoder import Encoder, EncoderConfig
+from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.conformer.model import Encoder
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv, sinusoids
 from asrlab.nn.linear import Linear, pack_weights
+from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
+from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
 from asrlab.nn.masks import chunk_mask, valid_mask, window_mask
 from asrlab.nn.recurrent import RecurrentLayer
-from asrlab.nn.rnnt import pruned_rnnt_loss, rnnt_loss
 
 
 @pytest.mark.parametrize(
@@ -196,7 +197,7 @@ def test_packed_frames_and_products_give_what_plain_layers_do(positions, monkeyp
         frames = (encoded.frames + encoded.middle)[valid_mask(encoded.lengths, 11)]
         results.append((frames, torch.autograd.grad(frames.sin().sum(), [*encoder.parameters()])))
         monkeypatch.setattr("asrlab.nn.packing._WORTHWHILE", 1)
-        monkeypatch.setattr("asrlab.nn.encoder._WIDE", 65)
+        monkeypatch.setattr("asrlab.nn.encoders.conformer.model._WIDE", 65)
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 

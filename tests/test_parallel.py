@@ -13,53 +13,55 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
-from asrlab.core.runtime import WORKER_VARIABLE
-from asrlab.core.team import join_team
-from forms import FAMILIES, first_work, make_trainer
+from asrlab.core.machine import WORKER_VARIABLE
+from asrlab.training.distributed import init_distributed
+from forms import FAMILIES, first_micro_batches, make_trainer
 
 NO_NOISE = {"encoder": {"dropout": 0.0, "conv_norm": "layer"}}
 EXACT = ["u2", "transducer", "conformer_ctc-phones", "chunk_conformer"]  # can do without batch norm
 
 
-def exact_run(folder, form, team=None, **training):
+def exact_run(folder, form, distributed=None, **training):
     """With SGD, since a normalising optimiser would hide a wrong scale of the gradient."""
     optimizer = {"name": "sgd", "clip_norm": None}
     settings = {"dither": 0, "lr": 3e-4, "optimizer": optimizer, "training": training}
-    run = make_trainer(folder, form, NO_NOISE, team, **settings)
+    run = make_trainer(folder, form, NO_NOISE, distributed, **settings)
     run.run()
     return run
 
 
 def be_a_member(folder):
     torch.set_num_threads(1)
-    team, facts = join_team("cpu", 1), {}
+    distributed, facts = init_distributed("cpu", 1), {}
     runs = {}
     for form in EXACT:
-        runs[f"exact-{form}"] = exact_run(folder / form, form, team, accumulate=1 + (form == "u2"))
+        runs[f"exact-{form}"] = exact_run(
+            folder / form, form, distributed, accumulate=1 + (form == "u2")
+        )
     for name in FAMILIES:
-        runs[name] = make_trainer(folder / f"usual-{name}", name, team=team)
+        runs[name] = make_trainer(folder / f"usual-{name}", name, distributed=distributed)
         runs[name].run()
     for name, run in runs.items():
-        save_file(run.model.state_dict(), folder / f"{name}-{team.rank}")
+        save_file(run.model.state_dict(), folder / f"{name}-{distributed.rank}")
         facts[name] = run.progress.curves
 
     run, reductions = (
-        make_trainer(folder, "conformer_ctc", team=team, training={"accumulate": 2}),
+        make_trainer(folder, "conformer_ctc", distributed=distributed, training={"accumulate": 2}),
         [],
     )
-    run.stepper._network.register_comm_hook(
+    run.train_step._network.register_comm_hook(
         None, lambda state, bucket: reductions.append(1) or allreduce_hook(state, bucket)
     )
     before = {name: value.clone() for name, value in run.model.state_dict().items()}
-    work = next(run.feed.read([max(run.feed.plan(0), key=len)], 0))
-    if team.rank:
+    work = next(run.loader.read([max(run.loader.plan(0), key=len)], 0))
+    if distributed.rank:
         batch, share = work.passes[0]
         work.passes[0] = replace(batch, features=batch.features * torch.nan), share
-    run.stepper.step(work, 1)
+    run.train_step.step(work, 1)
     facts["passes"], facts["reductions"] = len(work.passes), len(reductions)
     facts["unchanged"] = all(v.equal(before[n]) for n, v in run.model.state_dict().items())
-    (folder / f"facts-{team.rank}").write_text(json.dumps(facts))
-    team.highest(0)
+    (folder / f"facts-{distributed.rank}").write_text(json.dumps(facts))
+    distributed.highest(0)
 
 
 @pytest.fixture(scope="session")
@@ -95,7 +97,7 @@ def test_two_processes_and_two_passes_match_one(pair, form, tmp_path):
         )
 
     passes = exact_run(tmp_path / "passes", form, accumulate=2)
-    assert len(first_work(passes).passes) == min(2, first_work(passes).clips)
+    assert len(first_micro_batches(passes).passes) == min(2, first_micro_batches(passes).clips)
     wanted = moved(one.model.state_dict())
     for weights in (load_file(pair / f"exact-{form}-0"), passes.model.state_dict()):
         assert (moved(weights) - wanted).norm() < 1e-3 * wanted.norm()

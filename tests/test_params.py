@@ -9,10 +9,10 @@ from asrlab import AsrlabError
 from asrlab.core.config import flatten
 from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan
-from asrlab.pipeline.params_file import render
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.pipeline.recipes import apply_recipe, compose, describe_recipes
-from asrlab.pipeline.summary import summarize
+from asrlab.project.params_file import render
+from asrlab.project.recipes import apply_recipe, compose, describe_recipes
+from asrlab.project.summary import summarize
 from asrlab.stages.params import parse_params
 from helpers import REPOSITORY, replace_text
 

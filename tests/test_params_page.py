@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from asrlab.core.config import Settings
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.stages.params import Params, parse_entries
 from asrlab.training.config import ScheduleConfig
 from helpers import REPOSITORY
@@ -52,7 +52,7 @@ def test_the_list_of_keys_is_the_schema(keys):
 
 def test_the_machine_settings_and_schedules_are_those_of_the_schema():
     assert {n for names, _ in table("Machine settings") for n in names} == {
-        *RuntimeConfig.model_fields
+        *MachineConfig.model_fields
     }
     schedules = get_args(ScheduleConfig.model_fields["name"].annotation)
     assert {name for (name,), _ in table("Schedules")} == {*schedules}
@@ -61,7 +61,7 @@ def test_the_machine_settings_and_schedules_are_those_of_the_schema():
 @pytest.mark.parametrize("heading", ["Beyond the comments", "Coming from another toolkit"])
 def test_a_key_that_is_explained_exists(keys, heading):
     """A row may leave out the start of a key, and `.b` after `a.c` stands for `a.b`."""
-    known = {f".{key}" for key in (*keys, *sections_of(keys), *RuntimeConfig.model_fields)}
+    known = {f".{key}" for key in (*keys, *sections_of(keys), *MachineConfig.model_fields)}
     for names, *_ in table(heading):
         for name in names:
             full = names[0].rpartition(".")[0] + name if name.startswith(".") else name

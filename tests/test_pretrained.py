@@ -16,13 +16,14 @@ import transformers
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import load_audio
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
+from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.data.dataset import pad_samples
 from asrlab.data.manifest import Rejected
-from asrlab.layouts.config import CustomConfig
-from asrlab.models.base import build_model, family_config
+from asrlab.models.base import build_model
+from asrlab.models.config import family_config
+from asrlab.nn.frontend import Frontend
 from asrlab.stages import fetch, paths
 from asrlab.stages.job import Job
 from asrlab.stages.manifests import read_items
@@ -111,7 +112,7 @@ def cached_run(folder, cache, **settings):
     usual = run.model.frozen_frames
     run.model.frozen_frames = lambda *inputs: calls.append(1) or usual(*inputs)
     data = replace(run._data, prepare=FrozenCache(run.model, cache), variants=2)
-    run._data = run.feed._data = data
+    run._data = run.loader._data = data
     run.run()
     return run, len(calls)
 
@@ -135,7 +136,7 @@ def test_the_head_has_its_own_lr(tmp_path):
         make_trainer(tmp_path, "pretrained", {"encoder_lr": 0.1}, optimizer={"name": "adam"})
         for _ in range(2)
     ]
-    runs[0].stepper.step(next(runs[0].feed.read(runs[0].feed.plan(0), 0)), 1)
+    runs[0].train_step.step(next(runs[0].feed.read(runs[0].feed.plan(0), 0)), 1)
     after, before = (run.model.state_dict() for run in runs)
     for name, lr in {"ctc.weight": 0.01, "layers.0.attention.v_proj.weight": 0.001}.items():
         assert (after[name] - before[name]).abs().max() == pytest.approx(lr, rel=0.01)
@@ -144,7 +145,7 @@ def test_the_head_has_its_own_lr(tmp_path):
 def run_fetch(source):
     params = {"models.pretrained.source": str(source), "models.pretrained.revision": "main"}
     params["model"] = "pretrained"
-    fetch.run(Job("fetch", {}, params, "", Path(), Path(), Path(), RuntimeConfig()))
+    fetch.run(Job("fetch", {}, params, "", Path(), Path(), Path(), MachineConfig()))
 
 
 def test_code_and_pickles_are_never_fetched(corpus):

@@ -14,12 +14,12 @@ from asrlab import AsrlabError, Recognizer, Transcript, Word
 from asrlab.audio.loading import load_audio, stream_audio
 from asrlab.audio.pauses import is_silent, split_at_pauses
 from asrlab.cli import main
-from asrlab.inference.formats import FORMATS
-from asrlab.inference.inputs import Source
-from asrlab.inference.transcript import join
 from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
+from asrlab.runtime.formats import FORMATS
+from asrlab.runtime.inputs import Source
+from asrlab.runtime.transcript import join
 from helpers import SENTENCES, join_clips
 
 

@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchaudio.functional import forced_align
 
-from asrlab.decoding import attention, beam, rescore
-from asrlab.decoding._fusion import build_fusion, extend, rank
-from asrlab.decoding._prefix import prefix_beam
-from asrlab.decoding._viterbi import viterbi
-from asrlab.decoding.config import BeamConfig
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model
-from asrlab.models.search import Hypothesis
-from asrlab.nn.encoder import Encoded
+from asrlab.models.greedy import Hypothesis
+from asrlab.nn.encoded import Encoded
+from asrlab.search import attention, beam, rescore
+from asrlab.search._fusion import build_fusion, extend, rank
+from asrlab.search._prefix import prefix_beam
+from asrlab.search._viterbi import viterbi
+from asrlab.search.config import BeamConfig
 from asrlab.text.normalize import split_words
 from asrlab.text.vocab import Vocabulary, split_units
 from forms import build

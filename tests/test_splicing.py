@@ -12,20 +12,20 @@ import torch
 
 from asrlab import AsrlabError
 from asrlab.audio.config import AugmentConfig
-from asrlab.audio.hmm import Aligner, best_path
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.data.alignments import Alignment, read_alignments
+from asrlab.data.audio_cache import AudioCache
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance, write_manifest
-from asrlab.data.shards import AudioShard
 from asrlab.data.splicing import Splicer
-from asrlab.models.base import NO_STATE
+from asrlab.models.batch import NO_STATE
 from asrlab.nn.masks import valid_mask
-from asrlab.pipeline.recipes import compose
+from asrlab.project.recipes import compose
 from asrlab.stages import align, paths
 from asrlab.stages.job import Job
 from asrlab.stages.params import parse_entries, parse_params
 from asrlab.text.espeak import espeak
+from asrlab.training.aligner import Aligner, best_path
 from asrlab.training.frame_states import FrameStates
 from forms import build, random_batch
 from helpers import read_rows
@@ -69,7 +69,7 @@ def test_words_are_found_where_they_were_put(corpus, source):
     write_manifest(paths.manifest("train"), [*clips, Utterance("silent", "0.wav", "", "")])
     params = {"align": True, "sample_rate": 16000, "text": {}}
     params["phones"] = {"source": source}
-    align.run(Job("align", {}, params, "", Path(), corpus, Path(), RuntimeConfig()))
+    align.run(Job("align", {}, params, "", Path(), corpus, Path(), MachineConfig()))
     found = read_alignments(paths.ALIGNMENTS)
     assert list(found) == list(truth)
     errors = np.abs([truth[key] - found[key].words for key in truth])
@@ -117,7 +117,7 @@ class Reader(AudioReader):
 
 def test_a_spliced_clip_says_its_text_with_and_without_the_cache(tmp_path):
     splicer, examples = make_splicer()
-    shard = AudioShard(tmp_path, [e.utterance for e in examples], RATE, sound_of, 1)
+    shard = AudioCache(tmp_path, [e.utterance for e in examples], RATE, sound_of, 1)
     texts = set()
     for seed, example in product(range(20), examples):
         parts = splicer.draw(example, seed)

@@ -10,10 +10,10 @@ import torch
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.bundle import read_bundle
-from asrlab.inference.chunks import ChunkEncoder
-from asrlab.inference.engine import Engine
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.bundle import read_bundle
+from asrlab.runtime.chunks import ChunkEncoder
+from asrlab.runtime.engine import Engine
 from families import untrained_bundle
 from forms import STREAMING
 from helpers import SENTENCES, join_clips, packets

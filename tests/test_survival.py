@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 from asrlab import AsrlabError, Recognizer
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.pipeline import scan
+from asrlab.pipeline.checkpoint_dirs import using_scratch
 from asrlab.pipeline.locks import claiming_gpu
 from asrlab.pipeline.project import Project
-from asrlab.pipeline.scratch import using_scratch
-from asrlab.pipeline.snapshot import bundle_checkpoint
+from asrlab.project.snapshot import bundle_checkpoint
 from asrlab.stages.job import Job
 from helpers import REPOSITORY, ending, read_rows
 
@@ -180,14 +180,14 @@ def test_bench_needs_no_project_and_writes_nothing(fresh):
 
 def job_in(folder, name, **local):
     params = {"device": "auto", "continue_from": "train-1" if name == "train-2" else None}
-    return Job("train", {}, params, "", folder, folder, folder / name, RuntimeConfig(**local))
+    return Job("train", {}, params, "", folder, folder, folder / name, MachineConfig(**local))
 
 
 def test_only_old_finished_runs_are_pruned(tmp_path):
     for number in range(5):
         job = job_in(tmp_path, f"train-{number}", keep_finished=1)
         with contextlib.suppress(KeyboardInterrupt), using_scratch(job):
-            job.scratch.mkdir(exist_ok=True)
+            job.checkpoint_dir.mkdir(exist_ok=True)
             time.sleep(0.02)
             if number == 2:
                 raise KeyboardInterrupt

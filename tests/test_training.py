@@ -12,19 +12,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from asrlab import AsrlabError
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
-from asrlab.core.devices import choose_device
+from asrlab.data.audio_cache import AudioCache
 from asrlab.data.config import FilterConfig
 from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Utterance
-from asrlab.data.shards import AudioShard
-from asrlab.models.base import Losses, build_model, family_config
+from asrlab.models.base import Losses, build_model
+from asrlab.models.config import family_config
+from asrlab.nn.devices import choose_device
+from asrlab.nn.frontend import Frontend
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.training.config import ScheduleConfig
-from asrlab.training.feed import lattice_size, padded_seconds
 from asrlab.training.filtering import TOO_FEW_PHONES, TOO_SHORT, select_examples
+from asrlab.training.loader import lattice_size, padded_seconds
 from asrlab.training.transfer import token_tables, transfer_weights
-from forms import FAMILIES, FORMS, build, first_work, make_trainer
+from forms import FAMILIES, FORMS, build, first_micro_batches, make_trainer
 from helpers import SENTENCES, same_weights
 
 VOCAB = estimate_vocabulary(SENTENCES, VocabConfig())
@@ -58,8 +59,8 @@ def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
     files = sorted(speech.glob("wav/train/m1/*.wav"))
     clips = [Utterance(f.name, f.name, "", "", audio_digest=f.name) for f in files]
     load = partial(load_clip, files[0].parent, rate=16000)
-    AudioShard(tmp_path, clips, 16000, load, 2)
-    reader = AudioReader(tmp_path, 16000, shard=AudioShard(tmp_path, clips, 16000, None, 2))
+    AudioCache(tmp_path, clips, 16000, load, 2)
+    reader = AudioReader(tmp_path, 16000, shard=AudioCache(tmp_path, clips, 16000, None, 2))
     for clip in clips:
         assert reader[[([clip], 0)], None][0][0].tolist() == load(clip).tolist()
 
@@ -79,17 +80,19 @@ def test_a_bad_batch_changes_nothing(tmp_path, name, bad_first):
     clean, hit = (make_trainer(tmp_path, **settings) for _ in range(2))
     for run, order in ((clean, "gg"), (hit, "bgg" if bad_first else "gbg")):
         for kind in order:
-            run.stepper.step(first_work(run) if kind == "g" else spoil(first_work(run)), 1)
-    assert hit.stepper.tally.skipped == 1
+            run.train_step.step(
+                first_micro_batches(run) if kind == "g" else spoil(first_micro_batches(run)), 1
+            )
+    assert hit.train_step.tally.skipped == 1
     for part in ("model", "average", "optimizer"):
-        states = (run.stepper.state()[part] for run in (clean, hit))
+        states = (run.train_step.state()[part] for run in (clean, hit))
         torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 def test_persistent_bad_batches_stop_the_run(tmp_path, caplog):
     run = make_trainer(tmp_path, epochs=5)
-    step = run.stepper.step
-    run.stepper.step = lambda work, factor: step(spoil(work), factor)
+    step = run.train_step.step
+    run.train_step.step = lambda work, factor: step(spoil(work), factor)
     with pytest.raises(AsrlabError, match="diverged: 12 batches in a row"):
         run.run()
     assert "skipped 3 batches" in caplog.text
@@ -101,21 +104,23 @@ def test_every_form_takes_finite_steps_in_bf16(tmp_path, form):
     for layer in run.model.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.register_forward_hook(lambda layer, inputs, output: kinds.add(output.dtype))
-    values = [run.stepper.step(first_work(run), 0.1) for _ in range(2)]
+    values = [run.train_step.step(first_micro_batches(run), 0.1) for _ in range(2)]
     assert torch.bfloat16 in kinds
     assert all(v.isfinite() and v.dtype == torch.float32 for row in values for v in row.values())
-    assert run.stepper.tally.steps == 2
+    assert run.train_step.tally.steps == 2
 
 
 def test_fp16_finds_its_scale_and_then_steps_like_fp32(tmp_path):
     settings = {"form": "jasper", "optimizer": {"name": "sgd", "clip_norm": None}}
     half, full = (make_trainer(tmp_path, precision=p, **settings) for p in ("fp16", "fp32"))
-    tally = half.stepper.tally
+    tally = half.train_step.tally
     while not tally.steps:
-        values = half.stepper.step(first_work(half), 1)
+        values = half.train_step.step(first_micro_batches(half), 1)
     assert 1 < tally.scale < 2**16
     assert not tally.skipped
-    torch.testing.assert_close(values, full.stepper.step(first_work(full), 1), rtol=0.05, atol=0)
+    torch.testing.assert_close(
+        values, full.train_step.step(first_micro_batches(full), 1), rtol=0.05, atol=0
+    )
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -126,11 +131,11 @@ def test_a_step_reads_nothing_back_from_the_device(tmp_path, name):
             return function(*arguments, **options or {})
 
     run = make_trainer(tmp_path, optimizer={"name": name}, selection={"ema": 0.9}, precision="fp16")
-    work, weights = first_work(run), list(run.model.parameters())
+    work, weights = first_micro_batches(run), list(run.model.parameters())
     run.model.forward = lambda batch: Losses(sum(w.square().mean() for w in weights), {})
     with Reads():
-        run.stepper.step(work, 1)
-    assert run.stepper.tally.steps == 1
+        run.train_step.step(work, 1)
+    assert run.train_step.tally.steps == 1
 
 
 @pytest.mark.parametrize("form", FAMILIES)
@@ -142,7 +147,7 @@ def test_recomputing_activations_changes_nothing(tmp_path, form):
         with torch.autograd.graph.saved_tensors_hooks(
             lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x
         ):
-            run.stepper.step(first_work(run), 0.1)
+            run.train_step.step(first_micro_batches(run), 0.1)
         saved.append(sum(sizes))
     torch.testing.assert_close(*(run.model.state_dict() for run in runs))
     assert saved[1] < saved[0] * 0.7
@@ -152,7 +157,7 @@ def test_recomputing_activations_changes_nothing(tmp_path, form):
 def test_a_compiled_model_takes_the_same_step(tmp_path):
     changes = {"encoder": {"dropout": 0.0}}
     runs = [make_trainer(tmp_path, "u2", changes, training={"compile": c}) for c in (False, True)]
-    values = [run.stepper.step(first_work(run), 0.1) for run in runs]
+    values = [run.train_step.step(first_micro_batches(run), 0.1) for run in runs]
     torch.testing.assert_close(*values, rtol=1e-4, atol=0)
     assert runs[0].model.state_dict().keys() == runs[1].model.state_dict().keys()
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
@@ -160,11 +165,11 @@ def test_a_compiled_model_takes_the_same_step(tmp_path):
 
 def test_a_pass_stays_within_the_lattice_budget(tmp_path):
     run = make_trainer(tmp_path, "transducer", training={"max_lattice": 7})
-    for rows in run.feed.plan(0):
-        passes = run.feed._passes(rows)
+    for rows in run.loader.plan(0):
+        passes = run.loader._passes(rows)
         assert sorted(i for indices in passes for i in indices) == [*range(len(rows))]
         assert all(lattice_size([rows[i] for i in indices]) <= 7 for indices in passes)
-    assert max(map(lattice_size, run.feed.plan(0))) > 7
+    assert max(map(lattice_size, run.loader.plan(0))) > 7
 
 
 def test_dev_batches_are_no_larger_than_a_pass(tmp_path):
@@ -184,7 +189,7 @@ def test_the_largest_batch_comes_first_and_lack_of_memory_names_the_params(tmp_p
     run.model.forward = forward
     with pytest.raises(AsrlabError, match=r"out of memory.*batching\.size.*training\.accumulate"):
         run.run()
-    largest = max(padded_seconds(rows) for epoch in (0, 1) for rows in run.feed.plan(epoch))
+    largest = max(padded_seconds(rows) for epoch in (0, 1) for rows in run.loader.plan(epoch))
     assert seen == [pytest.approx(largest, abs=0.1)]
 
 
@@ -288,6 +293,6 @@ sys.modules.update(dict.fromkeys(["dvc", "snakemake", "soundfile", "soxr"]))
 import asrlab.training.loop
 from asrlab.core import registry
 for name in registry.names("models"):
-    registry.load("models", name)
+    registry.load_network("models", name)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

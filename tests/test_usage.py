@@ -109,10 +109,14 @@ def test_help_does_not_import_torch(arguments):
     assert ("an4_jasper" if arguments == ["recipe"] else "Usage: asrlab") in output
 
 
-def test_a_new_family_is_the_one_file_in_the_docs(fresh):
+def test_a_new_family_is_the_one_folder_in_the_docs(fresh):
     page = (REPOSITORY / "docs/models.md").read_text(encoding="utf-8")
-    source = page.split("## Adding a family")[1].split("```python\n")[1].split("```")[0]
-    (fresh / "src/asrlab/models/tiny_gru.py").write_text(source)
+    blocks = page.split("## Adding a family")[1].split("```python\n")[1:3]
+    folder = fresh / "src/asrlab/models/tiny_gru"
+    folder.mkdir()
+    (folder / "__init__.py").touch()
+    for name, block in zip(("config.py", "model.py"), blocks, strict=True):
+        (folder / name).write_text(block.split("```")[0])
     # PYTHONPATH stands for the editable install that `make setup` gives a checkout.
     fresh.run("env PYTHONPATH=src asrlab recipe params.yaml model=tiny_gru models.tiny_gru.width=8")
     fresh.run("snakemake --cores all")

@@ -39,7 +39,7 @@ def main() -> None:
         print(f"error: {sys.executable} has no asrlab; activate its environment", file=sys.stderr)
         sys.exit(2)
 
-    from asrlab.pipeline.warm import run_warm
+    from asrlab.launch.warm import run_warm
 
     if (status := run_warm(" ".join(sys.argv[1:]))) is None:
         from asrlab.pipeline import launcher

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from asrlab.core.files import parse_json, read_text, write_json
-from asrlab.core.runtime import RuntimeConfig
-from asrlab.pipeline.process import import_stage
+from asrlab.core.machine import MachineConfig
+from asrlab.launch.process import import_stage
 
-import_stage("train", RuntimeConfig().thread_count())  # threads and allocator, for both sides
+import_stage("train", MachineConfig().thread_count())  # threads and allocator, for both sides
 
 from speed import basics, growth, networks, runs, searches  # noqa: E402
 from speed.timing import Row  # noqa: E402
@@ -53,7 +53,7 @@ def _show(row: Row) -> None:
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(PARTS):
         raise SystemExit(f"no part {', '.join(unknown)}; there are {', '.join(PARTS)}")
-    print(f"{'Work':<44}{'Against':<24}{'Ratio':>8}{'Spread':>16}{'Target':>8}")
+    print(f"{'MicroBatches':<44}{'Against':<24}{'Ratio':>8}{'Spread':>16}{'Target':>8}")
     earlier = parse_json(read_text(RESULTS), RESULTS) if names and RESULTS.is_file() else []
     rows = {(row["work"], row["peer"]): row for row in earlier}
     logging.getLogger().setLevel(logging.ERROR)  # ESPnet warns of its own defaults

@@ -10,10 +10,10 @@ from torch import Tensor
 from torchaudio.compliance.kaldi import fbank
 
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.features import INT16_SCALE, FeatureExtractor
 from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
 from asrlab.data.dataset import pad_samples
+from asrlab.nn.features import INT16_SCALE, FeatureExtractor
 from asrlab.scoring.errors import align_words, count_edits
 from speed.timing import Row, compare, require
 

@@ -10,8 +10,8 @@ from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
 from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
 from torch import Tensor, nn
 
-from asrlab.models import u2
-from asrlab.models.base import Batch
+from asrlab.models.batch import Batch
+from asrlab.models.u2 import model as u2
 from asrlab.nn.layers import sinusoids
 from asrlab.nn.masks import reverse_each, valid_mask
 

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import torch
 
-from asrlab.core.team import Team
-from asrlab.models.base import build_model, family_config
+from asrlab.models.base import build_model
+from asrlab.models.config import family_config
 from asrlab.scoring.errors import score
-from asrlab.training.feed import Work as Step
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import MicroBatches as Step
 from asrlab.training.settings import TrainingSettings
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 from speed.basics import text_pairs
 from speed.networks import CPU, MELS, random_batch, spread_out
 from speed.searches import generated_task, our_search
-from speed.timing import Row, Work, in_turns, peak_megabytes
+from speed.timing import MicroBatches, Row, in_turns, peak_megabytes
 
 _LEAST_MEGABYTES = 5  # smaller rises are the allocator's noise
 
@@ -25,7 +26,7 @@ _LEAST_MEGABYTES = 5  # smaller rises are the allocator's noise
 def growth_rows() -> Iterator[Row]:
     for name in ("conformer_ctc", "transducer"):
         model = build_model(name, family_config(name, {}), MELS, {"text": 100})
-        step = Stepper(model, TrainingSettings(1, 1e-4, 1), Team(CPU)).step
+        step = TrainStep(model, TrainingSettings(1, 1e-4, 1), DistributedContext(CPU)).step
         batches = (random_batch(spread_out(6) * times, 100) for times in (1, 10))
         steps = [partial(step, Step([(batch, 1.0)], 1, 0), 1) for batch in batches]
         yield from _rows(f"{name} step, 10x the batch", steps)
@@ -42,7 +43,7 @@ def growth_rows() -> Iterator[Row]:
     yield from _rows("Scoring, 10x the pairs", [partial(score, *texts) for texts in sets])
 
 
-def _rows(name: str, works: Sequence[Work]) -> Iterator[Row]:
+def _rows(name: str, works: Sequence[MicroBatches]) -> Iterator[Row]:
     times = [statistics.median(own) for own in in_turns(works, 3)]
     memory = [max(_LEAST_MEGABYTES, peak_megabytes(work)) for work in works]
     for kind, (usual, large) in {"time": times, "memory": memory}.items():

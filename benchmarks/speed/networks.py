@@ -12,18 +12,21 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
 from asrlab.core.config import merge
-from asrlab.core.team import Team
-from asrlab.data.dataset import pad_targets
-from asrlab.models import transducer, u2
-from asrlab.models.base import Batch, build_model, family_config
+from asrlab.models.base import build_model
+from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.config import family_config
+from asrlab.models.transducer import model as transducer
+from asrlab.models.transducer.config import Config as TransducerConfig
+from asrlab.models.u2 import model as u2
 from asrlab.nn import linear
-from asrlab.nn.ctc import Tokens
 from asrlab.nn.layers import Dropout
-from asrlab.pipeline.recipes import compose
+from asrlab.nn.losses.ctc import Tokens
+from asrlab.project.recipes import compose
 from asrlab.stages.params import parse_params
-from asrlab.training.feed import Work
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import MicroBatches
 from asrlab.training.settings import TrainingSettings
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 from speed.timing import Row, compare, in_turns, peak_megabytes, require
 
 CPU, MELS, UNITS = torch.device("cpu"), 80, 4233
@@ -92,7 +95,11 @@ def u2_rows() -> Iterator[Row]:
         yield compare(f"Encoder inference, batch of {len(clips)}", "ESPnet", 1.3, own, other, 5)
 
     batch, config = random_batch(spread_out(8)), settings.optimizer
-    step = partial(Stepper(ours, settings, Team(CPU)).step, Work([(batch, 1.0)], 8, 40), 1)
+    step = partial(
+        TrainStep(ours, settings, DistributedContext(CPU)).step,
+        MicroBatches([(batch, 1.0)], 8, 40),
+        1,
+    )
     betas = (config.betas[0], config.betas[1])
     adam = torch.optim.Adam(theirs.parameters(), 1e-5, betas, config.epsilon, config.weight_decay)
 
@@ -136,7 +143,7 @@ def transducer_rows() -> Iterator[Row]:
         config = family_config("transducer", {"joint_width": 512, "band": band})
         return cast(transducer.Model, build_model("transducer", config, MELS, {"text": 500}))
 
-    model, wide = build(transducer.Config().band or 0), build(61)
+    model, wide = build(TransducerConfig().band or 0), build(61)
     frames, predictions = (torch.randn(8, size, 512, requires_grad=True) for size in (250, 61))
     lengths = torch.full((8,), 250)
     text = Tokens(torch.randint(1, 500, (8, 60)), torch.full((8,), 60))

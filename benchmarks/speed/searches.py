@@ -18,16 +18,16 @@ from torch import Tensor
 from asrlab.core.files import read_json
 from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import read_manifest
-from asrlab.decoding import beam
-from asrlab.decoding._fusion import build_fusion
-from asrlab.decoding._prefix import prefix_beam
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.bundle import read_bundle
-from asrlab.inference.engine import load_language_model
 from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.bundle import read_bundle
+from asrlab.runtime.engine import load_language_model
 from asrlab.scoring.errors import word_errors
+from asrlab.search import beam
+from asrlab.search._fusion import build_fusion
+from asrlab.search._prefix import prefix_beam
 from asrlab.stages import paths
 from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
 from speed.timing import Row, compare, require

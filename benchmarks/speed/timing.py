@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-Work = Callable[[], object]
+MicroBatches = Callable[[], object]
 
 
 @dataclass
@@ -31,14 +31,14 @@ class Row:
         )
 
 
-def seconds(work: Work) -> float:
+def seconds(work: MicroBatches) -> float:
     gc.collect()
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
-def in_turns(sides: Sequence[Work], rounds: int) -> list[list[float]]:
+def in_turns(sides: Sequence[MicroBatches], rounds: int) -> list[list[float]]:
     """Each side's times. One untimed round comes first, and the order alternates."""
     times: list[list[float]] = [[] for _ in sides]
     for number in range(rounds + 1):
@@ -47,7 +47,9 @@ def in_turns(sides: Sequence[Work], rounds: int) -> list[list[float]]:
     return [own[1:] for own in times]
 
 
-def compare(work: str, peer: str, target: float, ours: Work, theirs: Work, rounds: int) -> Row:
+def compare(
+    work: str, peer: str, target: float, ours: MicroBatches, theirs: MicroBatches, rounds: int
+) -> Row:
     own, other = in_turns([ours, theirs], rounds)
     ratios = [b / a for a, b in zip(own, other, strict=True)]
     details = {"seconds": statistics.median(own), "peer_seconds": statistics.median(other)}
@@ -60,7 +62,7 @@ def require(same: bool, what: str) -> None:
         raise SystemExit(f"the two sides do not compute the same thing: {what}")
 
 
-def peak_megabytes(work: Work) -> float:
+def peak_megabytes(work: MicroBatches) -> float:
     """How far the process's resident memory rises during `work`. Needs Linux and glibc."""
 
     def read(name: str) -> int:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from asrlab.core.errors import AsrlabError
 
 if TYPE_CHECKING:
-    from asrlab.inference.recognizer import Recognizer
-    from asrlab.inference.stream import Stream
-    from asrlab.inference.transcript import Transcript, Word
+    from asrlab.runtime.recognizer import Recognizer
+    from asrlab.runtime.stream import Stream
+    from asrlab.runtime.transcript import Transcript, Word
 
 __all__ = ["AsrlabError", "Recognizer", "Stream", "Transcript", "Word"]
 
@@ -23,5 +23,5 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     # Imported on first use, so that commands which need no torch do not wait for it.
     if name in _HOMES:
-        return getattr(import_module(f"asrlab.inference.{_HOMES[name]}"), name)
+        return getattr(import_module(f"asrlab.runtime.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'asrlab' has no attribute {name!r}")

@@ -18,7 +18,9 @@ class FeatureConfig(Settings):
     hop_ms: float = option(10.0, ge=1, le=100)
     cepstra: int = option(13, "mfcc only", ge=MIN_BINS)
     deltas: int = option(0, "orders of time derivatives to append", ge=0, le=2)
-    dither: float = option(0.0, "in training only; in steps of a 16-bit sample", ge=0)
+    dither: float = option(
+        0.0, "in training only; in steps of a 16-bit sample", ge=0, may_change_on_resume=True
+    )
     normalize: Literal["global", "utterance", "utterance_mean"] = option(
         "global", "global, utterance, or utterance_mean (own mean, global std)"
     )
@@ -46,7 +48,9 @@ class FeatureConfig(Settings):
 
 
 class NormalizerConfig(Settings):
-    statistics_file: str | None = option(None, "use these instead of estimating them")
+    statistics_file: str | None = option(
+        None, "use these instead of estimating them", tracked="file"
+    )
 
 
 Chance = Annotated[float, Field(ge=0, le=1)]
@@ -73,8 +77,8 @@ class AugmentConfig(Settings):
     gain_db: float = option(6.0, "volume changes by up to this much, either way", ge=0, le=40)
     gain_centre_db: float = option(0.0, "from this", ge=-40, le=40)
     shift_ms: Range = option([0.0, 0.0], "least and most; positive is earlier")
-    impulse_file: str | None = option(None, "a manifest of room responses")
-    noise_file: str | None = option(None, "a manifest of noise recordings")
+    impulse_file: str | None = option(None, "a manifest of room responses", tracked="file")
+    noise_file: str | None = option(None, "a manifest of noise recordings", tracked="file")
     noise_snr_db: Range = option([5.0, 20.0])
     resample_rates: list[Annotated[int, Field(ge=1000, le=192000)]] = option(
         [], "pass through one of these, such as 8000"
@@ -91,7 +95,9 @@ class AugmentConfig(Settings):
         None, "fewer for short clips; null: always all", gt=0
     )
     time_mask_frames: int = option(15, "longest time mask", ge=0)
-    time_mask_share: float = option(0.1, "and at most this share of the clip", ge=0, le=1)
+    time_mask_share: float = option(
+        0.1, "and at most this share of the clip", ge=0, le=1, may_change_on_resume=True
+    )
     time_warp_frames: int = option(0, "a point moves by up to this", ge=0)
     substitutions: int = option(0, "spans overwritten with earlier frames", ge=0)
     substitution_frames: int = option(30, "longest such span", ge=1)
@@ -103,5 +109,5 @@ class AugmentConfig(Settings):
     splice_balance: Chance = option(0.5, "0: words come as often as said; 1: all equally often")
     chances: Chances = option(Chances(), "that a clip gets each change that is set up above")
     paddle_file: str | None = option(
-        None, "Paddle's augmentation JSON, in place of all but joining and splicing"
+        None, "Paddle's augmentation JSON, in place of all but joining and splicing", tracked="file"
     )

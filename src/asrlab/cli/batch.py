@@ -10,17 +10,17 @@ from pathlib import Path
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_text, write_bytes
-from asrlab.decoding.config import DecodingConfig
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.align import align, require_ctc
-from asrlab.inference.bundle import read_bundle
-from asrlab.inference.engine import Engine
-from asrlab.inference.formats import FORMATS
-from asrlab.inference.inputs import Source, find_sources
-from asrlab.inference.recordings import transcribe_recordings
-from asrlab.inference.stream import ENDPOINT_SECONDS, Stream, stream_recording
-from asrlab.inference.transcript import Transcript
 from asrlab.pipeline.project import Project
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.align import align, require_ctc
+from asrlab.runtime.bundle import read_bundle
+from asrlab.runtime.engine import Engine
+from asrlab.runtime.formats import FORMATS
+from asrlab.runtime.inputs import Source, find_sources
+from asrlab.runtime.recordings import transcribe_recordings
+from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream, stream_recording
+from asrlab.runtime.transcript import Transcript
+from asrlab.search.config import DecodingConfig
 
 
 def list_sources(names: Sequence[str], corpus_dir: Path | None) -> list[Source]:

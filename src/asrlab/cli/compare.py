@@ -34,7 +34,7 @@ def compare(
         raise AsrlabError("name two runs or more, such as: asrlab compare HEAD workspace")
     if decoder and len(decoder) not in (1, len(names)):
         raise AsrlabError(f"give --decoder once, or once for each of the {len(names)} runs")
-    from asrlab.pipeline.runs import load_run
+    from asrlab.project.runs import load_run
     from asrlab.scoring.comparison import compare_two, rank
 
     runs = [

@@ -12,11 +12,11 @@ def export(
     int8: Annotated[bool, typer.Option("--int8", help="8-bit weights: a smaller folder.")] = False,
 ) -> None:
     """Write a bundle as ONNX graphs, checked against PyTorch. `transcribe` takes OUT as MODEL."""
-    from asrlab.inference.exported import require_package
+    from asrlab.runtime.onnx_backend import require_package
 
     for name in ("onnx", "onnxruntime"):
         require_package(name)
-    from asrlab.inference.export.folder import export_bundle
+    from asrlab.export.folder import export_bundle
 
     difference = export_bundle(model, out, int8)
     size = sum(file.stat().st_size for file in out.iterdir()) / 1e6

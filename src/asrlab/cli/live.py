@@ -12,11 +12,11 @@ from asrlab.cli.batch import Output, show
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import format_jsonl
-from asrlab.inference.engine import Engine
-from asrlab.inference.formats import as_record
-from asrlab.inference.inputs import Source
-from asrlab.inference.stream import ENDPOINT_SECONDS, Stream
-from asrlab.inference.transcript import Transcript, join
+from asrlab.runtime.engine import Engine
+from asrlab.runtime.formats import as_record
+from asrlab.runtime.inputs import Source
+from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
+from asrlab.runtime.transcript import Transcript, join
 
 _OTHER_FORMAT = re.compile(rb"fLaC|OggS|ID3|NIST_1A|\xff[\xe3\xf3\xfb].{11,36}(Xing|Info)", re.S)
 

@@ -17,7 +17,7 @@ def init(
     ] = False,
 ) -> None:
     """Make a pipeline project, in a git repository of its own. Never replaces a file of yours."""
-    from asrlab.pipeline.init import create_project, update_project
+    from asrlab.project.init import create_project, update_project
 
     if not update:
         create_project(folder)
@@ -34,7 +34,7 @@ def recipe(arguments: RecipeArguments = None) -> None:
     NAME is a built-in recipe or a YAML file. To keep your present settings and change a few,
     name params.yaml itself.
     """
-    from asrlab.pipeline.recipes import apply_recipe, describe_recipes, split_arguments
+    from asrlab.project.recipes import apply_recipe, describe_recipes, split_arguments
 
     if not arguments:
         for name, description in describe_recipes().items():
@@ -69,7 +69,7 @@ def summary(
 ) -> None:
     """Show the layers and parameter count of the configured model. Needs no corpus."""
     from asrlab.pipeline.project import Project
-    from asrlab.pipeline.summary import summarize
+    from asrlab.project.summary import summarize
 
     found = summarize(Project(), units)
     if as_json:
@@ -92,7 +92,7 @@ def check(
 ) -> None:
     """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
     from asrlab.cli.check_report import format_report
-    from asrlab.pipeline.check import check_corpus
+    from asrlab.project.check import check_corpus
 
     report = check_corpus(path, corpus)
     print(json.dumps(report, indent=2) if as_json else "\n".join(format_report(report)))

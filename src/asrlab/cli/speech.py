@@ -56,8 +56,8 @@ def transcribe(
     if rate is not None and "-" not in audio:
         raise AsrlabError("--rate is for standard input; a file says its own")
     from asrlab.cli import batch, live
-    from asrlab.inference.engine import is_beam_search
-    from asrlab.inference.recognizer import load_engine
+    from asrlab.runtime.engine import is_beam_search
+    from asrlab.runtime.recognizer import load_engine
 
     sources = batch.list_sources(audio, corpus_dir)
     output = batch.Output(format_name, output_dir, sources)

@@ -20,7 +20,7 @@ def bench(
     NAME is a recipe or a file; without one, params.yaml if it is here. For example:
     asrlab bench aishell_u2 precision=bf16 processes=4
     """
-    from asrlab.pipeline.bench import run_bench
+    from asrlab.project.bench import run_bench
 
     if not 0.1 <= seconds[0] <= seconds[1] <= 300:
         raise AsrlabError("--seconds takes the shortest clip and then the longest, from 0.1 to 300")
@@ -33,7 +33,7 @@ def bundle(
     lm: Annotated[Path | None, typer.Option(help="An ARPA file; adds beam search.")] = None,
 ) -> None:
     """Make a checkpoint into a bundle that transcribes. Training can go on meanwhile."""
-    from asrlab.pipeline.snapshot import bundle_checkpoint
+    from asrlab.project.snapshot import bundle_checkpoint
 
     step = bundle_checkpoint(checkpoint, out, lm)
     print(f"{out} has the weights of step {step}.")
@@ -41,8 +41,8 @@ def bundle(
 
 def join() -> None:
     """Be one more node of this project's run with training.nodes above 1."""
-    from asrlab.pipeline import workers
+    from asrlab.launch import torchrun
     from asrlab.pipeline.project import require_project
 
     require_project()
-    workers.join(Path.cwd())
+    torchrun.join(Path.cwd())

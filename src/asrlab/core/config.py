@@ -2,7 +2,8 @@
 
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -26,9 +27,52 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def option(default: Any, comment: str = "", **limits: Any) -> Any:
-    """A setting's default, its comment in `params.yaml`, and pydantic limits such as `ge`."""
-    return Field(default, description=comment, **limits)
+@dataclass(frozen=True)
+class FieldMetadata:
+    """What the pipeline must know about a param, apart from its type. `option` attaches it."""
+
+    # "file": it names a file, or a list of files, in the project or the corpus.
+    # "bundle": it names a bundle or a checkpoint. Stages that read the param depend on the content.
+    tracked: Literal["file", "bundle"] | None = None
+    # Its value is a location, which is never read as YAML and never stored in a result.
+    is_path: bool = False
+    # A model or feature setting that only steers training, so a checkpoint fits any value of it.
+    may_change_on_resume: bool = False
+
+
+def option(
+    default: Any,
+    comment: str = "",
+    *,
+    tracked: Literal["file", "bundle"] | None = None,
+    is_path: bool = False,
+    may_change_on_resume: bool = False,
+    **limits: Any,
+) -> Any:
+    """Declare a param: its default, its comment in `params.yaml` and its `FieldMetadata`.
+
+    `limits` are pydantic's, such as `ge`. A tracked param is always a path.
+    """
+    field = Field(default, description=comment, **limits)
+    field.metadata.append(FieldMetadata(tracked, is_path or bool(tracked), may_change_on_resume))
+    return field
+
+
+def field_metadata(schema: type[Settings], name: str) -> FieldMetadata:
+    """Return what `option` declared about the field `name` of a section."""
+    for entry in schema.model_fields[name].metadata:
+        if isinstance(entry, FieldMetadata):
+            return entry
+    return FieldMetadata()
+
+
+def walk_fields(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any, FieldMetadata]]:
+    """Yield the dotted key, the value and the metadata of each param in a section, at any depth."""
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from walk_fields(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value, field_metadata(type(settings), name)
 
 
 def parse(schema: type[S], values: object, key: str = "") -> S:

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError, first_few
+from asrlab.corpora.layouts.config import CustomConfig
+from asrlab.corpora.layouts.folder import Folder
+from asrlab.corpora.layouts.table import open_tables, read_table
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.layouts.config import CustomConfig
-from asrlab.layouts.folder import Folder
-from asrlab.layouts.table import open_tables, read_table
 
 
 class Config(Settings):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asrlab.core.console import log
+from asrlab.corpora.layouts.config import CustomConfig
+from asrlab.corpora.layouts.detect import read_corpus
+from asrlab.corpora.layouts.folder import Folder
 from asrlab.data.manifest import Rejected, Utterance, corpus_list, corpus_root
-from asrlab.layouts.config import CustomConfig
-from asrlab.layouts.detect import read_corpus
-from asrlab.layouts.folder import Folder
 
 
 class Config(CustomConfig):

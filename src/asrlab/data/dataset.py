@@ -13,12 +13,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.loading import Samples, load_audio
-from asrlab.core.devices import send
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import read_ahead
+from asrlab.data.audio_cache import AudioCache
 from asrlab.data.manifest import Utterance
-from asrlab.data.shards import AudioShard
-from asrlab.nn.ctc import Tokens
+from asrlab.nn.devices import send
 
 
 class Piece(NamedTuple):
@@ -64,22 +63,11 @@ def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(samples), torch.tensor([len(clip) for clip in clips])
 
 
-def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> dict[str, Tokens]:
-    """Each head's ids as one tensor, at least one column wide."""
-    targets = {}
-    for head in rows[0]:
-        lengths = [len(row[head]) for row in rows]
-        longest = max(1, *lengths)
-        ids = [row[head] + [0] * (longest - len(row[head])) for row in rows]
-        targets[head] = Tokens(send(torch.tensor(ids), device), send(torch.tensor(lengths), device))
-    return targets
-
-
 class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
     """Reads one batch per request, so a worker process needs no copy of the manifest."""
 
     def __init__(
-        self, root: Path, rate: int, workers: int = 0, shard: AudioShard | None = None
+        self, root: Path, rate: int, workers: int = 0, shard: AudioCache | None = None
     ) -> None:
         self.root = root
         self.rate = rate

@@ -33,8 +33,10 @@ class SetsConfig(Settings):
     )
     dev_share: float = option(0.1, gt=0, lt=0.5)
     test_share: float = option(0.1, gt=0, lt=0.5)
-    dev_file: str | None = option(None, "freeze the set: its ids, or a copy of its manifest")
-    test_file: str | None = None
+    dev_file: str | None = option(
+        None, "freeze the set: its ids, or a copy of its manifest", tracked="file"
+    )
+    test_file: str | None = option(None, "the same for the test set", tracked="file")
     max_rejected: float = option(0.05, "stop if a larger share of the clips is faulty", ge=0, le=1)
 
     @model_validator(mode="after")

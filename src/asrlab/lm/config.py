@@ -13,8 +13,8 @@ class LmConfig(Settings):
     prune: list[NonNegativeInt] = option(
         [0], "drop 2-grams, 3-grams... seen at most this often", min_length=1
     )
-    text_files: list[str] = option([], "more text, one sentence per line")
-    arpa_file: str | None = option(None, "use this model instead of estimating one")
+    text_files: list[str] = option([], "more text, one sentence per line", tracked="file")
+    arpa_file: str | None = option(None, "use this model instead of estimating one", tracked="file")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

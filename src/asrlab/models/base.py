@@ -6,23 +6,21 @@ A family is one module with a `Config` (a `ModelConfig`) and a `Model` (an `AsrM
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
-from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
-from asrlab.core.config import Settings, parse
-from asrlab.core.errors import AsrlabError
-from asrlab.core.sizes import full_length
+from asrlab.models.batch import Batch
+from asrlab.models.config import ModelConfig
 from asrlab.nn.cache import Cache
-from asrlab.nn.ctc import Tokens, ctc_loss, frames_needed
-from asrlab.nn.encoder import Encoded
+from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Output
+from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
+from asrlab.nn.tracing import full_length
+from asrlab.search.capabilities import Capability
 from asrlab.text.vocab import Vocabulary
-
-NO_STATE = -1
 
 
 @runtime_checkable
@@ -67,46 +65,6 @@ class Streaming(Protocol):
         """From all the frames so far, what `encode` gives under the same `chunk`."""
 
 
-class ModelConfig(Settings):
-    """Answers what must be known before any stage runs, without building the model."""
-
-    def heads(self) -> tuple[str, ...]:
-        """The vocabularies it needs. A `phone` head is always a CTC head."""
-        return ("text",)
-
-    def capabilities(self) -> tuple[type, ...]:
-        """The protocols that lead to text, the one that greedy search should use first."""
-        return (Ctc,)
-
-    def stream_chunk(self) -> int:
-        """A `Streaming` model's usual chunk, in encoder frames. Any other says why it has none."""
-        raise AsrlabError("this family has no streaming form")
-
-    def offline_chunk(self) -> int | None:
-        """The chunk that `encode` limits attention to when it is given none."""
-        return None
-
-    def text_only_file(self) -> str | None:
-        """A file of sentences without audio, for `Batch.text_only`."""
-        return None
-
-    def state_classes(self) -> int:
-        """If it learns from `Batch.states`: how many states it can tell apart."""
-        return 0
-
-    def resolved(self, folder: Path) -> Self:
-        """With all that it must know of the checkpoint which the `fetch` stage put in `folder`."""
-        return self
-
-    def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
-        """The features and sample rate that it reads, given those of the params."""
-        return features, rate
-
-    def frozen_variants(self) -> int:
-        """If `frozen_frames` is to be cached: for how many augmented forms of each clip."""
-        return 0
-
-
 class Network(Protocol):
     """What a search is given, in PyTorch or exported. Its `config` names its capabilities."""
 
@@ -115,17 +73,6 @@ class Network(Protocol):
 
     @property
     def device(self) -> torch.device: ...
-
-
-@dataclass(frozen=True)
-class Batch:
-    features: Tensor  # (batch, time, bins), zero where padded
-    lengths: Tensor  # (batch,)
-    targets: Mapping[str, Tokens]  # by head
-    text_only: Mapping[str, Tokens] | None = None
-    seed: int | None = None  # for draws that all parts of a step's batch must share
-    past_frozen: bool = False  # the features have been through `frozen_frames`
-    states: Tensor | None = None  # (batch, time): the aligner's state in each frame, or NO_STATE
 
 
 @dataclass(frozen=True)
@@ -177,7 +124,7 @@ class AsrModel(nn.Module):
         """The fewest encoder frames that can be aligned with a clip's targets."""
         if "phone" in targets:
             return frames_needed(targets["phone"])
-        return frames_needed(targets["text"]) if Ctc in self.config.capabilities() else 1
+        return frames_needed(targets["text"]) if Capability.CTC in self.config.capabilities() else 1
 
     def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
         """False if the model reads text off phones, and these phones are too few for this text."""
@@ -201,16 +148,10 @@ class CtcModel(AsrModel):
         return Losses(loss, {"ctc": loss})
 
 
-def family_config(name: str, values: object) -> ModelConfig:
-    """Validate the section `models.<name>`."""
-    config: ModelConfig = parse(registry.load("models", name).Config, values, f"models.{name}")
-    return config
-
-
 def build_model(
     name: str, config: ModelConfig, feature_dim: int, vocab_sizes: Mapping[str, int]
 ) -> AsrModel:
-    model: AsrModel = registry.load("models", name).Model(config, feature_dim, vocab_sizes)
+    model: AsrModel = registry.load_network("models", name).Model(config, feature_dim, vocab_sizes)
     return model
 
 

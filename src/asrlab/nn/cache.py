@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from asrlab.core.sizes import at_least
+from asrlab.nn.tracing import at_least
 
 Held = TypeVar("Held", Tensor, int)
 

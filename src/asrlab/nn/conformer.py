@@ -1,38 +1,17 @@
 """The Conformer block, which without its convolution is a Transformer block."""
 
-from typing import Literal, Self, cast
+from typing import cast
 
 import torch.nn.functional as F
-from pydantic import model_validator
 from torch import Tensor, nn
 
-from asrlab.core.config import Settings, option
 from asrlab.nn.attention import Attention
 from asrlab.nn.cache import Cache
+from asrlab.nn.config import BlockConfig
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import Pattern, attention_mask, valid_mask
 from asrlab.nn.packing import Rows
-
-
-class BlockConfig(Settings):
-    width: int = option(96, ge=2)
-    heads: int = option(4, ge=1)
-    feed_forward: int = option(256, "inner width", ge=1)
-    macaron: bool = option(False, "two half-step feed-forwards around the block, not one after")
-    kernel: int = option(15, "of the convolution; 0 makes it a Transformer", ge=0)
-    conv_first: bool = option(True, "convolution before attention")
-    conv_norm: Literal["batch", "layer"] = option("batch", "batch, layer")
-    conv_expansion: int = option(1, "above 1: a pointwise layer this much wider follows it", ge=1)
-    causal: bool = option(False, "the convolution sees no later frame")
-    positions: Literal["none", "absolute", "relative"] = option("none", "none, absolute, relative")
-    dropout: float = option(0.1, ge=0, lt=1)
-
-    @model_validator(mode="after")
-    def _check_heads(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
-        return self
 
 
 class FeedForward(nn.Sequential):

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from asrlab.nn.attention import Attention
 from asrlab.nn.conformer import FeedForward
-from asrlab.nn.ctc import Tokens
-from asrlab.nn.encoder import Encoded
+from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output, sinusoids
+from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.masks import attention_mask, chunk_mask, valid_mask
 
 

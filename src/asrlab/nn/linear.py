@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrlab.core.sizes import is_recorded
+from asrlab.nn.tracing import is_recorded
 
 _LEAST_WEIGHTS, _LEAST_ROWS = 1 << 17, 32  # below these, setting oneDNN up outweighs its gain
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")

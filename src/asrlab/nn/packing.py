@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from asrlab.core.sizes import is_recorded
+from asrlab.nn.tracing import is_recorded
 
 _WORTHWHILE = 0.08  # share of padding, below which the copies cost more than they save
 

@@ -4,19 +4,16 @@ PyTorch's fused layers offer neither batch norm on the input projection nor clip
 recurrence is a loop here, with both directions taking their step together.
 """
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrlab.core.sizes import Tensors, scan
 from asrlab.nn.cache import Cache
+from asrlab.nn.config import Cell
 from asrlab.nn.layers import MaskedBatchNorm
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import reverse_each, valid_mask
-
-Cell = Literal["gru", "lstm", "rnn"]
+from asrlab.nn.tracing import Tensors, scan
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 

@@ -11,16 +11,16 @@ from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.files import digest_value, read_json, remove
 from asrlab.data.manifest import corpus_list
+from asrlab.launch.process import end_with_parent, exit_status, import_stage
+from asrlab.launch.torchrun import run_job
 from asrlab.pipeline import scan
+from asrlab.pipeline.checkpoint_dirs import using_scratch
 from asrlab.pipeline.dvc_lock import is_recorded
 from asrlab.pipeline.graph import SCAN, Stage, look_up
 from asrlab.pipeline.locks import claiming_gpu, lock_project
-from asrlab.pipeline.process import end_with_parent, exit_status, import_stage
+from asrlab.pipeline.output_cache import shelve, shelved_stamp, unshelve
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.pipeline.scratch import using_scratch
-from asrlab.pipeline.shelf import shelve, shelved_stamp, unshelve
 from asrlab.pipeline.stamps import describe_inputs, differences, write_stamp
-from asrlab.pipeline.workers import run_job
 from asrlab.stages.job import Job, input_path
 
 # Set by Snakemake's main process, which holds the lock, to a file with the run's params.
@@ -77,13 +77,15 @@ def _launch(project: Project, stage: Stage, run: dict[str, Any] | None) -> None:
 def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -> None:
     for name in (stage.stamp, *stage.outs):
         remove(Path(name))
-    values, runtime = project.params.model_dump(), project.runtime
-    scratch = input_path(runtime.checkpoint_dir, project.home) / f"{stage.rule}-{key}"
+    values, machine = project.params.model_dump(), project.machine
+    checkpoint_dir = input_path(machine.checkpoint_dir, project.home) / f"{stage.rule}-{key}"
     params = {name: look_up(values, name) for name in stage.params}
     corpus, listing = project.corpus_root, corpus_list(project.corpus_path)
-    job = Job(stage.name, stage.item, params, key, project.home, corpus, scratch, runtime, listing)
+    job = Job(
+        stage.name, stage.item, params, key, project.home, corpus, checkpoint_dir, machine, listing
+    )
     with using_scratch(job), claiming_gpu(job):
-        module = import_stage(stage.rule, runtime.thread_count())
+        module = import_stage(stage.rule, machine.thread_count())
         scan.require_unchanged(project, stage)  # after the import, so of the code that runs
         project.forget_corpus_files()
         started = time.monotonic()

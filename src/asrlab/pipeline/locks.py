@@ -60,12 +60,12 @@ def lock_dvc() -> IO[str]:
 @contextlib.contextmanager
 def claiming_gpu(job: Job) -> Iterator[None]:
     """With the local setting `gpus`, experiments that run side by side get one each."""
-    if job.rule == RECORDER or not job.runtime.gpus or job.params.get("device", "cpu") == "cpu":
+    if job.rule == RECORDER or not job.machine.gpus or job.params.get("device", "cpu") == "cpu":
         yield
         return
     started, told = time.monotonic(), False
     while True:
-        for gpu in job.runtime.gpus:
+        for gpu in job.machine.gpus:
             if lock := try_lock(job.home / STATE / f"gpu-{gpu}.lock", grace_seconds=0):
                 os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
                 log.info("%s: takes GPU %d", job.name, gpu)
@@ -74,5 +74,5 @@ def claiming_gpu(job: Job) -> Iterator[None]:
                 return
         if not told and time.monotonic() - started > 1:
             told = True
-            log.info("waiting for one of the GPUs %s", job.runtime.gpus)
+            log.info("waiting for one of the GPUs %s", job.machine.gpus)
         time.sleep(0.5)

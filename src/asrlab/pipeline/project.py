@@ -10,7 +10,7 @@ from asrlab.core import registry
 from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_value, write_text
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 from asrlab.core.yaml import read_yaml
 from asrlab.data.manifest import corpus_root
 from asrlab.pipeline.code import INSTALLED, code_digests, package_folder
@@ -31,13 +31,13 @@ def require_project() -> None:
     require_fit(Path())
 
 
-def read_runtime(home: Path) -> RuntimeConfig:
+def read_machine_config(home: Path) -> MachineConfig:
     values = read_yaml(home / LOCAL_PARAMS) if (home / LOCAL_PARAMS).exists() else {}
     with blame(LOCAL_PARAMS):
-        runtime = parse(RuntimeConfig, values)
-        for name in runtime.corpus_dirs:
+        machine = parse(MachineConfig, values)
+        for name in machine.corpus_dirs:
             registry.require("corpora", name, "corpus_dirs")
-    return runtime
+    return machine
 
 
 class Project:
@@ -53,7 +53,7 @@ class Project:
             self.declared(stage)
         # In `dvc exp run --temp` or `--queue` this folder is a copy, and DVC_ROOT the original.
         self.home = Path(os.environ.get("DVC_ROOT") or Path.cwd())
-        self.runtime = read_runtime(self.home)
+        self.machine = read_machine_config(self.home)
         self.files = FileCache(STATE / "files.json")
 
     def declared(self, stage: Stage) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Project:
     @property
     def corpus_dir(self) -> str | None:
         """The corpus folder that the user names, if any."""
-        return self.runtime.corpus_dirs.get(self.params.corpus, self.params.corpus_dir) or None
+        return self.machine.corpus_dirs.get(self.params.corpus, self.params.corpus_dir) or None
 
     @cached_property
     def corpus_root(self) -> Path:

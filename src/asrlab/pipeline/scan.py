@@ -69,15 +69,15 @@ def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
 def _modules(project: Project, stage: Stage) -> list[str]:
     """Its own, and those that the params select, which no import statement names."""
     params = project.params
-    searching = [f"models.{params.model}", *(f"decoding.{name}" for name in params.decoders)]
+    searching = [f"models.{params.model}.model", *(f"search.{name}" for name in params.decoders)]
     selected = {
         "manifests": [f"corpora.{params.corpus}"],
-        "train": [f"models.{params.model}"],
+        "train": [f"models.{params.model}.model"],
         "tune": searching,
         "decode": searching,
     }
     if stage.rule == "manifests" and dict(flatten(project.declared(stage))).get(_ALIGNER):
-        families = [f"models.{name}" for name in registry.names("models")]
+        families = [f"models.{name}.model" for name in registry.names("models")]
         selected["manifests"] += ["stages.segments", *families]
     return [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
 

@@ -19,16 +19,17 @@ from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_value, read_json, write_json
 from asrlab.core.yaml import read_yaml
-from asrlab.pipeline import scan, warm
+from asrlab.launch import warm
+from asrlab.pipeline import scan
 from asrlab.pipeline.corpus import is_pending
 from asrlab.pipeline.dvc_lock import record_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
 from asrlab.pipeline.locks import lock_dvc, lock_project
-from asrlab.pipeline.params_file import set_top_level
+from asrlab.pipeline.output_cache import shelve
 from asrlab.pipeline.project import PARAMS, STATE, Project
-from asrlab.pipeline.shelf import shelve
 from asrlab.pipeline.stamps import describe_inputs, differences, stale_stages
+from asrlab.project.params_file import set_top_level
 from asrlab.stages import paths
 
 _RUN_FILE = STATE / "run.json"
@@ -53,7 +54,7 @@ class Pipeline:
             else:  # a cluster job reads the Snakefile again, and is told which rule to run
                 os.environ[RUN_VARIABLE] = str(_RUN_FILE)
                 self._project = Project(read_json(_RUN_FILE)["params"])
-        self.threads = self._project.runtime.thread_count()
+        self.threads = self._project.machine.thread_count()
         self.decoders = self._project.params.decoders
         self.sets = self._project.params.sets.scored
         # Stage commands say `python3`, which must be this one even if nothing is activated.

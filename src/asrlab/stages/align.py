@@ -21,8 +21,8 @@ def run(job: Job) -> None:
 
 
 def _align(job: Job) -> Iterator[tuple[str, Alignment]]:
-    from asrlab.audio.hmm import Aligner, Chain, Features, Listener  # these import torch
     from asrlab.data.dataset import load_clip
+    from asrlab.training.aligner import Aligner, Chain, Features, Listener  # these import torch
 
     clips = [clip for clip in read_manifest(paths.manifest("train")) if clip.text]
     if not clips:
@@ -38,7 +38,7 @@ def _align(job: Job) -> Iterator[tuple[str, Alignment]]:
         features = listener.features(load_clip(job.corpus_root, clip, listener.rate))
         return features, aligner.chain([phones[word] for word in split_words(clip.text)])
 
-    threads, failed = job.runtime.thread_count(), 0
+    threads, failed = job.machine.thread_count(), 0
     aligner.fit([*map_in_threads(prepare, _sample(clips), threads, "fitting the aligner")])
     for clip, pair in zip(clips, map_in_threads(prepare, clips, threads, "aligning"), strict=True):
         if len((frames := aligner.align(*pair)).states):

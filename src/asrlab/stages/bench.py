@@ -15,20 +15,21 @@ import torch
 
 from asrlab.audio.augment import Augmentation
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.audio.loading import Samples
-from asrlab.core.devices import describe_device
-from asrlab.core.team import Team, join_team
 from asrlab.data.dataset import AudioReader, Example
 from asrlab.data.manifest import Utterance
-from asrlab.models.base import build_model, count_parameters, family_config
+from asrlab.models.base import build_model, count_parameters
+from asrlab.models.config import family_config
+from asrlab.nn.devices import describe_device
+from asrlab.nn.frontend import Frontend
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.training_inputs import training_settings
-from asrlab.training.feed import Feed, TrainingData
+from asrlab.training.distributed import DistributedContext, init_distributed
 from asrlab.training.frame_states import FrameStates
+from asrlab.training.loader import TrainingData, TrainLoader
 from asrlab.training.loop import naming_what_to_lower
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 
 WARM_UP_STEPS = 3
 
@@ -40,9 +41,9 @@ class _Noise(AudioReader):
 
 
 def run(job: Job) -> None:
-    team = join_team(job.param("device"), job.runtime.timeout_minutes)
-    figures = measure(job, team)
-    if not team.leads:
+    distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
+    figures = measure(job, distributed)
+    if not distributed.is_rank_zero:
         return
     if job.param("bench")["json"]:
         print(json.dumps(figures, indent=2))
@@ -50,7 +51,7 @@ def run(job: Job) -> None:
         print("\n".join(f"{key:<26}{value}" for key, value in figures.items()))
 
 
-def measure(job: Job, team: Team) -> dict[str, Any]:
+def measure(job: Job, distributed: DistributedContext) -> dict[str, Any]:
     """Whole steps, from samples on the device to new weights, by training's own code."""
     name, options = job.param("model"), job.param("bench")
     config = family_config(name, job.param(f"models.{name}"))
@@ -59,7 +60,7 @@ def measure(job: Job, team: Team) -> dict[str, Any]:
     features, rate = config.audio(job.settings("features", FeatureConfig), job.param("sample_rate"))
     frontend = Frontend(features.model_copy(update={"normalize": "utterance"}), rate, None)
     sizes = {head: options["units"][head] for head in config.heads()}
-    model = build_model(name, config, features.dimension(rate), sizes).to(team.device)
+    model = build_model(name, config, features.dimension(rate), sizes).to(distributed.device)
     settings = training_settings(job)
     plain = Augmentation(settings.augment.config.model_copy(update={"speeds": [1.0]}))
     settings = replace(settings, epochs=1, augment=plain)
@@ -69,29 +70,29 @@ def measure(job: Job, team: Team) -> dict[str, Any]:
     clips = _generate(int((steps + 2) * max(1, each)), shortest, longest, sizes)
     states = FrameStates({}, classes) if (classes := config.state_classes()) else None
     data = TrainingData(_Noise(Path(), rate), {}, clips, [], states=states)
-    feed, stepper = (
-        Feed(data, frontend.to(team.device), settings, team),
-        Stepper(model, settings, team),
+    feed, train_step = (
+        TrainLoader(data, frontend.to(distributed.device), settings, distributed),
+        TrainStep(model, settings, distributed),
     )
     works = feed.read(feed.plan(0)[:steps], 0)
     with naming_what_to_lower(settings):
         for work in islice(works, WARM_UP_STEPS):
-            stepper.step(work, 0.01)
-        started, audio = _clock(team), 0.0
+            train_step.step(work, 0.01)
+        started, audio = _clock(distributed), 0.0
         for work in works:
-            stepper.step(work, 0.01)
+            train_step.step(work, 0.01)
             audio += work.seconds
-        seconds = _clock(team) - started
+        seconds = _clock(distributed) - started
     return {
         "model": name,
         "parameters": count_parameters(model),
-        "device": describe_device(team.device),
-        "precision": stepper.precision,
-        "processes": team.size,
+        "device": describe_device(distributed.device),
+        "precision": train_step.precision,
+        "processes": distributed.size,
         "steps_per_second": round(options["steps"] / seconds, 3),
         "audio_seconds_per_second": round(audio / seconds, 1),
-        "peak_memory_mb": team.highest(_peak_bytes(team.device))[0] // 10**6,
-        "skipped_steps": steps - int(stepper.tally.steps),
+        "peak_memory_mb": distributed.highest(_peak_bytes(distributed.device))[0] // 10**6,
+        "skipped_steps": steps - int(train_step.tally.steps),
     }
 
 
@@ -106,10 +107,10 @@ def _generate(count: int, shortest: float, longest: float, sizes: dict[str, int]
     return clips
 
 
-def _clock(team: Team) -> float:
-    if team.device.type == "cuda":
+def _clock(distributed: DistributedContext) -> float:
+    if distributed.device.type == "cuda":
         torch.cuda.synchronize()
-    team.highest(0)
+    distributed.highest(0)
     return time.perf_counter()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from asrlab.core.config import merge, parse
 from asrlab.core.files import read_json
 from asrlab.data.manifest import read_manifest
-from asrlab.inference.bundle import Bundle, BundleConfig, write_bundle
+from asrlab.runtime.bundle import Bundle, BundleConfig, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 

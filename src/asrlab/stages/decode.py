@@ -5,23 +5,23 @@ from collections.abc import Iterable
 from asrlab.audio.loading import stream_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import write_jsonl
-from asrlab.core.team import join_team
 from asrlab.data.manifest import read_manifest
-from asrlab.decoding.config import DecodingConfig
-from asrlab.inference.recognizer import load_engine
-from asrlab.inference.recordings import transcribe_recordings
-from asrlab.inference.stream import Stream, stream_recording
-from asrlab.inference.transcript import Transcript
+from asrlab.runtime.recognizer import load_engine
+from asrlab.runtime.recordings import transcribe_recordings
+from asrlab.runtime.stream import Stream, stream_recording
+from asrlab.runtime.transcript import Transcript
+from asrlab.search.config import DecodingConfig
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.training.distributed import init_distributed
 
 
 def run(job: Job) -> None:
     name, decoder = job.item["set"], job.item["decoder"]
     config = job.settings("decoding", DecodingConfig)
-    team = join_team(job.param("device"), job.runtime.timeout_minutes)
+    distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
     engine = load_engine(paths.BUNDLE, job.param("device"), decoder)
-    clips, rate = team.share(read_manifest(paths.manifest(name))), engine.acoustic.rate
+    clips, rate = distributed.share(read_manifest(paths.manifest(name))), engine.acoustic.rate
     audio = (stream_audio(job.corpus_root / c.audio_filepath, rate, *c.extent) for c in clips)
     results: Iterable[Transcript | AsrlabError]
     if config.stream:  # each clip is one utterance, so no pause ends it
@@ -34,6 +34,6 @@ def run(job: Job) -> None:
             raise result
         phones = {} if result.phones is None else {"phones": result.phones}
         rows.append({"id": clip.id, "text": result.text, **phones})
-    rows = team.collect(rows)
-    if team.leads:
+    rows = distributed.collect(rows)
+    if distributed.is_rank_zero:
         write_jsonl(paths.hypotheses(name, decoder), rows)

@@ -10,7 +10,7 @@ from typing import Any
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, needs_extra
 from asrlab.core.files import atomic, digest_file, digest_value, write_json
-from asrlab.models._source import FILES, checkpoint_files, require_speech_encoder
+from asrlab.models.pretrained.source import FILES, checkpoint_files, require_speech_encoder
 from asrlab.stages import paths
 from asrlab.stages.job import Job, input_path
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from asrlab.core.config import S, parse
 from asrlab.core.errors import AsrlabError
-from asrlab.core.runtime import RuntimeConfig
+from asrlab.core.machine import MachineConfig
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Job:
     key: str  # the digest of its command, params and inputs
     home: Path  # the main project, which a temporary experiment is a copy of
     corpus_root: Path
-    scratch: Path  # for checkpoints; named after `key`, and outlives the job
-    runtime: RuntimeConfig
+    checkpoint_dir: Path  # for checkpoints; named after `key`, and outlives the job
+    machine: MachineConfig
     corpus_list: str = ""  # in `corpus_root`, if `corpus_dir` names a file
 
     @property

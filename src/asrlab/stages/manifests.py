@@ -32,7 +32,7 @@ def run(job: Job) -> None:
     settings = job.settings(f"corpora.{name}", corpus.Config)
     text, frozen = job.settings("text", TextConfig), read_frozen(config, job.input_file)
     items = read_items(name, job.corpus_path, settings, job.home, text)
-    found = assemble(job.corpus_root, items, text, config, frozen, job.runtime.thread_count())
+    found = assemble(job.corpus_root, items, text, config, frozen, job.machine.thread_count())
     write_rejected(paths.REJECTED, found.rejected)
     if found.problem:
         raise AsrlabError(f"{found.problem}\n{paths.REJECTED} lists what was left out, and why.")

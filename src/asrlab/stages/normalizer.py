@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.config import FeatureConfig, NormalizerConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.audio.imported import import_normalizer
 from asrlab.audio.loading import Samples
 from asrlab.audio.normalizer import Normalizer
@@ -17,7 +16,8 @@ from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
 from asrlab.data.dataset import load_clip, pad_samples
 from asrlab.data.manifest import Utterance, read_manifest
-from asrlab.inference.bundle import Bundle, read_bundle
+from asrlab.nn.frontend import Frontend
+from asrlab.runtime.bundle import Bundle, read_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 
@@ -65,7 +65,7 @@ def _estimate(job: Job, clips: Sequence[Utterance], config: FeatureConfig, rate:
         return [load_clip(job.corpus_root, clips[i], rate) for i in indices]
 
     def features() -> Iterator[NDArray[Any]]:
-        for batch in map_in_threads(read, plan, job.runtime.thread_count(), "feature statistics"):
+        for batch in map_in_threads(read, plan, job.machine.thread_count(), "feature statistics"):
             for values, length in zip(*frontend(*pad_samples(batch)), strict=True):
                 yield values[:length].numpy()
 

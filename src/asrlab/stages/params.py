@@ -11,9 +11,9 @@ from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version, nearest
 from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.splits import SetsConfig
-from asrlab.decoding.config import DecodingConfig
 from asrlab.lm.config import LmConfig
-from asrlab.stages.report_config import ReportConfig
+from asrlab.report.config import ReportConfig
+from asrlab.search.config import DecodingConfig
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
@@ -31,14 +31,16 @@ FORMAT_VERSION = 1
 REGISTRIES: dict[str, registry.Package] = {
     "corpora": "corpora",
     "models": "models",
-    "searches": "decoding",
+    "searches": "search",
 }
 
 
 class Params(Settings):
     seed: int = option(1, ge=0)
     corpus: str = option("synthetic", "one of `corpora` below")
-    corpus_dir: str | None = option(None, "its folder or list; null downloads a public one")
+    corpus_dir: str | None = option(
+        None, "its folder or list; null downloads a public one", is_path=True
+    )
     model: str = option("conformer_ctc", "one of `models` below")
     lr: float = option(0.01, gt=0)
     epochs: int = option(12, ge=0)
@@ -50,8 +52,10 @@ class Params(Settings):
         "auto", "that share each batch; auto: one per GPU, else one"
     )
     precision: Precision = option("auto", "fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU")
-    init_from: str | None = option(None, "a bundle to fine-tune")
-    continue_from: str | None = option(None, "a checkpoint of a run with other params or code")
+    init_from: str | None = option(None, "a bundle to fine-tune", tracked="bundle")
+    continue_from: str | None = option(
+        None, "a checkpoint of a run with other params or code", tracked="bundle"
+    )
     align: bool = option(False, "force-align the training clips, for splicing or a frame loss")
     sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
     format_version: int = FORMAT_VERSION
@@ -84,7 +88,7 @@ def parse_params(values: Mapping[str, Any]) -> Params:
     registry.require("corpora", params.corpus, "corpus")
     registry.require("models", params.model, "model")
     for decoder in params.decoders:
-        registry.require("decoding", decoder, "decoders")
+        registry.require("search", decoder, "decoders")
     if len(set(params.decoders)) < len(params.decoders):
         raise AsrlabError("decoders: a name is listed twice")
     if params.augment.splice_share and not params.align:
@@ -99,7 +103,7 @@ def parse_params(values: Mapping[str, Any]) -> Params:
 
 def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     """The remaining checks. Returns the settings of every corpus, model and search, by section."""
-    from asrlab.decoding.base import check_decoders, stream_chunk
+    from asrlab.search.base import check_decoders, stream_chunk
 
     entries = {
         section: {

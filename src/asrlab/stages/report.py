@@ -12,14 +12,14 @@ import jinja2
 from asrlab.core.console import log
 from asrlab.core.files import read_text, write_bytes
 from asrlab.data.manifest import read_manifest
+from asrlab.report.config import ReportConfig
+from asrlab.report.media import MAX_SECONDS, embed_clip, plot_curves
 from asrlab.scoring.breakdown import Table, edit_kind, worst_first
 from asrlab.scoring.errors import align_words
 from asrlab.scoring.intervals import MIN_UNITS
 from asrlab.scoring.outcomes import Outcome, read_outcomes, read_params
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.report_config import ReportConfig
-from asrlab.stages.report_media import MAX_SECONDS, embed_clip, plot_curves
 from asrlab.stages.report_tables import gather_tables, write_tables
 
 _MAX_WORDS = 120  # shown of one utterance

@@ -17,12 +17,12 @@ from asrlab.audio.loading import Samples, measure_seconds, stream_audio
 from asrlab.audio.pauses import quietest
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
+from asrlab.corpora.layouts.config import AlignerConfig
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.align import MAX_HOURS, align, require_ctc
-from asrlab.inference.bundle import read_bundle
-from asrlab.layouts.config import AlignerConfig
-from asrlab.models.search import greedy
+from asrlab.models.greedy import greedy
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.align import MAX_HOURS, align, require_ctc
+from asrlab.runtime.bundle import read_bundle
 from asrlab.scoring.errors import character_errors
 from asrlab.stages.job import input_path
 from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_tags, split_words

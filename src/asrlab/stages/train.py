@@ -9,31 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from asrlab.audio.config import FeatureConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.core.config import flatten
 from asrlab.core.console import log
-from asrlab.core.devices import describe_device
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_file, digest_value, read_json, remove, write_json, write_text
-from asrlab.core.team import join_team
 from asrlab.data.manifest import hours
-from asrlab.inference.bundle import DECODING_KEYS, Bundle, BundleConfig, read_bundle, write_bundle
-from asrlab.models.base import AsrModel, build_model, count_parameters, family_config
+from asrlab.models.base import AsrModel, build_model, count_parameters
+from asrlab.models.config import family_config
+from asrlab.nn.devices import describe_device
+from asrlab.nn.frontend import Frontend
 from asrlab.nn.weights import read_weights, write_weights
+from asrlab.runtime.bundle import DECODING_KEYS, Bundle, BundleConfig, read_bundle, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.training_inputs import FROZEN, training_data, training_settings
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import Vocabulary, load_vocabularies
 from asrlab.training.checkpoint import PARTS
-from asrlab.training.feed import seed_torch
+from asrlab.training.distributed import init_distributed
+from asrlab.training.loader import seed_torch
 from asrlab.training.loop import Trainer
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.transfer import token_tables, transfer_weights
 
 
 def run(job: Job) -> None:
-    team = join_team(job.param("device"), job.runtime.timeout_minutes)
+    distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
     name, settings = job.param("model"), training_settings(job)
     config = family_config(name, job.param(f"models.{name}")).resolved(paths.PRETRAINED)
     features, rate = config.audio(job.settings("features", FeatureConfig), job.param("sample_rate"))
@@ -48,14 +49,16 @@ def run(job: Job) -> None:
         features=features,
         text=job.settings("text", TextConfig),
     )
-    seed_torch(team.device, settings.seed, "weights")
+    seed_torch(distributed.device, settings.seed, "weights")
     sizes = {head: len(vocabulary) for head, vocabulary in vocabularies.items()}
     model = build_model(name, config, features.dimension(rate), sizes)
     model.load_pretrained(paths.PRETRAINED, vocabularies)
     lineage = _start_from_bundle(job, model, description, vocabularies)
-    model.to(team.device)
-    data, dropped = training_data(job, model, frontend.to(team.device), vocabularies, settings)
-    trainer = Trainer(model, frontend, data, settings, team, job.runtime, job.scratch)
+    model.to(distributed.device)
+    data, dropped = training_data(
+        job, model, frontend.to(distributed.device), vocabularies, settings
+    )
+    trainer = Trainer(model, frontend, data, settings, distributed, job.machine, job.checkpoint_dir)
     trainer.progress.lineage = lineage
     trainer.progress.setup = _setup(job, vocabularies) | trainer.progress.setup
     if not trainer.resume() and (source := job.param("continue_from")):
@@ -70,12 +73,12 @@ def run(job: Job) -> None:
         **_describe(settings, trainer),
     }
     shown = (f"{k} {v:,}" if isinstance(v, int) else f"{k} {v}" for k, v in summary.items())
-    log.info("%s, device %s", ", ".join(shown), describe_device(team.device))
-    if team.leads:
-        _open_folder(job.scratch, description)
+    log.info("%s, device %s", ", ".join(shown), describe_device(distributed.device))
+    if distributed.is_rank_zero:
+        _open_folder(job.checkpoint_dir, description)
     trainer.run(job.home / "logs/tensorboard" / _run_name(job, settings))
-    if team.leads:
-        remove(job.scratch / FROZEN)
+    if distributed.is_rank_zero:
+        remove(job.checkpoint_dir / FROZEN)
         _write_results(trainer, description, summary | {"dropped": [*map(asdict, dropped)]})
 
 
@@ -155,7 +158,7 @@ def _write_results(trainer: Trainer, description: BundleConfig, summary: dict[st
         log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
     write_weights(paths.WEIGHTS, weights)
     write_text(paths.CURVES, _format_curves(progress.curves))
-    outcome = {"steps": progress.step, "skipped": int(trainer.stepper.tally.skipped)}
+    outcome = {"steps": progress.step, "skipped": int(trainer.train_step.tally.skipped)}
     write_json(paths.TRAINING_SUMMARY, summary | outcome | {"chosen_steps": steps})
     stored = description.model_dump(exclude=DECODING_KEYS) | {"lineage": progress.lineage}
     write_json(paths.MODEL_CONFIG, stored)

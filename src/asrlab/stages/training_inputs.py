@@ -8,28 +8,28 @@ from functools import partial
 import torch
 
 from asrlab.audio.config import AugmentConfig
-from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, first_few
 from asrlab.core.files import read_lines
 from asrlab.data.alignments import read_alignments
+from asrlab.data.audio_cache import AudioCache
 from asrlab.data.augmentation import load_augmentation
 from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.dataset import AudioReader, Example, load_clip
 from asrlab.data.manifest import Rejected, read_manifest
-from asrlab.data.shards import AudioShard
 from asrlab.data.splicing import Splicer
 from asrlab.models.base import AsrModel
+from asrlab.nn.frontend import Frontend
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.vocab import make_phonemizer
 from asrlab.text.normalize import TextConfig, normalize
 from asrlab.text.vocab import Vocabulary
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
-from asrlab.training.feed import TrainingData
 from asrlab.training.filtering import can_be_spliced, select_examples
 from asrlab.training.frame_states import FrameStates
 from asrlab.training.frozen import FrozenCache
+from asrlab.training.loader import TrainingData
 from asrlab.training.settings import TrainingSettings
 
 MAX_SENTENCE_CHARACTERS = 1000
@@ -80,14 +80,16 @@ def training_data(
     if augment.splice_share:
         fits = partial(can_be_spliced, fastest=fastest, model=model, frontend=frontend)
         splicer = Splicer(train, alignments, augment, label, fits)
-    cached = job.runtime.cache_audio or bool(splicer)  # or each word would decode a whole clip
+    cached = job.machine.cache_audio or bool(splicer)  # or each word would decode a whole clip
     reader = _reader(job, [*train, *sets["dev"]] if cached else [], frontend.rate, model.device)
     data = TrainingData(reader, vocabularies, train, sets["dev"], text_only, splicer=splicer)
     if classes := model.config.state_classes():
         with blame(f"models.{job.param('model')}"):
             data = replace(data, states=FrameStates(alignments, classes))
     if variants := model.config.frozen_variants():
-        data = replace(data, prepare=FrozenCache(model, job.scratch / FROZEN), variants=variants)
+        data = replace(
+            data, prepare=FrozenCache(model, job.checkpoint_dir / FROZEN), variants=variants
+        )
     return data, dropped
 
 
@@ -97,13 +99,13 @@ def _fastest(settings: TrainingSettings) -> float:
 
 
 def _reader(job: Job, cached: Sequence[Example], rate: int, device: torch.device) -> AudioReader:
-    runtime, shard = job.runtime, None
+    machine, shard = job.machine, None
     if clips := [example.utterance for example in cached]:
         load = partial(load_clip, job.corpus_root, rate=rate)
-        shard = AudioShard(job.home / ".asrlab/audio", clips, rate, load, runtime.thread_count())
-    workers = runtime.loader_workers
+        shard = AudioCache(job.home / ".asrlab/audio", clips, rate, load, machine.thread_count())
+    workers = machine.loader_workers
     if workers is None:
-        workers = min(4, runtime.thread_count()) if device.type == "cuda" else 0
+        workers = min(4, machine.thread_count()) if device.type == "cuda" else 0
     return AudioReader(job.corpus_root, rate, workers, shard)
 
 

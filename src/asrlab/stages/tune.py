@@ -10,11 +10,11 @@ from asrlab.corpora.base import stable_order
 from asrlab.data.batching import sorted_batches
 from asrlab.data.dataset import load_clip
 from asrlab.data.manifest import read_manifest
-from asrlab.decoding.config import DecodingConfig
-from asrlab.inference.acoustic import AcousticModel
-from asrlab.inference.engine import Engine, is_beam_search, load_language_model
-from asrlab.nn.encoder import Encoded
+from asrlab.nn.encoded import Encoded
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.engine import Engine, is_beam_search, load_language_model
 from asrlab.scoring.errors import word_errors
+from asrlab.search.config import DecodingConfig
 from asrlab.stages import paths
 from asrlab.stages.bundle import trained_parts
 from asrlab.stages.job import Job

@@ -17,8 +17,12 @@ class VocabConfig(Settings):
     unit: Unit = option("char", "char, word, bpe, unigram")
     size: int | None = option(None, "needed for bpe and unigram; a cap for the others", ge=3)
     alphabet: str | None = option(None, "char only: exactly these, and no <unk>", min_length=1)
-    vocab_file: str | None = option(None, "use these tokens instead of estimating them")
-    pieces_file: str | None = option(None, "the SentencePiece model that goes with them")
+    vocab_file: str | None = option(
+        None, "use these tokens instead of estimating them", tracked="file"
+    )
+    pieces_file: str | None = option(
+        None, "the SentencePiece model that goes with them", tracked="file"
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

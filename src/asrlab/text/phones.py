@@ -23,7 +23,7 @@ class PhoneConfig(Settings):
         "auto", "espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak"
     )
     language: str = option("en-us", "espeak-ng voice")
-    lexicon_file: str | None = option(None, "relative to the project or the corpus")
+    lexicon_file: str | None = option(None, "relative to the project or the corpus", tracked="file")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

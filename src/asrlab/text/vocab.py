@@ -23,7 +23,12 @@ PIECES_FILE = "sentencepiece.model"
 
 
 class Vocabulary:
-    """Tokens of one head. Phones are a `word` vocabulary over space-separated phones."""
+    """The `Tokenizer` of one head. Phones are a `word` vocabulary over space-separated phones."""
+
+    blank_id = 0
+    start_id = 0
+    end_id = 0
+    prompt_ids: Sequence[int] = ()
 
     def __init__(self, unit: Unit, tokens: Sequence[str], pieces: bytes | None = None) -> None:
         self.unit = unit

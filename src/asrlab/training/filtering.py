@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import torch
 
-from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.data.config import FilterConfig
 from asrlab.data.dataset import Example
 from asrlab.data.manifest import Rejected
 from asrlab.models.base import AsrModel
+from asrlab.nn.frontend import Frontend
 
 TOO_SHORT = "too few encoder frames for its text"
 TOO_FEW_PHONES = "too few phones for its text (see slots_per_phone or tokens_per_pick)"

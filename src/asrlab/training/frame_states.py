@@ -9,7 +9,7 @@ from torch import Tensor
 from asrlab.core.errors import AsrlabError
 from asrlab.data.alignments import Alignment
 from asrlab.data.dataset import Example
-from asrlab.models.base import NO_STATE
+from asrlab.models.batch import NO_STATE
 
 
 class FrameStates:

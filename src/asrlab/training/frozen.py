@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from asrlab.core.devices import send
 from asrlab.core.files import digest_bytes, write_bytes
-from asrlab.models.base import AsrModel, Batch
+from asrlab.models.base import AsrModel
+from asrlab.models.batch import Batch
+from asrlab.nn.devices import send
 
 _LARGEST = torch.finfo(torch.float16).max
 

@@ -9,13 +9,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from asrlab.audio.frontend import Frontend
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_value
-from asrlab.core.runtime import RuntimeConfig
-from asrlab.core.team import Team
+from asrlab.core.machine import MachineConfig
 from asrlab.models.base import AsrModel
+from asrlab.nn.frontend import Frontend
 from asrlab.training.checkpoint import (
     Checkpoints,
     Progress,
@@ -24,13 +23,14 @@ from asrlab.training.checkpoint import (
     save_checkpoint,
 )
 from asrlab.training.continuing import allowed_changes
-from asrlab.training.feed import Feed, TrainingData, Work, padded_seconds
+from asrlab.training.distributed import DistributedContext
 from asrlab.training.interruption import Interruption
+from asrlab.training.loader import MicroBatches, TrainingData, TrainLoader, padded_seconds
 from asrlab.training.monitor import Monitor
 from asrlab.training.schedules import lr_factor
 from asrlab.training.selection import average_weights, is_out_of_patience, ranked_steps
 from asrlab.training.settings import TrainingSettings
-from asrlab.training.stepper import Stepper
+from asrlab.training.step import TrainStep
 from asrlab.training.validation import hear_batch, validate
 
 MAX_BAD_BATCHES = 10
@@ -45,17 +45,17 @@ class Trainer:
         frontend: Frontend,
         data: TrainingData,
         settings: TrainingSettings,
-        team: Team,
-        runtime: RuntimeConfig,
+        distributed: DistributedContext,
+        machine: MachineConfig,
         folder: Path,
     ) -> None:
         self.model, self._frontend, self._data = model, frontend, data
-        self._settings, self._team, self._runtime = settings, team, runtime
-        self.feed = Feed(data, frontend, settings, team, folder)
-        self.stepper = Stepper(model, settings, team)
+        self._settings, self._distributed, self._machine = settings, distributed, machine
+        self.loader = TrainLoader(data, frontend, settings, distributed, folder)
+        self.train_step = TrainStep(model, settings, distributed)
         self.checkpoints = Checkpoints(folder)
         self.progress = Progress(
-            setup={"processes": team.size, "precision": self.stepper.precision}
+            setup={"processes": distributed.size, "precision": self.train_step.precision}
         )
         trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
         self.progress.setup["trained weights"] = digest_value(trained)
@@ -64,7 +64,7 @@ class Trainer:
     @property
     def total_steps(self) -> int:
         progress = self.progress
-        left = sum(self.feed.epoch_steps[progress.epoch :]) - progress.batch
+        left = sum(self.loader.epoch_steps[progress.epoch :]) - progress.batch
         return progress.step + max(0, left)
 
     def resume(self) -> bool:
@@ -79,8 +79,8 @@ class Trainer:
                     f"{self.progress.setup[key]}. Resume it on a machine like the first, or go on "
                     f"regardless with continue_from: {self.checkpoints.folder}"
                 )
-        self.stepper.load_state(state)
-        self.progress, self._skipped = progress, int(self.stepper.tally.skipped)
+        self.train_step.load_state(state)
+        self.progress, self._skipped = progress, int(self.train_step.tally.skipped)
         log.info("resuming from step %d of %d", progress.step, self.total_steps)
         return True
 
@@ -90,15 +90,15 @@ class Trainer:
         with blame(path):
             changes = allowed_changes(state, progress.setup, self.progress.setup)
             if "precision" in changes:
-                state["tally"]["scale"] = self.stepper.tally.scale
-            self.stepper.load_state(state)
-        steps = self.feed.epoch_steps[progress.epoch :]
+                state["tally"]["scale"] = self.train_step.tally.scale
+            self.train_step.load_state(state)
+        steps = self.loader.epoch_steps[progress.epoch :]
         if progress.batch and not (steps and progress.batch < steps[0]):
             progress.epoch, progress.batch = progress.epoch + 1, 0
         progress.lineage.append({"continued_at_step": progress.step, "changed": changes})
         progress.setup, self.progress = self.progress.setup, progress
         source = Checkpoints(folder)
-        for step in source.steps("best") if self._team.leads else ():
+        for step in source.steps("best") if self._distributed.is_rank_zero else ():
             if step <= progress.step:
                 self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source.path("best", step), self.checkpoints.path("best", step))
@@ -115,7 +115,7 @@ class Trainer:
                 total,
             )
         monitor = Monitor(
-            tensorboard, progress.step, total, self._settings.epochs, self._team.leads
+            tensorboard, progress.step, total, self._settings.epochs, self._distributed.is_rank_zero
         )
         with Interruption() as interruption, monitor, naming_what_to_lower(self._settings):
             if not self._is_done():
@@ -123,19 +123,19 @@ class Trainer:
                     self._try_largest_batches()
             saved = time.monotonic()
             while not self._is_done():
-                plan = self.feed.plan(progress.epoch)[progress.batch :]
-                for work in self.feed.read(plan, progress.step):
+                plan = self.loader.plan(progress.epoch)[progress.batch :]
+                for work in self.loader.read(plan, progress.step):
                     self._advance(work, total, monitor)
-                    minutes = self._runtime.checkpoint_minutes
+                    minutes = self._machine.checkpoint_minutes
                     late = minutes is not None and time.monotonic() - saved >= 60 * minutes
-                    stop, due = self._team.highest(interruption.signal, late)
+                    stop, due = self._distributed.highest(interruption.signal, late)
                     if stop or due or self._is_checkpoint_due():
                         with monitor.paused():
                             self._save()
                         saved = time.monotonic()
                     if stop:
                         log.info("stopped at step %d; run again to resume", progress.step)
-                        self._team.highest(0)  # nobody leaves before the leader has written
+                        self._distributed.highest(0)  # nobody leaves before the leader has written
                         raise SystemExit(128 + stop)
                     if self._is_done():
                         break
@@ -150,24 +150,26 @@ class Trainer:
         return tired or progress.epoch >= settings.epochs
 
     def _try_largest_batches(self) -> None:
-        for rows, work in zip(self.feed.largest, self.feed.read(self.feed.largest, 0), strict=True):
+        for rows, work in zip(
+            self.loader.largest, self.loader.read(self.loader.largest, 0), strict=True
+        ):
             log.info("trying a largest batch: %d clips, %.0f s", len(rows), padded_seconds(rows))
-            self.stepper.rehearse(work)
-            if self._team.device.type != "cpu":  # again, now beside the optimiser's state
-                self.stepper.rehearse(work)
+            self.train_step.probe_memory(work)
+            if self._distributed.device.type != "cpu":  # again, now beside the optimiser's state
+                self.train_step.probe_memory(work)
 
-    def _advance(self, work: Work, total: int, monitor: Monitor) -> None:
+    def _advance(self, work: MicroBatches, total: int, monitor: Monitor) -> None:
         progress, every = self.progress, self._settings.selection.evaluate
         progress.step += 1
         factor = lr_factor(self._settings.schedule, progress.step, total, progress.epoch)
-        values = self.stepper.step(work, factor)
+        values = self.train_step.step(work, factor)
         progress.batch += 1
-        if progress.batch == self.feed.epoch_steps[progress.epoch]:
+        if progress.batch == self.loader.epoch_steps[progress.epoch]:
             progress.epoch, progress.batch = progress.epoch + 1, 0
         monitor.step(progress.step, work.seconds, work.waited)
-        if progress.step % self._runtime.log_steps == 0 or progress.step == total:
+        if progress.step % self._machine.log_steps == 0 or progress.step == total:
             self._check_skipped()
-            if self._team.leads:
+            if self._distributed.is_rank_zero:
                 figures = {name: value.item() for name, value in values.items()}
                 heard = hear_batch(self.model, work.passes[0][0], self._data.vocabularies["text"])
                 monitor.report(progress.step, figures | {"lr": self._settings.lr * factor}, heard)
@@ -176,7 +178,7 @@ class Trainer:
             self._add_row(factor, monitor)
 
     def _check_skipped(self) -> None:
-        tally = self.stepper.tally
+        tally = self.train_step.tally
         if (bad := int(tally.most_bad)) and bad >= min(MAX_BAD_BATCHES, self.total_steps):
             raise AsrlabError(
                 f"training diverged: {bad} batches in a row were not finite. Lower lr, raise "
@@ -188,10 +190,10 @@ class Trainer:
 
     def _add_row(self, factor: float, monitor: Monitor) -> None:
         self._check_skipped()
-        progress, tally, settings = self.progress, self.stepper.tally, self._settings
+        progress, tally, settings = self.progress, self.train_step.tally, self._settings
         epoch: float = progress.epoch
         if progress.batch:
-            epoch = round(epoch + progress.batch / self.feed.epoch_steps[progress.epoch], 3)
+            epoch = round(epoch + progress.batch / self.loader.epoch_steps[progress.epoch], 3)
         row = {"epoch": epoch, "step": progress.step, "lr": float(f"{settings.lr * factor:.4g}")}
         if tally.clips:
             row["train_loss"] = round(float(tally.loss_sum / tally.clips), 4)
@@ -199,9 +201,9 @@ class Trainer:
         tally.clips.zero_()
         progress.curves.append(row)
         if settings.selection.evaluate != "never":
-            with self.stepper.judged_weights(), monitor.paused():
-                row |= validate(self.model, self._frontend, self._data, settings, self._team)
-                if self._team.leads and progress.step in self._best(progress.step):
+            with self.train_step.evaluation_weights(), monitor.paused():
+                row |= validate(self.model, self._frontend, self._data, settings, self._distributed)
+                if self._distributed.is_rank_zero and progress.step in self._best(progress.step):
                     path = self.checkpoints.path("best", progress.step)
                     save_checkpoint(path, {"model": self.model.state_dict()}, progress)
         monitor.row(row, progress.step > settings.schedule.warmup_steps)
@@ -211,27 +213,27 @@ class Trainer:
         config = self._settings.selection
         ranked = ranked_steps([r for r in self.progress.curves if r["step"] <= until], config)
         present = {until, *self.checkpoints.steps("best")}  # a continued run may lack old ones
-        return [s for s in ranked if s in present][: max(config.average, self._runtime.keep_best)]
+        return [s for s in ranked if s in present][: max(config.average, self._machine.keep_best)]
 
     def _is_checkpoint_due(self) -> bool:
-        progress, runtime = self.progress, self._runtime
-        steps, epochs = runtime.checkpoint_steps, runtime.checkpoint_epochs
+        progress, machine = self.progress, self._machine
+        steps, epochs = machine.checkpoint_steps, machine.checkpoint_epochs
         by_epoch = epochs and not progress.batch and progress.epoch % epochs == 0
         return bool(by_epoch or (steps and progress.step % steps == 0) or self._is_done())
 
     def _save(self) -> None:
         self._check_skipped()
-        if not self._team.leads:
+        if not self._distributed.is_rank_zero:
             return
         checkpoints, step = self.checkpoints, self.progress.step
-        save_checkpoint(checkpoints.path("step", step), self.stepper.state(), self.progress)
-        kept = [s for s in checkpoints.steps("step") if s <= step][-self._runtime.keep_last :]
+        save_checkpoint(checkpoints.path("step", step), self.train_step.state(), self.progress)
+        kept = [s for s in checkpoints.steps("step") if s <= step][-self._machine.keep_last :]
         checkpoints.remove_except("step", set(kept))
         checkpoints.remove_except("best", {best for s in kept for best in self._best(s)})
 
     def chosen_weights(self) -> tuple[Mapping[str, Tensor], list[int]]:
         """For the leader, after `run`: the result, and the steps that it comes from."""
-        count, state = self._settings.selection.average, self.stepper.state()
+        count, state = self._settings.selection.average, self.train_step.state()
         present = [
             s for s in self.checkpoints.steps("best") if self.checkpoints.is_whole("best", s)
         ]

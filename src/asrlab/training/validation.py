@@ -6,15 +6,16 @@ from typing import NamedTuple, cast
 
 import torch
 
-from asrlab.audio.frontend import Frontend
-from asrlab.core.team import Team
 from asrlab.data.batching import sorted_batches
-from asrlab.data.dataset import Example, pad_targets
-from asrlab.models.base import AsrModel, Batch, Ctc
-from asrlab.models.search import ctc_greedy, greedy
+from asrlab.data.dataset import Example
+from asrlab.models.base import AsrModel, Ctc
+from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.greedy import ctc_greedy, greedy
+from asrlab.nn.frontend import Frontend
 from asrlab.scoring.errors import character_errors, word_errors
 from asrlab.text.vocab import Vocabulary
-from asrlab.training.feed import Row, TrainingData, cut_into_passes
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.loader import Row, TrainingData, cut_into_passes
 from asrlab.training.settings import TrainingSettings
 
 Pairs = list[tuple[str, str]]  # a reference and a hypothesis for each clip
@@ -29,19 +30,25 @@ class _Result(NamedTuple):
 
 @torch.no_grad()
 def validate(
-    model: AsrModel, frontend: Frontend, data: TrainingData, settings: TrainingSettings, team: Team
+    model: AsrModel,
+    frontend: Frontend,
+    data: TrainingData,
+    settings: TrainingSettings,
+    distributed: DistributedContext,
 ) -> dict[str, float]:
     """Every clip counts once, unfiltered and unaugmented. Leaves the model in evaluation mode."""
     model.eval()
     frontend.eval()
-    groups = team.share([*_groups(data.dev, settings, team.size)])
-    audio = data.reader.read(([([e.utterance], 0) for e in group] for group in groups), team.device)
+    groups = distributed.share([*_groups(data.dev, settings, distributed.size)])
+    audio = data.reader.read(
+        ([([e.utterance], 0) for e in group] for group in groups), distributed.device
+    )
     results = []
     for group, samples in zip(groups, audio, strict=True):
-        targets = pad_targets([example.targets for example in group], team.device)
+        targets = pad_targets([example.targets for example in group], distributed.device)
         features, lengths = frontend(*samples)
         results.append(_judge(model, data.prepare(Batch(features, lengths, targets)), group, data))
-    losses, frames, tokens, by_head = zip(*team.collect(results), strict=True)
+    losses, frames, tokens, by_head = zip(*distributed.collect(results), strict=True)
     pairs = {head: [pair for each in by_head for pair in each[head]] for head in data.vocabularies}
     loss = sum(losses) / len(data.dev)
     figures = {

@@ -1,0 +1,1 @@
+"""Starting a stage's processes: thread settings, torchrun and GPUs."""

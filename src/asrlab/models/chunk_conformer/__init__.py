@@ -1,0 +1,1 @@
+"""ChunkConformer: a causal encoder picks frames that hold phones, and text is read off those."""

@@ -1,0 +1,1 @@
+"""Conformer-CTC: straight to text, or to phones and through a non-autoregressive translator."""

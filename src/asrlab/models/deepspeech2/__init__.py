@@ -1,0 +1,1 @@
+"""DeepSpeech2: 2-D convolutions, then recurrent layers, under CTC."""

@@ -1,0 +1,1 @@
+"""A Conformer transducer (RNN-T) with an LSTM or stateless predictor."""

@@ -1,0 +1,50 @@
+"""The section `models.transducer` of the params."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
+from asrlab.models.config import ModelConfig
+from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.search.capabilities import Capability
+
+
+class Config(ModelConfig):
+    encoder: EncoderConfig = EncoderConfig()
+    chunk: int | None = option(None, "the causal form: frames per attention chunk", ge=1)
+    left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
+    predictor: Literal["lstm", "stateless"] = option("stateless", "lstm, stateless")
+    context: int = option(3, "tokens that the stateless predictor sees", ge=1)
+    embedding: int = option(32, ge=1)
+    predictor_width: int = option(96, ge=1)
+    joint_width: int = option(96, ge=1)
+    band: int | None = option(5, "tokens per frame that the pruned loss joins; null: exact", ge=2)
+    simple_weight: float = option(
+        0.3, "share of the simple joint, which finds them", gt=0, lt=1, may_change_on_resume=True
+    )
+    ctc_weight: float = option(
+        0.5, "share of the auxiliary CTC loss; 0: none", ge=0, lt=1, may_change_on_resume=True
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.chunk and self.encoder.kernel and not self.encoder.causal:
+            raise ValueError("chunk needs encoder.causal, or chunks would see ahead")
+        return self
+
+    def capabilities(self) -> tuple[Capability, ...]:
+        return (
+            (Capability.TRANSDUCER, Capability.CTC) if self.ctc_weight else (Capability.TRANSDUCER,)
+        )
+
+    def stream_chunk(self) -> int:
+        if not self.chunk:
+            raise AsrlabError(
+                "it attends to the whole clip; train it with a chunk and encoder.causal"
+            )
+        return self.chunk
+
+    def offline_chunk(self) -> int | None:
+        return self.chunk

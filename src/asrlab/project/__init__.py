@@ -1,0 +1,1 @@
+"""What commands do to a project: `init`, recipes, params files and checks."""

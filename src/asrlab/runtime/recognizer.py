@@ -1,0 +1,125 @@
+"""`Recognizer`: the public face of a trained model."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from asrlab.audio.loading import Resampler, Samples, from_array, stream_audio
+from asrlab.core.errors import AsrlabError
+from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.align import align
+from asrlab.runtime.bundle import read_bundle
+from asrlab.runtime.engine import (
+    Engine,
+    is_beam_search,
+    load_language_model,
+    load_own_language_model,
+)
+from asrlab.runtime.recordings import transcribe_recordings
+from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
+from asrlab.runtime.transcript import Transcript
+from asrlab.search.base import check_decoders
+from asrlab.search.config import DecodingConfig
+
+Place = str | os.PathLike[str]
+Audio = Place | ArrayLike
+
+
+def load_engine(
+    folder: Path,
+    device: str,
+    decoder: str | None,
+    lm: Path | None = None,
+    hotwords: Iterable[str] = (),
+    **settings: Any,
+) -> Engine:
+    bundle = read_bundle(folder)
+    acoustic = AcousticModel(bundle, device)
+    name, model = decoder or bundle.config.decoders[0], None
+    check_decoders([name], bundle.config.model, acoustic.model.config, "decoder")
+    if (lm or hotwords or settings.keys() - {"max_symbols"}) and not is_beam_search(name):
+        raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
+    if lm:
+        model = load_own_language_model(lm, acoustic, bundle.lm)
+    elif bundle.lm and is_beam_search(name):
+        model = load_language_model(bundle.lm)
+    return Engine(acoustic, name, model, hotwords, settings)
+
+
+class Recognizer:
+    """A trained model. Make one with `load`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.sample_rate = engine.acoustic.rate
+
+    @classmethod
+    def load(
+        cls,
+        bundle: Place,
+        *,
+        device: str = "auto",
+        decoder: str | None = None,
+        lm: Place | None = None,
+        hotwords: Iterable[str] | None = None,
+        **search: Any,
+    ) -> Self:
+        """Open a bundle or an export. `search` takes the keys of `searches.<decoder>`."""
+        phrases = [hotwords] if isinstance(hotwords, str) else hotwords or ()
+        own = None if lm is None else Path(lm)
+        return cls(load_engine(Path(bundle), device, decoder, own, phrases, **search))
+
+    def transcribe(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        nbest: int = 1,
+    ) -> Transcript:
+        """Transcribe a file, or an array at `sample_rate` (by default the model's own rate)."""
+        (result,) = self.transcribe_many([audio], sample_rate, channel=channel, nbest=nbest)
+        if isinstance(result, AsrlabError):
+            raise result
+        return result
+
+    def transcribe_many(
+        self,
+        audios: Iterable[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        nbest: int = 1,
+    ) -> Iterator[Transcript | AsrlabError]:
+        """In batches, and in order. A bad item gives its error in place of a transcript."""
+        if isinstance(audios, str | os.PathLike):
+            raise AsrlabError("transcribe_many takes a list; for one file, use transcribe")
+        recordings = (self._read(audio, sample_rate, channel) for audio in audios)
+        return transcribe_recordings(self._engine, recordings, DecodingConfig(), nbest)
+
+    def stream(
+        self,
+        sample_rate: int | None = None,
+        *,
+        chunk: int | None = None,
+        endpoint_seconds: float | None = ENDPOINT_SECONDS,
+    ) -> Stream:
+        """Start a live transcription. An utterance ends after `endpoint_seconds` with no token."""
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        return Stream(self._engine, rate, chunk, endpoint_seconds)
+
+    def align(
+        self, audio: Audio, text: str, sample_rate: int | None = None, *, channel: int | None = None
+    ) -> Transcript:
+        """`text`, normalised, with the time of each word in `audio`."""
+        return align(self._engine.acoustic, self._read(audio, sample_rate, channel), text)
+
+    def _read(self, audio: Audio, rate: int | None, channel: int | None) -> Iterator[Samples]:
+        if isinstance(audio, str | os.PathLike):
+            yield from stream_audio(Path(audio), self.sample_rate, channel=channel)
+        else:
+            resampler = Resampler(self.sample_rate if rate is None else rate, self.sample_rate)
+            yield resampler.convert(from_array(audio, channel), last=True)
