@@ -23,12 +23,14 @@ def import_stage(rule: str, threads: int) -> ModuleType:
     os.environ.update(thread_variables(threads))
     gc.disable()  # importing torch makes many objects, and no garbage
     module = importlib.import_module(f"asrlab.stages.{rule}")
+    if module.SPEC.uses_torch:
+        importlib.import_module("torch")
     gc.freeze()
     gc.enable()
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(True)  # CPUs are slow on near-zero values
         torch.set_num_threads(threads)
-        _keep_freed_memory(all_sizes=rule in ("train", "bench"))
+        _keep_freed_memory(all_sizes=module.SPEC.trains)
     return module
 
 

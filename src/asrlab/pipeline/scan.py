@@ -18,7 +18,6 @@ from asrlab.pipeline import corpus
 from asrlab.pipeline.code import code_digests, package_folder
 from asrlab.pipeline.graph import STAMPS, Stage
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.stages.fetch import local_files
 from asrlab.stages.job import find_input_file, input_path
 
 _ALIGNER = "corpora.custom.aligner.model_from"
@@ -94,8 +93,6 @@ def _named_files(project: Project, stage: Stage) -> dict[str, str | None]:
                 facts[key] = " ".join(str(digest(find(name))) for name in names)
             elif key.endswith("_from") and value:
                 facts[key] = _digest_source(project, value)
-    if stage.rule == "fetch" and (files := local_files(declared, project.home)):
-        facts["checkpoint"] = digest_value({file.name: digest(file) for file in files})
     if "augment" in stage.params and (files := files_behind(project.params.augment, find)):
         facts["augment sounds"] = digest_value([*map(digest, files)])
     return facts

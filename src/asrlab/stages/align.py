@@ -10,10 +10,14 @@ from asrlab.data.alignments import Alignment, write_alignments
 from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 from asrlab.stages.vocab import make_phonemizer
 from asrlab.text.normalize import split_words
 
 _FITTED_SECONDS = 2 * 3600  # more would not improve so small a model
+
+
+SPEC = StageSpec()
 
 
 def run(job: Job) -> None:

@@ -11,8 +11,12 @@ from asrlab.data.manifest import read_manifest
 from asrlab.runtime.bundle import Bundle, BundleConfig, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 
 _PIECE_SECONDS = (5.0, 30.0)
+
+
+SPEC = StageSpec()
 
 
 def run(job: Job) -> None:

@@ -3,7 +3,6 @@
 import logging
 import re
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from asrlab.core.files import atomic, digest_file, digest_value, write_json
 from asrlab.models.pretrained.source import FILES, checkpoint_files, require_speech_encoder
 from asrlab.stages import paths
 from asrlab.stages.job import Job, input_path
+from asrlab.stages.spec import ScanContext, StageSpec
 
 FORMAT_VERSION = 1
 
@@ -22,10 +22,25 @@ def has_checkpoint(model: str) -> bool:
     return model == "pretrained"
 
 
-def local_files(params: Mapping[str, Any], home: Path) -> list[Path]:
-    """What this stage would copy from a folder of the user's, given its params."""
-    folder = input_path(params["models.pretrained.source"], home)
-    return checkpoint_files(folder) if has_checkpoint(params["model"]) else []
+def _checkpoint_source(context: ScanContext) -> dict[str, Any]:
+    """Return the params that say what to fetch. No other param makes this stage rerun."""
+    params = context.params
+    if not has_checkpoint(params.model):
+        return {}
+    section = params.models[params.model]
+    return {f"models.pretrained.{key}": section[key] for key in ("source", "revision")}
+
+
+def _digest_local_checkpoint(context: ScanContext) -> dict[str, str]:
+    """Digest what this stage would copy from a folder of the user's."""
+    source = _checkpoint_source(context).get("models.pretrained.source")
+    files = checkpoint_files(input_path(source, context.home)) if source else []
+    if not files:
+        return {}
+    return {"checkpoint": digest_value({file.name: context.digest(file) for file in files})}
+
+
+SPEC = StageSpec(derived_params=_checkpoint_source, extra_inputs=_digest_local_checkpoint)
 
 
 def run(job: Job) -> None:

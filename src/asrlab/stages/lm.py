@@ -12,8 +12,11 @@ from asrlab.lm.estimate import estimate
 from asrlab.lm.matching import match_spelling
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 from asrlab.text.normalize import TextConfig, normalize, split_words
 from asrlab.text.vocab import SPACE, split_units
+
+SPEC = StageSpec()
 
 
 def run(job: Job) -> None:

@@ -23,7 +23,22 @@ from asrlab.data.splits import SetsConfig
 from asrlab.scoring.transcripts import read_transcripts
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import ScanContext, StageSpec
 from asrlab.text.normalize import TextConfig
+
+
+def _aligner_modules(context: ScanContext) -> list[str]:
+    """Name the code that cuts long recordings, if the corpus's settings give a bundle for that."""
+    settings = context.params.corpora.get(context.params.corpus, {})
+    if not settings.get("aligner", {}).get("model_from"):
+        return []
+    # The bundle may be of any family and have any encoder.
+    families = [f"models.{name}.model" for name in registry.names("models")]
+    encoders = [f"nn.encoders.{name}.model" for name in registry.names("nn.encoders")]
+    return ["stages.segments", "models.backend", *families, *encoders]
+
+
+SPEC = StageSpec(reads_corpus=True, extra_modules=_aligner_modules)
 
 
 def run(job: Job) -> None:

@@ -13,9 +13,13 @@ from asrlab.scoring.intervals import Estimate, estimate_rate, format_estimate
 from asrlab.scoring.outcomes import RATES, Outcome, estimate, judge, write_outcomes, write_params
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 from asrlab.stages.vocab import make_phonemizer
 
 HEADLINE = ("wer", "cer", "per")
+
+
+SPEC = StageSpec(records_params=True)
 
 
 def run(job: Job) -> None:

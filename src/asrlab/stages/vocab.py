@@ -9,11 +9,14 @@ from asrlab.core.files import atomic
 from asrlab.data.manifest import read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.imported import import_vocabulary
 from asrlab.text.normalize import TextConfig, split_words
 from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
+
+SPEC = StageSpec()
 
 
 def run(job: Job) -> None:
