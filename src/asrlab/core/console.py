@@ -1,4 +1,8 @@
-"""Messages and progress. All of it goes to standard error; standard output is for results."""
+"""The package's logger. Messages go to standard error, because standard output is for results.
+
+`log.info`, `log.warning` and `log.error` reach the terminal and the stage's log file. `log.debug`
+reaches only the log file.
+"""
 
 import logging
 import sys
@@ -10,25 +14,43 @@ from asrlab.core.errors import AsrlabError
 
 log = logging.getLogger("asrlab")
 
+_EXIT_BROKEN_PIPE = 1
+_EXIT_USER_ERROR = 2
+_EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
 
-class _StandardError(logging.Handler):
-    """Looks `sys.stderr` up each time, because a progress bar replaces it while it is shown."""
+
+class _StandardErrorHandler(logging.Handler):
+    """Prints messages. It looks `sys.stderr` up each time, because a progress bar replaces it."""
+
+    messages_printed = 0  # by all handlers of this class
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        message = record.getMessage()
+        if record.levelno == logging.WARNING:
+            message = f"warning: {message}"
+        sys.stderr.write(message + "\n")  # one write, so that threads cannot split a line
+        sys.stderr.flush()
+        _StandardErrorHandler.messages_printed += 1
+
+
+def messages_printed() -> int:
+    """Return how many messages this process has printed on standard error."""
+    return _StandardErrorHandler.messages_printed
 
 
 def start_logging(file: Path | None = None) -> None:
-    """Send messages to standard error and, with their times, to the end of `file`."""
-    log.handlers = [_StandardError()]
+    """Send messages to standard error. With `file`, also append them there with their times."""
+    for handler in log.handlers:
+        handler.close()
+    log.handlers = [_StandardErrorHandler(logging.INFO)]
     log.setLevel(logging.INFO)
     log.propagate = False
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(file, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        log.addHandler(handler)
+        file_handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+        file_handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        log.addHandler(file_handler)
+        log.setLevel(logging.DEBUG)
 
 
 @contextmanager
@@ -36,10 +58,10 @@ def plain_errors() -> Iterator[None]:
     """End the program on a user's mistake with one message, status 2 and no traceback."""
     try:
         yield
+    except BrokenPipeError:
+        raise SystemExit(_EXIT_BROKEN_PIPE) from None
     except (AsrlabError, OSError) as error:
-        if isinstance(error, BrokenPipeError):
-            raise SystemExit(1) from None
         log.error("error: %s", error)
-        raise SystemExit(2) from None
+        raise SystemExit(_EXIT_USER_ERROR) from None
     except KeyboardInterrupt:
-        raise SystemExit(130) from None
+        raise SystemExit(_EXIT_INTERRUPTED) from None
