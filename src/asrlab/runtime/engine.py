@@ -1,6 +1,7 @@
 """The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
 
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -79,7 +80,8 @@ class Engine:
         search = registry.load("search", name)
         values = merge(config.searches.get(name, {}), settings or {})
         options = parse(search.Config, values, f"searches.{name}")
-        self._decoder: Decoder = search.Decoder(options, model, acoustic.vocab, lm, phrases)
+        build = import_module(f"asrlab.search._run_{name}").Decoder
+        self._decoder: Decoder = build(options, model, acoustic.vocab, lm, phrases)
 
     def _check_hotwords(self, hotwords: Iterable[str]) -> list[str]:
         typed = list(hotwords)

@@ -1,15 +1,19 @@
 """What a search is. Each module has a `Config` and a `Decoder`, and never sees a family's name."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
 from asrlab.core.errors import AsrlabError
-from asrlab.models.config import ModelConfig
-from asrlab.models.greedy import Hypothesis
-from asrlab.nn.encoded import Encoded
 from asrlab.search.capabilities import Capability
+
+if TYPE_CHECKING:
+    from asrlab.models.config import ModelConfig
+    from asrlab.models.greedy import Hypothesis
+    from asrlab.nn.encoded import Encoded
 
 
 class Decoder(Protocol):
@@ -29,8 +33,7 @@ def check_decoders(names: Sequence[str], model: str, config: ModelConfig, key: s
     """Refuse a search that this model, as configured, cannot serve."""
 
     def lacks(name: str) -> str:
-        decoder = registry.load("search", name).Decoder
-        needs = [decoder.requires, *([also] for also in getattr(decoder, "also_requires", ()))]
+        needs = registry.load("search", name).REQUIRES
         unmet = next((need for need in needs if set(need).isdisjoint(config.capabilities())), ())
         return " or ".join(unmet)
 

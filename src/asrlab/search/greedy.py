@@ -1,29 +1,10 @@
 """The greedy search that fits the model."""
 
-from typing import ClassVar
-
 from asrlab.core.config import Settings, option
-from asrlab.models.base import Network
-from asrlab.models.greedy import MAX_SYMBOLS, Hypothesis, greedy
-from asrlab.nn.encoded import Encoded
 from asrlab.search.capabilities import Capability
+
+REQUIRES = (tuple(Capability),)
 
 
 class Config(Settings):
-    max_symbols: int = option(MAX_SYMBOLS, "transducer: most tokens per frame", ge=1)
-
-
-class Decoder:
-    requires: ClassVar[tuple[Capability, ...]] = (
-        Capability.CTC,
-        Capability.TRANSDUCER,
-        Capability.TRANSLATOR,
-        Capability.ATTENTION,
-    )
-
-    def __init__(self, config: Config, model: Network, *_: object) -> None:
-        self.config = config
-        self.model = model
-
-    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
-        return [[best] for best in greedy(self.model, encoded, self.config.max_symbols)]
+    max_symbols: int = option(10, "transducer: most tokens per frame", ge=1)
