@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from asrlab.audio.augment import Augmentation, perturb
-from asrlab.audio.loading import Samples, load_audio
+from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import read_ahead
 from asrlab.data.audio_cache import AudioCache
+from asrlab.data.clips import load_clip as load_clip
 from asrlab.data.manifest import Utterance
 from asrlab.nn.devices import send
 
@@ -48,10 +49,6 @@ class Example:
     @property
     def sound(self) -> Utterance | Piece:
         return self.piece or self.utterance
-
-
-def load_clip(root: Path, utterance: Utterance, rate: int) -> Samples:
-    return load_audio(root / utterance.audio_filepath, rate, *utterance.extent)
 
 
 def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,50 @@
+"""Loading the audio of a manifest's clip, checked against the digest in the manifest.
+
+The pipeline files every result under the digests of its inputs. A stage that read other audio than
+its manifest describes would file a wrong result as fresh, so every stage reads clips through here.
+This module imports no torch.
+"""
+
+from pathlib import Path
+
+from asrlab.audio.loading import Samples, decode_audio, resample
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import digest_bytes
+from asrlab.data.manifest import Utterance
+
+# A manifest rounds durations to this many seconds, which above 100 kHz is more than a sample.
+_DURATION_STEP = 1e-5
+
+
+def audio_digest(samples: Samples, rate: int) -> str:
+    """Return the digest of mono samples at their file's own `rate`, as a manifest stores it."""
+    return digest_bytes(f"{rate}:".encode() + samples.tobytes())
+
+
+def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:
+    """Return a clip's mono samples at `rate` Hz. `root` is the corpus's folder.
+
+    Raises an `AsrlabError` that names the clip if its audio is not what the manifest recorded.
+    A clip without a digest is not checked.
+    """
+    path = root / clip.audio_filepath
+    samples, file_rate = decode_audio(path, *clip.extent)
+    if clip.audio_digest and audio_digest(samples, file_rate) != clip.audio_digest:
+        samples, file_rate = _find_recorded_samples(path, clip)
+    return resample(samples, file_rate, rate)
+
+
+def _find_recorded_samples(path: Path, clip: Utterance) -> tuple[Samples, int]:
+    """Try every length that rounds to a segment's duration. Return the samples and their rate."""
+    if clip.offset is not None:
+        samples, rate = decode_audio(
+            path, clip.offset, clip.duration + _DURATION_STEP, clip.channel
+        )
+        shortest = max(0, round((clip.duration - _DURATION_STEP) * rate))
+        for length in range(shortest, len(samples) + 1):
+            if audio_digest(samples[:length], rate) == clip.audio_digest:
+                return samples[:length], rate
+    raise AsrlabError(
+        f"clip {clip.id}: its audio, {path}, has changed since the manifests were made. Put the "
+        "file back and run again to go on, or run again as it is to start from the changed corpus."
+    )
