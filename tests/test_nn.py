@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 import torchaudio
 
-from asrlab.nn.attention import Attention
+from asrlab.nn.attention import MultiHeadAttention
 from asrlab.nn.decoder import smoothed_loss
-from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.conformer.config import Config as ConformerConfig
 from asrlab.nn.encoders.conformer.model import Encoder
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv, sinusoids
 from asrlab.nn.linear import Linear, pack_weights
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
-from asrlab.nn.masks import chunk_mask, valid_mask, window_mask
+from asrlab.nn.masks import AttentionSpan, valid_mask
 from asrlab.nn.recurrent import RecurrentLayer
 
 
@@ -106,7 +106,7 @@ def test_smoothed_loss_follows_its_formula():
 
 
 def test_relative_attention_follows_its_formula():
-    layer, x = Attention(8, 2, relative=True), torch.randn(1, 6, 8)
+    layer, x = MultiHeadAttention(8, 2, relative=True), torch.randn(1, 6, 8)
     torch.nn.init.normal_(layer.content_bias)
     torch.nn.init.normal_(layer.position_bias)
     query, (keys, values) = layer.query(x[0]), layer.key_value(x[0]).chunk(2, dim=1)
@@ -189,19 +189,19 @@ def test_the_fast_linear_layer_matches_torch(shape):
 
 @pytest.mark.parametrize("positions", ["none", "absolute", "relative"])
 def test_packed_frames_and_products_give_what_plain_layers_do(positions, monkeypatch):
-    config = EncoderConfig(dropout=0.0, subsampling_channels=[64, 8], positions=positions)
+    config = ConformerConfig(dropout=0.0, subsampling_channels=[64, 8], positions=positions)
     encoder, lengths = Encoder(config, 20), torch.tensor([2, 50, 31, 18])
     features, results = torch.randn(4, 50, 20) * valid_mask(lengths, 50).unsqueeze(2), []
     for _ in range(2):
         encoded = encoder(features, lengths)
         frames = (encoded.frames + encoded.middle)[valid_mask(encoded.lengths, 11)]
         results.append((frames, torch.autograd.grad(frames.sin().sum(), [*encoder.parameters()])))
-        monkeypatch.setattr("asrlab.nn.packing._WORTHWHILE", 1)
-        monkeypatch.setattr("asrlab.nn.encoders.conformer.model._WIDE", 65)
+        monkeypatch.setattr("asrlab.nn.packing._MIN_PADDING_SHARE", 1)
+        monkeypatch.setattr("asrlab.nn.encoders.conformer.model._MIN_CHANNELS_FOR_MATMUL", 65)
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
 def test_masks():
-    assert chunk_mask(8, 2, 1, "cpu")[4].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
-    assert chunk_mask(8, 2, None, "cpu")[4].tolist() == [1, 1, 1, 1, 1, 1, 0, 0]
-    assert window_mask(8, 1, 2, "cpu")[4].tolist() == [0, 0, 0, 1, 1, 1, 1, 0]
+    assert AttentionSpan(2, 1).mask(8, "cpu")[4].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+    assert AttentionSpan(2).mask(8, "cpu")[4].tolist() == [1, 1, 1, 1, 1, 1, 0, 0]
+    assert AttentionSpan(1, 1, 2).mask(8, "cpu")[4].tolist() == [0, 0, 0, 1, 1, 1, 1, 0]

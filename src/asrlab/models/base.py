@@ -15,7 +15,8 @@ from asrlab.core import registry
 from asrlab.models.batch import Batch
 from asrlab.models.config import ModelConfig
 from asrlab.nn.cache import Cache
-from asrlab.nn.encoded import Encoded
+from asrlab.nn.decoder import DecoderCache
+from asrlab.nn.encoded import Encoded, StreamUpdate
 from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
@@ -32,7 +33,16 @@ class Ctc(Protocol):
 @runtime_checkable
 class Attention(Protocol):
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        """(batch, units) log-probabilities after (batch, n) prefixes; id 0 ends the text."""
+        """(batch, units) log-probabilities after (batch, n) prefixes; END_ID ends the text."""
+
+    def start_decoding(self, encoded: Encoded) -> DecoderCache:
+        """Return the decoder's cache before the first token, with one hypothesis for each clip."""
+
+    def decode_step(self, tokens: Tensor, cache: DecoderCache) -> tuple[Tensor, DecoderCache]:
+        """Run the decoder on each hypothesis's latest token, (batch,); the first is START_ID.
+
+        Returns what `next_token` gives for the whole prefixes, and the new cache.
+        """
 
     def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
         """(batch,) log-probabilities of whole texts, mixed with any right-to-left decoder's."""
@@ -43,7 +53,7 @@ class Transducer(Protocol):
     def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """Predictions (batch, n, width) after (batch, n) tokens, and a batch-first state.
 
-        A text starts with id 0 and no state.
+        A text starts with START_ID and no state.
         """
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
@@ -53,7 +63,7 @@ class Transducer(Protocol):
 @runtime_checkable
 class Translator(Protocol):
     def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
-        """Log-probabilities (batch, slots, units) and slot counts; id 0 ends the text."""
+        """Log-probabilities (batch, slots, units) and slot counts; END_ID ends the text."""
 
 
 @runtime_checkable
@@ -63,6 +73,12 @@ class Streaming(Protocol):
 
     def read_stream(self, frames: Tensor) -> Encoded:
         """From all the frames so far, what `encode` gives under the same `chunk`."""
+
+    def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
+        """Run the heads on the new frames from `encode_chunk`: `read_stream`, a chunk at a time.
+
+        The work for a chunk is bounded, unless `config.heads_see_whole_clip()`.
+        """
 
 
 class Network(Protocol):
@@ -99,6 +115,10 @@ class AsrModel(nn.Module):
 
     def read_stream(self, frames: Tensor) -> Encoded:
         return Encoded(frames, full_length(frames, frames.device))
+
+    def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
+        """Run heads that treat each frame alone. A family whose heads have context overrides it."""
+        return StreamUpdate(self.read_stream(frames))
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         raise NotImplementedError

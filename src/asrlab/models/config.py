@@ -25,6 +25,18 @@ class ModelConfig(Settings):
         """A `Streaming` model's usual chunk, in encoder frames. Any other says why it has none."""
         raise AsrlabError("this family has no streaming form")
 
+    def reads_frame_by_frame(self) -> bool:
+        """Return whether `read_stream` treats each frame alone, so needs only a chunk's frames."""
+        return True
+
+    def heads_see_whole_clip(self) -> bool:
+        """Return whether the partial results of a stream need all of its frames so far.
+
+        That is so if a CTC head, or a translator, attends to the whole clip. The work for each
+        chunk then grows with the utterance, however little context the encoder has.
+        """
+        return False
+
     def offline_chunk(self) -> int | None:
         """The chunk that `encode` limits attention to when it is given none."""
         return None

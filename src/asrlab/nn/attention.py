@@ -1,4 +1,6 @@
-"""Multi-head attention on PyTorch's fused kernel."""
+"""Multi-head attention, computed by PyTorch's fused kernel."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -7,13 +9,24 @@ from torch import Tensor, nn
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import sinusoids
 from asrlab.nn.linear import Linear
-from asrlab.nn.packing import Rows
+from asrlab.nn.packing import FramePacker
 
 
-class Attention(nn.Module):
-    """Self-attention, or attention over `memory`.
+class KeyWindow(NamedTuple):
+    """Where the keys of one call lie in a longer sequence, such as a stream."""
 
-    `relative` adds U2's position terms: those of Transformer-XL without its shift step.
+    first: int = 0  # the index of the first key in that sequence
+    expired: int = 0  # how many of the oldest keys no later call attends to
+
+
+WHOLE_SEQUENCE = KeyWindow()
+
+
+class MultiHeadAttention(nn.Module):
+    """Self-attention, or cross-attention over `memory`.
+
+    `relative` adds the position terms of WeNet's U2. They are Transformer-XL's without its shift
+    step, so they depend on each key's index in the sequence and not on its distance to the query.
     """
 
     def __init__(self, width: int, heads: int, relative: bool = False) -> None:
@@ -22,8 +35,9 @@ class Attention(nn.Module):
         self.query = Linear(width, width)
         self.key_value = Linear(width, 2 * width)
         self.out = Linear(width, width)
-        self.position = Linear(width, width, bias=False) if relative else None
+        self.position: Linear | None = None
         if relative:
+            self.position = Linear(width, width, bias=False)
             self.content_bias = nn.Parameter(torch.zeros(width))
             self.position_bias = nn.Parameter(torch.zeros(width))
 
@@ -33,29 +47,56 @@ class Attention(nn.Module):
         mask: Tensor,
         memory: Tensor | None = None,
         cache: Cache | None = None,
-        rows: Rows | None = None,
+        packer: FramePacker | None = None,
+        window: KeyWindow = WHOLE_SEQUENCE,
     ) -> Tensor:
-        """`x` (batch, queries, width), or as `rows` holds it.
+        """Attend from `x`, which is (batch, queries, width) or packed by `packer`, like the result.
 
-        `mask` broadcasts to (batch, heads, queries, keys).
+        The keys come from `memory` (batch, keys, width) if it is given, and otherwise from the
+        earlier frames in `cache` followed by `x`. `mask` broadcasts to (batch, heads, queries,
+        keys), and is true where attention is allowed.
         """
-        queries, pairs = self.query(x), self.key_value(x if memory is None else memory)
-        if rows:
-            queries, pairs = rows.unpack(queries), rows.unpack(pairs) if memory is None else pairs
-        keys, values = (cache.append(self, pairs) if cache else pairs).chunk(2, dim=2)
-        if self.position is not None:
-            # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p), and the last term is one per key.
-            positions = self.position(sinusoids(keys))
-            bias = self._split(keys * self.content_bias + positions * self.position_bias)
-            bias = bias.sum(dim=3).unsqueeze(2) * bias.shape[3] ** -0.5
-            mask = torch.where(mask, bias, -torch.inf)
-            keys = keys + positions
-        mixed = F.scaled_dot_product_attention(
-            self._split(queries), self._split(keys), self._split(values), mask
-        )
-        mixed = mixed.transpose(1, 2).flatten(2)
-        result: Tensor = self.out(rows.pack(mixed) if rows else mixed)
+        queries = self.query(x)
+        keys_values = self.key_value(x if memory is None else memory)
+        if packer is not None:
+            queries = packer.unpack(queries)
+            if memory is None:
+                keys_values = packer.unpack(keys_values)
+        if cache is not None:
+            keys_values = cache.append(self, keys_values, forget=window.expired)
+        context = self._context(queries, keys_values, mask, window.first)
+        if packer is not None:
+            context = packer.pack(context)
+        result: Tensor = self.out(context)
         return result
 
-    def _split(self, x: Tensor) -> Tensor:
+    def attend(self, x: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
+        """Attend from `x` to keys and values that `key_value` gave before, (batch, keys, 2 width).
+
+        A `mask` of None allows every key.
+        """
+        result: Tensor = self.out(self._context(self.query(x), keys_values, mask, 0))
+        return result
+
+    def _context(
+        self, queries: Tensor, keys_values: Tensor, mask: Tensor | None, first_key: int
+    ) -> Tensor:
+        """Return each query's weighted mean of the values, as (batch, queries, width)."""
+        keys, values = keys_values.chunk(2, dim=2)
+        if self.position is not None:
+            # With content bias u, position bias v and the key's position p, a score is
+            # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p). The last term does not depend on the
+            # query, so the fused kernel can take it as an additive mask.
+            positions = self.position(sinusoids(keys, first_key))
+            products = self._split_heads(keys * self.content_bias + positions * self.position_bias)
+            key_bias = products.sum(dim=3).unsqueeze(2) * products.shape[3] ** -0.5
+            mask = key_bias if mask is None else torch.where(mask, key_bias, -torch.inf)
+            keys = keys + positions
+        context = F.scaled_dot_product_attention(
+            self._split_heads(queries), self._split_heads(keys), self._split_heads(values), mask
+        )
+        return context.transpose(1, 2).flatten(2)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """Reshape (batch, time, width) to (batch, heads, time, width / heads)."""
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)

@@ -1,81 +1,166 @@
-"""An autoregressive Transformer decoder over encoder frames, and its smoothed loss."""
+"""An autoregressive Transformer decoder over encoder frames, and its label-smoothed loss."""
 
 import math
+from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrlab.nn.attention import Attention
+from asrlab.nn.attention import MultiHeadAttention
+from asrlab.nn.config import BlockConfig
 from asrlab.nn.conformer import FeedForward
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output, sinusoids
 from asrlab.nn.losses.ctc import Tokens
-from asrlab.nn.masks import attention_mask, chunk_mask, valid_mask
+from asrlab.nn.masks import AttentionSpan, attention_mask, valid_mask
+from asrlab.nn.special_ids import END_ID, START_ID
+
+
+class DecoderCache(NamedTuple):
+    """The attention keys and values that a decoder keeps from one token to the next.
+
+    `past` has a row for each hypothesis. `memory` and `memory_lengths` never change, and have
+    either a row for each hypothesis or one row that all hypotheses share.
+    """
+
+    past: Tensor  # (hypotheses, blocks, tokens so far, 2 width), for self-attention
+    memory: Tensor  # (hypotheses or 1, blocks, frames, 2 width), for cross-attention
+    memory_lengths: Tensor  # (hypotheses or 1,): the encoder frames that are not padding
+
+    def select(self, rows: Tensor) -> "DecoderCache":
+        """Return the cache of the hypotheses with these indices, which may repeat."""
+        if len(self.memory) == 1:
+            return self._replace(past=self.past[rows])
+        return DecoderCache(self.past[rows], self.memory[rows], self.memory_lengths[rows])
 
 
 class DecoderBlock(nn.Module):
-    def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
+    """Self-attention, cross-attention over the encoder frames, and a feed-forward module.
+
+    In the stored weights, `own` is the self-attention and `source` the cross-attention.
+    """
+
+    def __init__(self, config: BlockConfig) -> None:
         super().__init__()
-        self.own_norm = nn.LayerNorm(width)
-        self.own = Attention(width, heads)
-        self.source_norm = nn.LayerNorm(width)
-        self.source = Attention(width, heads)
-        self.after = FeedForward(width, inner, dropout)
-        self.dropout = Dropout(dropout)
+        self.own_norm = nn.LayerNorm(config.width)
+        self.own = MultiHeadAttention(config.width, config.heads)
+        self.source_norm = nn.LayerNorm(config.width)
+        self.source = MultiHeadAttention(config.width, config.heads)
+        self.after = FeedForward(config.width, config.feed_forward, config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, mask: Tensor, memory: Tensor, memory_mask: Tensor) -> Tensor:
+        """Transform all positions (batch, tokens, width), given the encoder frames `memory`."""
         x = x + self.dropout(self.own(self.own_norm(x), mask))
         x = x + self.dropout(self.source(self.source_norm(x), memory_mask, memory))
         result: Tensor = x + self.dropout(self.after(x))
         return result
 
+    def step(
+        self, x: Tensor, past: Tensor, memory: Tensor, memory_mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Transform one new position (batch, 1, width), without dropout.
+
+        `past` and `memory` are this block's part of a `DecoderCache`. Returns the output, and
+        `past` with the new position added.
+        """
+        normalised = self.own_norm(x)
+        past = torch.cat([past, self.own.key_value(normalised)], dim=1)
+        x = x + self.own.attend(normalised, past, None)
+        x = x + self.source.attend(self.source_norm(x), memory, memory_mask)
+        return x + self.after(x), past
+
 
 class TransformerDecoder(nn.Module):
-    """Id 0 both starts and ends a sequence."""
+    """Predicts each token of a text from the tokens before it and the encoder frames.
+
+    `forward` takes whole texts, for training and rescoring. A search calls `start` once, and then
+    `step` for each token. Of `config`, the width, heads, feed-forward width and dropout apply.
+    """
 
     def __init__(
-        self, units: int, blocks: int, width: int, heads: int, inner: int, dropout: float
+        self, units: int, blocks: int, config: BlockConfig, start_id: int = START_ID
     ) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(units, width)
-        self.dropout = Dropout(dropout)
-        self.blocks = nn.ModuleList(
-            DecoderBlock(width, heads, inner, dropout) for _ in range(blocks)
-        )
-        self.norm = nn.LayerNorm(width)
-        self.output = Output(width, units)
+        self.start_id = start_id
+        self.embedding = nn.Embedding(units, config.width)
+        self.dropout = Dropout(config.dropout)
+        self.blocks = nn.ModuleList(DecoderBlock(config) for _ in range(blocks))
+        self.norm = nn.LayerNorm(config.width)
+        self.output = Output(config.width, units)
 
     def forward(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        """(batch, n) tokens to (batch, n + 1, units): log-probabilities after each prefix."""
-        x = self.embedding(F.pad(prefixes, (1, 0)))
+        """Return (batch, n + 1, units) log-probabilities after 0 to n of the (batch, n) tokens."""
+        x = self.embedding(F.pad(prefixes, (1, 0), value=self.start_id))
         x = self.dropout(x + sinusoids(x))
-        mask = chunk_mask(x.shape[1], 1, None, x.device)
+        causal_mask = AttentionSpan().mask(x.shape[1], x.device)
         memory_mask = attention_mask(valid_mask(encoded.lengths, encoded.frames.shape[1]))
-        # The encoder may have no positions of its own, and the decoder must keep its place.
-        memory = encoded.frames + sinusoids(encoded.frames)
+        memory = _with_positions(encoded.frames)
         for block in self.blocks:
-            x = block(x, mask, memory, memory_mask)
+            x = block(x, causal_mask, memory, memory_mask)
         return self.output.log_probs(self.norm(x))
 
+    def start(self, encoded: Encoded) -> DecoderCache:
+        """Return the cache before the first token, with one hypothesis for each clip."""
+        frames = _with_positions(encoded.frames)
+        memory = torch.stack([block.source.key_value(frames) for block in self._blocks()], dim=1)
+        return DecoderCache(memory[:, :, :0], memory, encoded.lengths)
 
-def _of_tokens(log_probs: Tensor, texts: Tokens) -> Tensor:
-    """(batch, n + 1): the log-probability of each token of the texts, and of their ends."""
-    return log_probs.gather(2, F.pad(texts.ids, (0, 1)).unsqueeze(2)).squeeze(2)
+    def step(self, tokens: Tensor, cache: DecoderCache) -> tuple[Tensor, DecoderCache]:
+        """Feed each hypothesis its latest token, (hypotheses,); the first is `start_id`.
+
+        Returns the next token's log-probabilities, (hypotheses, units), and the new cache.
+        """
+        x = self.embedding(tokens.unsqueeze(1))
+        x = x + sinusoids(x, first=cache.past.shape[2])
+        memory_mask = attention_mask(valid_mask(cache.memory_lengths, cache.memory.shape[2]))
+        pasts = []
+        for number, block in enumerate(self._blocks()):
+            memory = cache.memory[:, number].expand(x.shape[0], -1, -1)
+            x, past = block.step(x, cache.past[:, number], memory, memory_mask)
+            pasts.append(past)
+        log_probs = self.output.log_probs(self.norm(x))[:, 0]
+        return log_probs, cache._replace(past=torch.stack(pasts, dim=1))
+
+    def _blocks(self) -> list[DecoderBlock]:
+        """Return `blocks` with their type, which a ModuleList does not keep."""
+        return [block for block in self.blocks if isinstance(block, DecoderBlock)]
 
 
-def text_log_probs(log_probs: Tensor, texts: Tokens) -> Tensor:
-    """(batch,): what a decoder's output gives each whole text, end token included."""
-    chosen = _of_tokens(log_probs, texts)
-    return (chosen * valid_mask(texts.lengths + 1, chosen.shape[1])).sum(dim=1)
+def _with_positions(frames: Tensor) -> Tensor:
+    """Add positions to encoder frames, which may have none, so the decoder can keep its place."""
+    return frames + sinusoids(frames)
 
 
-def smoothed_loss(log_probs: Tensor, targets: Tokens, smoothing: float) -> Tensor:
-    """KL divergence from targets that spread `smoothing` over the other units, end token included.
+def _target_log_probs(log_probs: Tensor, texts: Tokens, end_id: int) -> Tensor:
+    """Pick from (batch, n + 1, units) each text's tokens and then its end, as (batch, n + 1)."""
+    targets = F.pad(texts.ids, (0, 1))
+    targets = targets.masked_fill(~valid_mask(texts.lengths, targets.shape[1]), end_id)
+    return log_probs.gather(2, targets.unsqueeze(2)).squeeze(2)
 
-    Summed over each sequence and averaged over the batch.
+
+def text_log_probs(log_probs: Tensor, texts: Tokens, end_id: int = END_ID) -> Tensor:
+    """Return (batch,): each text's log-probability under a decoder's output, end included."""
+    of_targets = _target_log_probs(log_probs, texts, end_id)
+    return (of_targets * valid_mask(texts.lengths + 1, of_targets.shape[1])).sum(dim=1)
+
+
+def smoothed_loss(
+    log_probs: Tensor, targets: Tokens, smoothing: float, end_id: int = END_ID
+) -> Tensor:
+    """Return the label-smoothed loss of a decoder's output (batch, n + 1, units).
+
+    The loss is the KL divergence from a distribution that gives the target 1 - `smoothing` and
+    spreads the rest evenly. It is summed over each text and its end, and averaged over the batch.
     """
-    chosen = _of_tokens(log_probs, targets)
-    each = smoothing / (log_probs.shape[2] - 1)
-    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each or 1)
-    divergence = -entropy - (1 - smoothing - each) * chosen - each * log_probs.sum(dim=2)
-    return (divergence * valid_mask(targets.lengths + 1, chosen.shape[1])).sum() / len(chosen)
+    of_targets = _target_log_probs(log_probs, targets, end_id)
+    other_probability = smoothing / (log_probs.shape[2] - 1)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing)
+    if smoothing:
+        entropy -= smoothing * math.log(other_probability)
+    # The sum over all units includes the target, so the target's own weight is that much less.
+    target_weight = 1 - smoothing - other_probability
+    divergence = -entropy - target_weight * of_targets - other_probability * log_probs.sum(dim=2)
+    valid = valid_mask(targets.lengths + 1, of_targets.shape[1])
+    return (divergence * valid).sum() / len(of_targets)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrlab.nn.tracing import is_recorded
+from asrlab.nn.tracing import is_tracing_or_compiling
 
 _LEAST_WEIGHTS, _LEAST_ROWS = 1 << 17, 32  # below these, setting oneDNN up outweighs its gain
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -39,7 +39,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    if weight.numel() < _LEAST_WEIGHTS or is_recorded():
+    if weight.numel() < _LEAST_WEIGHTS or is_tracing_or_compiling():
         return False
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return _AVAILABLE and plain and x.numel() >= _LEAST_ROWS * x.shape[-1]

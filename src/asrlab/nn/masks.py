@@ -1,50 +1,76 @@
-"""Which frames are real, and which frames each one may attend to. True means allowed."""
+"""Boolean masks: which frames are padding, and which frames each frame may attend to.
 
-from collections.abc import Callable
+In every mask, true means "real" or "allowed".
+"""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-Pattern = Callable[[int], Tensor | None]  # from a number of frames to what each may attend to
+from asrlab.nn.tracing import at_least
+
+
+@dataclass(frozen=True)
+class AttentionSpan:
+    """A limit on how far self-attention looks.
+
+    Frames are grouped into chunks. A frame attends to its own chunk, to `left_chunks` earlier
+    chunks and to `right_chunks` later ones. With a `chunk` of 1, that is a sliding window.
+    """
+
+    chunk: int = 1  # frames
+    left_chunks: int | None = None  # None: all earlier chunks
+    right_chunks: int = 0
+
+    def mask(
+        self, end: int, device: torch.device, first_query: int = 0, first_key: int = 0
+    ) -> Tensor:
+        """Return the (queries, keys) mask of the frames from the given first ones up to `end`."""
+        query_chunks = torch.arange(first_query, end, device=device) // self.chunk
+        key_chunks = torch.arange(first_key, end, device=device) // self.chunk
+        chunks_ahead = key_chunks.unsqueeze(0) - query_chunks.unsqueeze(1)
+        allowed = chunks_ahead <= self.right_chunks
+        if self.left_chunks is None:
+            return allowed
+        return allowed & (chunks_ahead >= -self.left_chunks)
+
+    def first_visible(self, frame: int) -> int:
+        """Return the index of the earliest frame that the frame with this index attends to."""
+        if self.left_chunks is None:
+            return 0
+        return at_least((frame // self.chunk - self.left_chunks) * self.chunk, 0)
+
+
+def chunk_span(chunk: int | None, left_chunks: int | None) -> AttentionSpan | None:
+    """Return the span of chunked attention, or None (no limit) if there is no `chunk`."""
+    if chunk is None:
+        return None
+    return AttentionSpan(chunk, left_chunks)
 
 
 def valid_mask(lengths: Tensor, size: int) -> Tensor:
-    """(batch, size): false on padding."""
+    """Return a (batch, size) mask that is true within each sequence's length."""
     return torch.arange(size, device=lengths.device) < lengths.unsqueeze(1)
 
 
-def chunk_mask(size: int, chunk: int, left_chunks: int | None, device: torch.device) -> Tensor:
-    """(size, size): a frame sees its whole chunk and earlier ones, or the last `left_chunks`."""
-    return _band(torch.arange(size, device=device) // chunk, left_chunks, 0)
+def attention_mask(valid: Tensor, span: AttentionSpan | None = None) -> Tensor:
+    """Return the mask that keeps attention off padding and within `span`.
 
-
-def chunk_pattern(chunk: int | None, left_chunks: int | None, device: torch.device) -> Pattern:
-    """`chunk_mask` for any size. With no `chunk`, each frame sees the whole clip."""
-    return lambda size: None if chunk is None else chunk_mask(size, chunk, left_chunks, device)
-
-
-def window_mask(size: int, left: int, ahead: int, device: torch.device) -> Tensor:
-    """(size, size): frame t sees t - left to t + ahead."""
-    return _band(torch.arange(size, device=device), left, ahead)
-
-
-def _band(positions: Tensor, left: int | None, ahead: int) -> Tensor:
-    distance = positions.unsqueeze(0) - positions.unsqueeze(1)
-    return distance <= ahead if left is None else (distance <= ahead) & (distance >= -left)
-
-
-def attention_mask(valid: Tensor, pattern: Tensor | None = None) -> Tensor:
-    """(batch, 1, queries or 1, keys) from real keys and an optional (queries, keys) pattern."""
-    keys = valid[:, None, None, :]
-    if pattern is None:
-        return keys
-    # A padding query may have no real key in reach. It sees itself, which keeps softmax finite.
+    `valid` is the (batch, keys) mask of real frames. The result is (batch, 1, 1, keys) without a
+    span, and (batch, 1, keys, keys) with one.
+    """
+    real_keys = valid[:, None, None, :]
+    if span is None:
+        return real_keys
+    in_span = span.mask(valid.shape[1], valid.device)
+    # A padding query may have no real key in its span. It sees itself, which keeps softmax finite.
     steps = torch.arange(valid.shape[1], device=valid.device)
-    return (keys & pattern) | (steps == steps.unsqueeze(1))
+    return (real_keys & in_span) | (steps == steps.unsqueeze(1))
 
 
 def reverse_each(x: Tensor, lengths: Tensor) -> Tensor:
-    """Reverse (batch, time, ...) in time, each row within its own length. Padding stays behind."""
+    """Reverse each sequence of (batch, time, ...) within its length. Padding stays at the end."""
     steps = torch.arange(x.shape[1], device=x.device)
     index = torch.where(valid_mask(lengths, x.shape[1]), lengths.unsqueeze(1) - 1 - steps, steps)
     return x.gather(1, index.view(index.shape + (1,) * (x.ndim - 2)).expand_as(x))

@@ -13,7 +13,7 @@ from asrlab.nn.config import Cell
 from asrlab.nn.layers import MaskedBatchNorm
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import reverse_each, valid_mask
-from asrlab.nn.tracing import Tensors, scan
+from asrlab.nn.tracing import Tensors, loop_over
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 
@@ -75,7 +75,7 @@ class RecurrentLayer(nn.Module):
         first = inputs.new_zeros(inputs.shape[0], 2, inputs.shape[1], self.width)
         first = cache.get(self, first) if cache else first
         parts = (inputs,) if self.cell == "rnn" else inputs.tensor_split([-self.width], dim=3)
-        last, outputs = scan(step, (first[:, 0], first[:, 1]), parts, 2)
+        last, outputs = loop_over(step, (first[:, 0], first[:, 1]), parts, 2)
         if cache:
             cache.put(self, torch.stack(last, dim=1))
         return outputs

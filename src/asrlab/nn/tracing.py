@@ -1,7 +1,9 @@
-"""Sizes and loops that an export can follow.
+"""Sizes and loops that stay variable when a model is exported to ONNX.
 
-While a model is traced, each entry of `x.shape` is a tensor. Python's `int`, `len`, `max`, `if` and
-`for` would fix it at its value in the example, so layers use these in their place.
+The exporter traces a model: it runs the model on one example and records each tensor operation.
+Python's own `int`, `len`, `max`, `if` and `for` are not recorded, so a size that passed through
+them would be fixed at its value in the example. During a trace each entry of `x.shape` is a 0-d
+tensor, and the functions here keep it one. Outside a trace they are plain Python on integers.
 """
 
 from collections.abc import Callable
@@ -13,42 +15,51 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 Tensors = tuple[Tensor, ...]
+# The body of a loop: (state, this step's slice of each input) -> (next state, this step's output).
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensor]]
 
 _is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
-def is_recorded() -> bool:
-    """Whether a compiler or an export is following, which rules out paths chosen by the data."""
+def is_tracing_or_compiling() -> bool:
+    """Return whether operations are being recorded, so that code must not branch on the data."""
     return torch.compiler.is_compiling() or _is_tracing()
 
 
 def as_size(value: Tensor) -> int:
-    return cast(int, value) if _is_tracing() else int(value)
+    """Return `int(value)` of a 0-d tensor. A trace gets the tensor, which serves as a size too."""
+    if _is_tracing():
+        return cast(int, value)
+    return int(value)
 
 
 def at_least(size: int | Tensor, least: int) -> int:
+    """Return `max(size, least)` in a way that a trace records."""
     if isinstance(size, Tensor):
         return as_size(size.clamp(min=least))
     return max(size, least)
 
 
 def full_length(x: Tensor, device: torch.device | str) -> Tensor:
-    """(1,): the length of a (batch, time, ...) tensor's rows, with any padding."""
+    """Return the time size of (batch, time, ...) as the (1,) lengths of a batch of one clip."""
     return torch.ones(1, dtype=torch.long, device=device) * x.shape[1]
 
 
 def pad_time(x: Tensor, least: int) -> Tensor:
-    """(batch, time, ...) with zeros at the end, if it is shorter than `least`."""
-    return F.pad(x, (0, 0) * (x.ndim - 2) + (0, at_least(least - x.shape[1], 0)))
+    """Add zeros to the end of (batch, time, ...) until it is at least `least` steps long."""
+    later_axes = (0, 0) * (x.ndim - 2)
+    return F.pad(x, (*later_axes, 0, at_least(least - x.shape[1], 0)))
 
 
-def scan(step: Step, state: Tensors, inputs: Tensors, dim: int) -> tuple[Tensors, Tensor]:
-    """Run `step(state, slices)` along `dim` of `inputs`. Gives the last state, and the outputs
-    stacked along `dim`. No shape may change from one step to the next."""
-    if has_torch_function(inputs):  # an export, which makes it one loop of any length
+def loop_over(step: Step, state: Tensors, inputs: Tensors, dim: int) -> tuple[Tensors, Tensor]:
+    """Call `step` on each slice of `inputs` along `dim`, passing `state` from call to call.
+
+    Returns the last state, and the steps' outputs stacked along `dim`. No shape may change from
+    one step to the next. An export turns the loop into one ONNX Scan node, of any length.
+    """
+    if has_torch_function(inputs):  # the exporter's TorchFunctionMode is active and takes over
         result: tuple[Tensors, Tensor] = handle_torch_function(
-            scan, inputs, step, state, inputs, dim
+            loop_over, inputs, step, state, inputs, dim
         )
         return result
     outputs = []
@@ -56,3 +67,6 @@ def scan(step: Step, state: Tensors, inputs: Tensors, dim: int) -> tuple[Tensors
         state, output = step(state, slices)
         outputs.append(output)
     return state, torch.stack(outputs, dim=dim)
+
+
+scan = loop_over  # the former name, until export/ has switched

@@ -6,11 +6,11 @@ from pydantic import model_validator
 
 from asrlab.core.config import option
 from asrlab.models.config import ModelConfig
-from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.config import EncoderSection, default_encoder
 
 
 class Config(ModelConfig):
-    encoder: EncoderConfig = EncoderConfig(causal=True, conv_norm="layer", blocks=3, dropout=0.0)
+    encoder: EncoderSection = default_encoder(causal=True, conv_norm="layer", blocks=3, dropout=0.0)
     window: int = option(36, "earlier frames that attention sees", ge=0)
     delay: int = option(4, "frames that the picker waits before it names a phone", ge=0)
     picker_blocks: int = option(1, ge=0)
@@ -24,7 +24,7 @@ class Config(ModelConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.encoder.kernel and not self.encoder.causal:
+        if not self.encoder.is_causal():
             raise ValueError("this family streams, so encoder.causal must be true")
         return self
 
@@ -32,7 +32,11 @@ class Config(ModelConfig):
         return ("text", "phone")
 
     def stream_chunk(self) -> int:
+        self.encoder.require_streaming()
         return 4
+
+    def reads_frame_by_frame(self) -> bool:
+        return False
 
     def text_only_file(self) -> str | None:
         return self.text_file

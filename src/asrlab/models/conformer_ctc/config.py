@@ -5,12 +5,12 @@ from typing import Literal
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.models.config import ModelConfig
-from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
 
 
 class Config(ModelConfig):
-    encoder: EncoderConfig = EncoderConfig()
+    encoder: EncoderSection = default_encoder()
     ctc_units: Literal["text", "phone"] = option("text", "text, or phone with a translator to text")
     head_blocks: int = option(0, "blocks of the CTC head; they see the whole clip", ge=0)
     translator_blocks: int = option(2, ge=1)
@@ -34,3 +34,9 @@ class Config(ModelConfig):
         if not self.stream_frames:
             raise AsrlabError("it attends to the whole clip; train it with stream_frames")
         return self.stream_frames
+
+    def reads_frame_by_frame(self) -> bool:
+        return not self.head_blocks
+
+    def heads_see_whole_clip(self) -> bool:
+        return self.head_blocks > 0 or self.ctc_units == "phone"

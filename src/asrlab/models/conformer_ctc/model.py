@@ -13,13 +13,13 @@ from asrlab.models.conformer_ctc.config import Config
 from asrlab.models.greedy import greedy_phones
 from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
-from asrlab.nn.encoded import Encoded
-from asrlab.nn.encoders.conformer.model import SUBSAMPLING, Encoder
+from asrlab.nn.encoded import Encoded, StreamUpdate
+from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output, sinusoids
 from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
-from asrlab.nn.masks import attention_mask, valid_mask
-from asrlab.nn.packing import Rows
-from asrlab.nn.tracing import as_size, full_length
+from asrlab.nn.masks import valid_mask
+from asrlab.nn.special_ids import END_ID
+from asrlab.nn.tracing import as_size, full_length, pad_time
 
 
 class PhoneTranslator(nn.Module):
@@ -29,7 +29,7 @@ class PhoneTranslator(nn.Module):
         super().__init__()
         self.slots_per_phone = config.slots_per_phone
         self.embedding = nn.Embedding(vocab_sizes["phone"], config.encoder.width)
-        self.blocks = BlockStack(config.encoder, config.translator_blocks)
+        self.blocks = BlockStack(config.encoder.block_config(), config.translator_blocks)
         self.output = Output(config.encoder.width, vocab_sizes["text"])
 
     def slots(self, phones: Tokens) -> Tensor:
@@ -39,10 +39,7 @@ class PhoneTranslator(nn.Module):
         ids = phones.ids.repeat_interleave(self.slots_per_phone, dim=1)
         x = self.embedding(F.pad(ids, (0, as_size(slots.max()) - ids.shape[1])))
         x = x + sinusoids(x)
-        rows = Rows(valid_mask(slots, x.shape[1]), may_pack=False)
-        mask = attention_mask(valid_mask(encoded.lengths, encoded.frames.shape[1]))
-        for block in self.blocks:
-            x = block(x, rows, mask, encoded.frames)
+        x = self.blocks.cross_attend(x, slots, encoded.frames, encoded.lengths)
         return self.output.log_probs(x)
 
     def loss(self, encoded: Encoded, phones: Tokens, text: Tokens) -> Tensor:
@@ -51,6 +48,7 @@ class PhoneTranslator(nn.Module):
         log_probs = self(encoded, phones, slots)
         size = log_probs.shape[1]
         wanted = F.pad(text.ids, (0, size - text.ids.shape[1]))
+        wanted = wanted.masked_fill(~valid_mask(text.lengths, size), END_ID)
         losses = F.nll_loss(log_probs.transpose(1, 2), wanted, reduction="none")
         every, real = valid_mask(slots, size), valid_mask(text.lengths + 1, size)
         groups = torch.stack([every, real, every & ~real])
@@ -64,11 +62,11 @@ class Model(CtcModel):
         super().__init__()
         self.config = config
         width = config.encoder.width
-        self.encoder = Encoder(
-            config.encoder, feature_dim, SUBSAMPLING if config.stream_frames else 0
+        self.encoder = build_encoder(
+            config.encoder, feature_dim, pad_left=bool(config.stream_frames)
         )
         self.head_input = nn.Linear(width, width) if config.head_blocks else nn.Identity()
-        self.head_blocks = BlockStack(config.encoder, config.head_blocks)
+        self.head_blocks = BlockStack(config.encoder.block_config(), config.head_blocks)
         self.ctc = Output(width, vocab_sizes[config.ctc_units])
         if config.ctc_units == "phone":
             self.translator = PhoneTranslator(config, vocab_sizes)
@@ -90,8 +88,10 @@ class Model(CtcModel):
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
         frames = self.config.stream_chunk()  # the size that it was trained on, whatever `chunk` is
-        features = cache.windows(self, features, frames * SUBSAMPLING, frames * SUBSAMPLING)
-        if (ready := cache.enough(features, SUBSAMPLING - 1)) is None:
+        piece = frames * self.encoder.subsampling
+        features = cache.windows(self, features, piece, piece)
+        ready = cache.enough(features, self.encoder.min_features)
+        if ready is None:
             return features.new_zeros(1, 0, self.config.encoder.width)
         encoded = self._encode_pieces(ready, full_length(ready, self.device), frames)
         return encoded.frames[:, : as_size(encoded.lengths[0])]
@@ -99,13 +99,27 @@ class Model(CtcModel):
     def read_stream(self, frames: Tensor) -> Encoded:
         return self._add_head(super().read_stream(frames))
 
+    def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
+        """Run the head on new frames. Head blocks see the whole clip, so they settle nothing."""
+        if not self.config.head_blocks:
+            return super().read_chunk(frames, cache)
+        head = self.config.ctc_units
+        so_far = cache.append((self, "frames"), frames)
+        lengths = full_length(frames, frames.device)
+        # The blocks need at least one frame, and a stream may have none yet.
+        padded = Encoded(pad_time(so_far, 1), full_length(so_far, frames.device).clamp(min=1))
+        head_frames = self._add_head(padded).of(head).frames[:, : so_far.shape[1]]
+        provisional = Encoded(head_frames, full_length(so_far, frames.device))
+        nothing = Encoded(frames[:, :0], torch.zeros_like(lengths))
+        return StreamUpdate(Encoded(frames, lengths, heads={head: nothing}), {head: provisional})
+
     def _add_head(self, encoded: Encoded) -> Encoded:
         head = self.head_blocks(self.head_input(encoded.frames), encoded.lengths)
         return replace(encoded, heads={self.config.ctc_units: replace(encoded, frames=head)})
 
     def _encode_pieces(self, features: Tensor, lengths: Tensor, frames: int) -> Encoded:
         """The block-streaming form: each piece goes through the encoder as a clip of its own."""
-        size = frames * SUBSAMPLING
+        size = frames * self.encoder.subsampling
         pieces = F.pad(features, (0, 0, 0, -features.shape[1] % size)).unflatten(1, (-1, size))
         starts = torch.arange(pieces.shape[1], device=lengths.device) * size
         piece_lengths = (lengths.unsqueeze(1) - starts).clamp(0, size)
@@ -134,7 +148,7 @@ class Model(CtcModel):
         """Cross-entropy at the middle block, if there is one. It says at once where each sound is,
         which CTC takes many steps to find out."""
         frames = encoded.frames if encoded.middle is None else encoded.middle
-        middles = states[:, max(0, SUBSAMPLING - 1 - self.encoder.left_padding) :: SUBSAMPLING]
+        middles = states[:, self.encoder.first_centre :: self.encoder.subsampling]
         wanted = F.pad(middles, (0, frames.shape[1] - middles.shape[1]), value=NO_STATE)
         wanted = wanted.masked_fill(~valid_mask(encoded.lengths, frames.shape[1]), NO_STATE)
         log_probs = self.frame_head.log_probs(frames).flatten(0, 1)

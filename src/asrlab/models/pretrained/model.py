@@ -17,7 +17,7 @@ from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import attention_mask, valid_mask
-from asrlab.nn.tracing import Tensors, as_size, pad_time, scan
+from asrlab.nn.tracing import Tensors, as_size, loop_over, pad_time
 from asrlab.text.vocab import Vocabulary
 
 _MASK_FRAMES = 10
@@ -107,7 +107,7 @@ class Model(CtcModel):
             rows, length = clip
             return (), pad_time(self._front(rows[: as_size(length)].flatten()), size)[0]
 
-        _, x = scan(front, (), (features, lengths.cpu()), 0)
+        _, x = loop_over(front, (), (features, lengths.cpu()), 0)
         return self._run_layers(x, counts, slice(self.config.frozen_layers)), counts
 
     def _front(self, samples: Tensor) -> Tensor:

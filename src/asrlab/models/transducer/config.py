@@ -7,12 +7,12 @@ from pydantic import model_validator
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.models.config import ModelConfig
-from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
 
 
 class Config(ModelConfig):
-    encoder: EncoderConfig = EncoderConfig()
+    encoder: EncoderSection = default_encoder()
     chunk: int | None = option(None, "the causal form: frames per attention chunk", ge=1)
     left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
     predictor: Literal["lstm", "stateless"] = option("stateless", "lstm, stateless")
@@ -30,7 +30,7 @@ class Config(ModelConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.chunk and self.encoder.kernel and not self.encoder.causal:
+        if self.chunk and not self.encoder.is_causal():
             raise ValueError("chunk needs encoder.causal, or chunks would see ahead")
         return self
 
@@ -44,6 +44,7 @@ class Config(ModelConfig):
             raise AsrlabError(
                 "it attends to the whole clip; train it with a chunk and encoder.causal"
             )
+        self.encoder.require_streaming()
         return self.chunk
 
     def offline_chunk(self) -> int | None:

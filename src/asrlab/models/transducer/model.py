@@ -11,11 +11,12 @@ from asrlab.models.batch import Batch
 from asrlab.models.transducer.config import Config
 from asrlab.nn.cache import Cache
 from asrlab.nn.encoded import Encoded
-from asrlab.nn.encoders.conformer.model import Encoder
+from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
 from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
-from asrlab.nn.masks import chunk_pattern
+from asrlab.nn.masks import AttentionSpan, chunk_span
+from asrlab.nn.special_ids import START_ID
 
 
 class LstmPredictor(nn.Module):
@@ -55,7 +56,7 @@ class Model(CtcModel):
         super().__init__()
         self.config = config
         units = vocab_sizes["text"]
-        self.encoder = Encoder(config.encoder, feature_dim)
+        self.encoder = build_encoder(config.encoder, feature_dim)
         self.embedding = nn.Embedding(units, config.embedding)
         self.predictor = (LstmPredictor if config.predictor == "lstm" else StatelessPredictor)(
             config
@@ -79,12 +80,11 @@ class Model(CtcModel):
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         chunk = self.config.offline_chunk() if chunk is None else chunk
-        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
-        return self._project(self.encoder(features, lengths, pattern))
+        span = chunk_span(chunk, self.config.left_chunks)
+        return self._project(self.encoder(features, lengths, span))
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
-        return self.encoder.stream(features, cache, chunk, pattern)
+        return self.encoder.stream(features, cache, AttentionSpan(chunk, self.config.left_chunks))
 
     def read_stream(self, frames: Tensor) -> Encoded:
         return self._project(super().read_stream(frames))
@@ -103,7 +103,7 @@ class Model(CtcModel):
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         text = batch.targets["text"]
-        predictions, _ = self.predict(F.pad(text.ids, (1, 0)), None)
+        predictions, _ = self.predict(F.pad(text.ids, (1, 0), value=START_ID), None)
         total, parts = self.transducer_loss(encoded.frames, predictions, encoded.lengths, text)
         if not self.config.ctc_weight:
             return Losses(total, parts)

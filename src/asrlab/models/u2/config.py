@@ -7,12 +7,12 @@ from pydantic import model_validator
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.models.config import ModelConfig
-from asrlab.nn.encoders.conformer.config import EncoderConfig
+from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
 
 
 class Config(ModelConfig):
-    encoder: EncoderConfig = EncoderConfig(causal=True, conv_norm="layer")
+    encoder: EncoderSection = default_encoder(causal=True, conv_norm="layer")
     dynamic_chunks: bool = option(True, "train on random chunk sizes; needs a causal encoder")
     left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
     decoder_blocks: int = option(1, ge=1)
@@ -27,7 +27,7 @@ class Config(ModelConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.dynamic_chunks and self.encoder.kernel and not self.encoder.causal:
+        if self.dynamic_chunks and not self.encoder.is_causal():
             raise ValueError("dynamic_chunks needs encoder.causal, or chunks would see ahead")
         if self.reverse_blocks and not self.reverse_weight:
             raise ValueError("reverse_weight is 0, so set reverse_blocks to 0 too")
@@ -43,4 +43,5 @@ class Config(ModelConfig):
             raise AsrlabError("it was trained on whole clips; train it with dynamic_chunks: true")
         if not self.ctc_weight:
             raise AsrlabError("it has no CTC head to follow the audio; train it with a ctc_weight")
+        self.encoder.require_streaming()
         return 16

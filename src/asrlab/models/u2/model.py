@@ -9,12 +9,12 @@ from asrlab.models.base import CtcModel, Losses
 from asrlab.models.batch import Batch
 from asrlab.models.u2.config import Config
 from asrlab.nn.cache import Cache
-from asrlab.nn.decoder import TransformerDecoder, smoothed_loss, text_log_probs
+from asrlab.nn.decoder import DecoderCache, TransformerDecoder, smoothed_loss, text_log_probs
 from asrlab.nn.encoded import Encoded
-from asrlab.nn.encoders.conformer.model import Encoder
+from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
-from asrlab.nn.masks import chunk_pattern, reverse_each
+from asrlab.nn.masks import AttentionSpan, chunk_span, reverse_each
 
 _LONGEST_CHUNK = 25
 
@@ -31,21 +31,21 @@ class Model(CtcModel):
     def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
         super().__init__()
         self.config = config
-        units, block = vocab_sizes["text"], config.encoder
-        sizes = (block.width, block.heads, block.feed_forward, block.dropout)
-        self.encoder = Encoder(block, feature_dim)
+        units = vocab_sizes["text"]
+        block = config.encoder.block_config()
+        self.encoder = build_encoder(config.encoder, feature_dim)
         if config.ctc_weight:
             self.ctc = Output(block.width, units)
-        self.decoder = TransformerDecoder(units, config.decoder_blocks, *sizes)
+        self.decoder = TransformerDecoder(units, config.decoder_blocks, block)
         if config.reverse_blocks:
-            self.reverse_decoder = TransformerDecoder(units, config.reverse_blocks, *sizes)
+            self.reverse_decoder = TransformerDecoder(units, config.reverse_blocks, block)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
-        encoded: Encoded = self.encoder(features, lengths, pattern)
+        span = chunk_span(chunk, self.config.left_chunks)
+        encoded: Encoded = self.encoder(features, lengths, span)
         return encoded
 
     def encode_batch(self, batch: Batch) -> Encoded:
@@ -53,12 +53,17 @@ class Model(CtcModel):
         return self.encode(batch.features, batch.lengths, chunk)
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        pattern = chunk_pattern(chunk, self.config.left_chunks, self.device)
-        return self.encoder.stream(features, cache, chunk, pattern)
+        return self.encoder.stream(features, cache, AttentionSpan(chunk, self.config.left_chunks))
 
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
         log_probs: Tensor = self.decoder(encoded, prefixes)
         return log_probs[:, -1]
+
+    def start_decoding(self, encoded: Encoded) -> DecoderCache:
+        return self.decoder.start(encoded)
+
+    def decode_step(self, tokens: Tensor, cache: DecoderCache) -> tuple[Tensor, DecoderCache]:
+        return self.decoder.step(tokens, cache)
 
     def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
         forwards = text_log_probs(self.decoder(encoded, texts.ids), texts)
