@@ -26,7 +26,9 @@ class SourceLocator(InTreeCacheLocator):  # type: ignore[misc]
     def __init__(self, function: Any, file: str) -> None:
         super().__init__(function, file)
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        key = digest_value(sorted(map(digest_file, _sources(function))))
+        digests = sorted(map(digest_file, _sources(function)))
+        # Cached code imports its module by name, so a moved file needs a cache of its own.
+        key = digest_value([function.__module__, *digests])
         self._folder = home / "asrlab" / key
 
     def get_cache_path(self) -> str:
