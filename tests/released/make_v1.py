@@ -6,6 +6,9 @@ RELEASE is a checkout of that commit, and WORK a scratch folder. A second run ke
 WORK already has.
 """
 
+# Ruff sorts imports by the modules of the present code, and these are those of the release.
+# ruff: noqa: I001
+
 import inspect
 import json
 import lzma
