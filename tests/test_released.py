@@ -60,7 +60,8 @@ def files(tmp_path_factory):
 def project(files, tmp_path, monkeypatch):
     """A copy of the released project, as the working folder, after `asrlab init --update`."""
     for name in ("project", "corpus", "encoder"):
-        shutil.copytree(files / name, tmp_path / name)
+        # The archive's files have the time 0, at which Snakemake never finds an output stale.
+        shutil.copytree(files / name, tmp_path / name, copy_function=shutil.copy)
     monkeypatch.chdir(tmp_path / "project")
     # The drivers must run the same asrlab as this process.
     monkeypatch.setenv("PYTHONPATH", str(Path(asrlab.__file__).parents[1]), prepend=os.pathsep)
@@ -239,7 +240,11 @@ LEARNT = [result["text"] for result in RUNS["checkpoint"]]
 
 @pytest.mark.slow
 def test_the_updated_project_runs(files, project):
-    project.run("snakemake --cores 1 --forceall")
+    params = project / "params.yaml"
+    text = params.read_text(encoding="utf-8")
+    params.write_text(text.replace("epochs: 150", "epochs: 160"), encoding="utf-8")
+    project.run("snakemake --cores 1")
+    assert read_json(project / "results/train/summary.json")["steps"] == 160
     assert learnt_texts(project / "results/model", files) == LEARNT
     recorded = read_json(project / "results/params.json")
     assert recorded["seed"] == users_values(files)["seed"]
@@ -263,6 +268,8 @@ def test_training_starts_from_a_released_bundle(files, project):
     bundle = files / "bundles/conformer_ctc"
     command("recipe", "params.yaml", "epochs=2", "lr=0.0001", f"init_from={bundle}")
     project.run("snakemake --cores 1")
+    lineage = read_json(project / "results/model/config.json")["lineage"]
+    assert "fine_tuned_from" in lineage[-1]
     assert learnt_texts(project / "results/model", files) == LEARNT
 
 
