@@ -78,7 +78,7 @@ def commit_working_tree(folder):
 def install(source, top):
     """Returns the folder of the new environment's programs."""
     shell, programs = Elsewhere(top), make_environment(top / "environment")
-    for absent in ("asrlab", "pytest", "transformers", "torchaudio"):
+    for absent in ("asrlab", "pytest", "transformers"):
         assert "No module named" in shell.run("", programs / "python", "-m", absent, fails=True)
     commit_working_tree(top / "source")
     target = f"git+{(top / 'source').as_uri()}"

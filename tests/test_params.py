@@ -101,7 +101,7 @@ def test_params_are_yaml_1_2():
 
 
 def test_a_missing_key_is_never_a_hidden_default():
-    replace_text(PARAMS, "lr: 0.01\n", "")
+    replace_text(PARAMS, "lr: 0.01", "")
     with pytest.raises(AsrlabError, match="lr is missing"):
         Project()
     assert apply_recipe("params.yaml", []) == {"lr": (None, 0.01)}

@@ -23,7 +23,7 @@ def init(
         create_project(folder)
         print(f"{folder} is ready. Run `snakemake --cores all` there.")
     elif names := update_project(folder):
-        print(f"Updated {', '.join(names)}. `asrlab recipe params.yaml` adds any new params.")
+        print(f"Updated {', '.join(names)}.")
     else:
         print(f"{folder} is up to date.")
 

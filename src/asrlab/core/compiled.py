@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class SourceLocator(InTreeCacheLocator):  # type: ignore[misc]
-    """Files machine code under the digest of its source and of the compiled code that it calls.
+    """Tells numba to cache a function's machine code under a digest of its source files.
 
     Numba's own cache goes by one file's path. It would compile again in each copy of the project,
     and keep a stale caller after an edit to a callee in another file.
@@ -25,39 +25,46 @@ class SourceLocator(InTreeCacheLocator):  # type: ignore[misc]
 
     def __init__(self, function: Any, file: str) -> None:
         super().__init__(function, file)
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        digests = sorted(map(digest_file, _sources(function)))
-        # Cached code imports its module by name, so a moved file needs a cache of its own.
-        key = digest_value([function.__module__, *digests])
-        self._folder = home / "asrlab" / key
+        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        digests = sorted(digest_file(source) for source in _source_files(function))
+        # Cached code refers to its module by name, so a file that has moved needs a new folder.
+        self._folder = cache_home / "asrlab" / digest_value([function.__module__, digests])
 
     def get_cache_path(self) -> str:
         return str(self._folder)
 
 
-def _sources(function: Any) -> set[Path]:
+def _source_files(function: Any) -> set[Path]:
+    """Return a function's file, and the files of the compiled functions that its module imports."""
     files = {Path(inspect.getfile(function))}
     for value in list(function.__globals__.values()):
         if is_jitted(value) and value.py_func.__module__ != function.__module__:
-            files |= _sources(value.py_func)
+            files |= _source_files(value.py_func)
     return files
 
 
 def compiled(function: F) -> F:
-    """`numba.njit` with the cache above. Import a compiled callee by name, not by its module."""
+    """Compile a function with `numba.njit`, cached by `SourceLocator`.
+
+    Import a compiled callee by its name, not through its module, or the cache will miss its edits.
+    """
     return _with_cache(numba.njit(nogil=True)(function), function)
 
 
 def inlined(function: F) -> F:
-    """For a small function that makes no array. Counting references to the arrays that it is given
-    would take many times longer than its work."""
+    """Compile a small function that allocates no array, to be inlined into its callers.
+
+    Numba's reference counting (NRT) is turned off, because counting references to the arguments
+    would take many times longer than the function's work.
+    """
     return _with_cache(numba.njit(nogil=True, forceinline=True, _nrt=False)(function), function)
 
 
 def _with_cache(dispatcher: Any, function: F) -> F:
-    usual = numba.config.CACHE_LOCATOR_CLASSES
+    """Turn caching on for numba's `dispatcher`, and return it with the type of `function`."""
+    previous_locators = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.SourceLocator"
     with contextlib.suppress(RuntimeError):  # with no writable cache, each process compiles
         dispatcher.enable_caching()
-    numba.config.CACHE_LOCATOR_CLASSES = usual
+    numba.config.CACHE_LOCATOR_CLASSES = previous_locators
     return cast(F, dispatcher)

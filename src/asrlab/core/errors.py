@@ -11,7 +11,7 @@ class AsrlabError(Exception):
 
 @contextmanager
 def blame(source: object) -> Iterator[None]:
-    """Put the file that a mistake came from in front of each line of its message."""
+    """Put `source`, a file or a key, before each line of any `AsrlabError` from the block."""
     try:
         yield
     except AsrlabError as error:
@@ -20,32 +20,36 @@ def blame(source: object) -> Iterator[None]:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice that is spelt most like `word`."""
-    return max(
-        choices, key=lambda c: difflib.SequenceMatcher(None, word.lower(), c.lower()).ratio()
-    )
+    """Return the choice that is spelt most like `word`, ignoring case."""
+
+    def similarity(choice: str) -> float:
+        return difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio()
+
+    return max(choices, key=similarity)
 
 
 def suggest(word: object, choices: Sequence[str]) -> str:
-    """The end of a message about a value that is not one of `choices`."""
+    """Return the end of a message about a `word` that is not one of `choices`."""
     return f"did you mean '{nearest(str(word), choices)}'? Valid values: {', '.join(choices)}"
 
 
 def first_few(items: Sequence[str], limit: int = 5) -> str:
-    """A list that stays short enough for a message."""
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
+    """Join the first `limit` items for a message, and count the rest: "a, b and 7 more"."""
+    shown = ", ".join(items[:limit])
+    if len(items) <= limit:
+        return shown
+    return f"{shown} and {len(items) - limit} more"
 
 
 def needs_extra(name: str) -> str:
-    """The end of a message about an optional dependency that is not installed."""
+    """Return the end of a message about the optional dependencies `name`, which are missing."""
     return f"needs an extra: pip install 'SOURCE[{name}]', where SOURCE is asrlab's folder or wheel"
 
 
-def check_version(found: object, newest: int, source: object) -> None:
-    """Refuse a stored file whose `format_version` this release does not know."""
-    if type(found) is not int or not 1 <= found <= newest:
+def check_version(version: object, newest: int, source: object) -> None:
+    """Refuse the stored file `source` unless its `format_version` is from 1 to `newest`."""
+    if type(version) is not int or not 1 <= version <= newest:
         raise AsrlabError(
-            f"{source}: format_version is {found!r}, but this release reads up to {newest}. "
+            f"{source}: format_version is {version!r}, but this release reads up to {newest}. "
             "If a newer asrlab wrote it, upgrade."
         )

@@ -11,27 +11,34 @@ WORKER_VARIABLE = "ASRLAB_WORKER"
 
 
 class MachineConfig(Settings):
+    """The schema of `params.local.yaml`."""
+
     threads: int | None = option(None, "CPU threads per stage; null: all cores", ge=1)
-    loader_workers: int | None = option(None, "null: none on a CPU, up to 4 beside a GPU", ge=0)
-    cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
-    corpus_dirs: dict[str, str] = option({}, "by corpus name; takes the place of corpus_dir")
-    log_steps: int = option(50, "between two readings of the training figures", ge=1)
-
-    checkpoint_dir: str = option(".asrlab/checkpoints", "relative to the project")
-    checkpoint_minutes: float | None = option(10.0, "between checkpoints", ge=0)
-    checkpoint_epochs: int | None = option(1, "likewise; whichever comes first", ge=1)
-    checkpoint_steps: int | None = option(None, ge=1)
-    keep_last: int = option(2, "checkpoints of a run", ge=1)
-    keep_best: int = option(0, "weights by selection.metric, if more than are averaged", ge=0)
-    keep_finished: int = option(3, "finished runs whose checkpoints stay", ge=0)
-
-    gpus: list[NonNegativeInt] = option([], "each stage takes one of these that is free")
-    rendezvous: str | None = option(
-        None, "HOST:PORT of this machine, for the other nodes", pattern=r"^\S+:\d{1,5}$"
+    loader_workers: int | None = option(
+        None, "processes that load audio; null: none on a CPU, up to 4 with a GPU", ge=0
     )
-    timeout_minutes: float = option(30.0, "that a worker waits for a silent one", gt=0)
+    cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
+    corpus_dirs: dict[str, str] = option({}, "folders by corpus name, which override corpus_dir")
+    log_steps: int = option(50, "training steps between two logs of the loss", ge=1)
+
+    checkpoint_dir: str = option(
+        ".asrlab/checkpoints", "folder for checkpoints, relative to the project"
+    )
+    checkpoint_minutes: float | None = option(10.0, "most minutes between checkpoints", ge=0)
+    checkpoint_epochs: int | None = option(1, "most epochs between checkpoints", ge=1)
+    checkpoint_steps: int | None = option(None, "most steps between checkpoints", ge=1)
+    keep_last: int = option(2, "how many of a run's latest checkpoints to keep", ge=1)
+    keep_best: int = option(0, "how many best weights to keep; at least selection.average", ge=0)
+    keep_finished: int = option(3, "how many finished runs keep their checkpoints", ge=0)
+
+    gpus: list[NonNegativeInt] = option([], "GPU indices; each stage takes one that is free")
+    rendezvous: str | None = option(
+        None, "HOST:PORT at which other nodes reach this machine", pattern=r"^\S+:\d{1,5}$"
+    )
+    timeout_minutes: float = option(30.0, "minutes that a rank waits for a silent rank", gt=0)
 
     def thread_count(self) -> int:
+        """Return `threads`, or else the number of cores that this process may use."""
         if self.threads:
             return self.threads
         if hasattr(os, "sched_getaffinity"):

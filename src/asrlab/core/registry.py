@@ -22,8 +22,8 @@ def names(package: Package) -> list[str]:
     """Return the entries of a package, sorted, without importing any of them."""
     path = importlib.import_module(f"asrlab.{package}").__path__
     has_folders = package in _FOLDER_PACKAGES
-    found = [module.name for module in pkgutil.iter_modules(path) if module.ispkg == has_folders]
-    return sorted(name for name in found if name not in _SHARED_MODULES and name[0] != "_")
+    modules = [module.name for module in pkgutil.iter_modules(path) if module.ispkg == has_folders]
+    return sorted(name for name in modules if name not in _SHARED_MODULES and name[0] != "_")
 
 
 def require(package: Package, name: object, key: str) -> None:

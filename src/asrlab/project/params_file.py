@@ -1,91 +1,117 @@
-"""Writing `params.yaml`: whole, with the schema's comments, or just a few keys in place."""
+"""Writing params as the text of `params.yaml`, with each param's comment from the schema."""
 
 import contextlib
-import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from asrlab.core.config import Settings
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_text, write_text
-from asrlab.core.yaml import parse_yaml
+from asrlab.core.yaml import edit_yaml, parse_yaml
 from asrlab.pipeline.project import PARAMS
 from asrlab.stages.params import Params, parse_entries
 
 _HEADER = (
     "# Everything that decides a run. `asrlab recipe` rewrites it; docs/params.md explains it."
 )
+_INDENT = "  "
 _COMMENT_COLUMN = 30
+_LINE_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One key of `params.yaml`: a param, or a section of further entries."""
+
+    name: str
+    value: Any
+    comment: str
+
+    def children(self) -> list["Entry"]:
+        """Return the entries of a section, in the schema's order. A param has none."""
+        if isinstance(self.value, Settings):
+            fields = type(self.value).model_fields
+            return [Entry(name, item, fields[name].description or "") for name, item in self.value]
+        if isinstance(self.value, Mapping):
+            return [Entry(name, item, "") for name, item in self.value.items()]
+        return []
+
+
+def top_level_entries(params: Params) -> list[Entry]:
+    """Check all params, and return them as entries with every default filled in."""
+    complete = params.model_copy(update=parse_entries(params))
+    return Entry("", complete, "").children()
 
 
 def render(params: Params) -> str:
-    """Every key, after checking them all. A section's comments are given where it first occurs."""
-    lines = _section(params, "", parse_entries(params), set())
-    return "\n".join([_HEADER, *lines]) + "\n"
+    """Check all params, and return the text of a `params.yaml` that has every key."""
+    lines = [_HEADER]
+    for entry in top_level_entries(params):
+        lines.extend(format_entry(entry, indent=""))
+    return "\n".join(lines) + "\n"
 
 
-def _section(
-    settings: Settings, indent: str, entries: Mapping[str, Any], explained: set[type]
-) -> Iterator[str]:
-    first_time = type(settings) not in explained
-    explained.add(type(settings))
-    for name, field in type(settings).model_fields.items():
-        value = entries.get(name, getattr(settings, name))
-        comment = (field.description or "") if first_time else ""
-        if isinstance(value, Settings | dict) and not indent:
-            yield ""
-        yield from _entry(name, value, comment, indent, explained)
-
-
-def _entry(name: str, value: Any, comment: str, indent: str, explained: set[type]) -> Iterator[str]:
-    inner = indent + "  "
-    if isinstance(value, Settings) and type(value).model_fields:
-        yield _commented(f"{indent}{name}:", comment)
-        yield from _section(value, inner, {}, explained)
-    elif isinstance(value, dict) and value:
-        yield _commented(f"{indent}{name}:", comment)
-        for key, entry in value.items():
-            yield from _entry(key, entry, "", inner, explained)
-    elif isinstance(value, list) and value and isinstance(value[0], Settings):
-        yield _commented(f"{indent}{name}:", comment)
-        yield from (f"{inner}- {_inline(row)}" for row in value)
+def format_entry(entry: Entry, indent: str) -> Iterator[str]:
+    """Yield the lines of an entry in block style, with its comments."""
+    key = f"{indent}{format_inline(entry.name)}:"
+    children = entry.children()
+    is_list_of_sections = (
+        isinstance(entry.value, list) and entry.value and isinstance(entry.value[0], Settings)
+    )
+    if children and not indent:  # a top-level section, whose comment is a heading
+        yield ""
+        if entry.comment:
+            yield f"# {entry.comment}"
+        yield key
+    elif children or is_list_of_sections:
+        yield from _with_comment(key, entry.comment, indent)
     else:
-        yield _commented(f"{indent}{name}: {_inline(value)}", comment)
+        yield from _with_comment(f"{key} {format_inline(entry.value)}", entry.comment, indent)
+    for child in children:
+        yield from format_entry(child, indent + _INDENT)
+    if is_list_of_sections:
+        for section in entry.value:
+            yield f"{indent}{_INDENT}- {format_inline(section)}"
 
 
-def _commented(line: str, comment: str) -> str:
-    return f"{line:<{_COMMENT_COLUMN - 2}}  # {comment}" if comment else line
+def _with_comment(line: str, comment: str, indent: str) -> list[str]:
+    """Put a comment at the end of a line, or above the line if the two are too long together."""
+    if not comment:
+        return [line]
+    joined = f"{line}  ".ljust(_COMMENT_COLUMN) + f"# {comment}"
+    if len(joined) <= _LINE_WIDTH:
+        return [joined]
+    return [f"{indent}# {comment}", line]
 
 
-def _inline(value: Any) -> str:
-    if isinstance(value, Settings):
-        return "{" + ", ".join(f"{name}: {_inline(item)}" for name, item in value) + "}"
+def format_inline(value: Any) -> str:
+    """Return a value as YAML in flow style, on one line, and with quotes only where needed."""
+    if isinstance(value, Settings | Mapping):
+        pairs = [f"{format_inline(k)}: {format_inline(v)}" for k, v in dict(value).items()]
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    if isinstance(value, str) and re.fullmatch(r"[\w./-]+", value) and value != "-":
-        with contextlib.suppress(AsrlabError):
-            if parse_yaml(value, "") == value:
-                return value
+        return "[" + ", ".join(map(format_inline, value)) + "]"
+    if isinstance(value, str) and _needs_no_quotes(value):
+        return value
     text = json.dumps(value, ensure_ascii=False)
-    # YAML 1.1 readers take 1e-08 for a string, but agree that 1.0e-08 is a number.
-    return text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text
+    if isinstance(value, float) and "." not in text:
+        # YAML 1.1 readers take 1e-08 for a string, but agree that 1.0e-08 is a number.
+        return text.replace("e", ".0e")
+    return text
+
+
+def _needs_no_quotes(text: str) -> bool:
+    """Return whether YAML reads `text` as that string, unlike `true`, `2024` or `a: b`."""
+    if text == "-" or not re.fullmatch(r"[\w./-]+", text):
+        return False
+    with contextlib.suppress(AsrlabError):
+        return bool(parse_yaml(text, "") == text)
+    return False
 
 
 def set_top_level(changes: Mapping[str, Any]) -> None:
     """Change some keys and keep the user's layout and comments."""
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = 1000
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(
-        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    document = yaml.load(read_text(PARAMS))
-    document.update(changes)
-    text = io.StringIO()
-    yaml.dump(document, text)
-    write_text(PARAMS, text.getvalue())
+    write_text(PARAMS, edit_yaml(read_text(PARAMS), lambda document: document.update(changes)))

@@ -4,13 +4,23 @@ from asrlab.core.config import Settings, option
 
 
 class ReportConfig(Settings):
+    """What the report's page shows."""
+
     audio: bool | None = option(
-        None, "embed speech and spectrograms; null: unless corpus is custom"
+        None, "embed audio and spectrograms; null: unless the corpus is your own"
     )
-    audio_clips: int = option(10, "the worst dev clips that get them", ge=0, le=100)
-    rows: int = option(20, "of each list on the page; the CSV files have all", ge=1, le=1000)
+    audio_clips: int = option(10, "how many of the worst dev clips get audio", ge=0, le=100)
+    rows: int = option(20, "rows of each table on the page; the CSV files have all", ge=1, le=1000)
+
+    def withholds_private_audio(self, corpus: str) -> bool:
+        """Return whether audio is left out only because it is the user's own.
+
+        A user's speech may be private, and a report gets passed around.
+        """
+        return self.audio is None and corpus == "custom"
 
     def clips_to_embed(self, corpus: str) -> int:
-        """Users' own speech may be private, and a report gets passed around."""
-        allowed = corpus != "custom" if self.audio is None else self.audio
-        return self.audio_clips if allowed else 0
+        """Return how many of the worst clips get audio and a spectrogram on the page."""
+        if self.audio is False or self.withholds_private_audio(corpus):
+            return 0
+        return self.audio_clips

@@ -36,54 +36,74 @@ REGISTRIES: dict[str, registry.Package] = {
 
 
 class Params(Settings):
-    seed: int = option(1, ge=0)
-    corpus: str = option("synthetic", "one of `corpora` below")
+    """All of `params.yaml`. The sections in `REGISTRIES` stay dicts until `parse_entries`."""
+
+    seed: int = option(1, "seed of every random draw", ge=0)
+    corpus: str = option("synthetic", "the speech to use: a name from `corpora` below")
     corpus_dir: str | None = option(
-        None, "its folder or list; null downloads a public one", is_path=True
+        None, "the corpus's folder or list; null: download or generate it", is_path=True
     )
-    model: str = option("conformer_ctc", "one of `models` below")
-    lr: float = option(0.01, gt=0)
-    epochs: int = option(12, ge=0)
+    model: str = option("conformer_ctc", "the model family: a name from `models` below")
+    lr: float = option(0.01, "learning rate, which `schedule` scales at each step", gt=0)
+    epochs: int = option(12, "passes over the training set", ge=0)
     decoders: list[str] = option(
-        ["beam", "greedy"], "from `searches`; the first gives the headline figure", min_length=1
+        ["beam", "greedy"],
+        "names from `searches` below; the first gives the main WER",
+        min_length=1,
     )
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "auto, cpu, cuda")
+    device: Literal["auto", "cpu", "cuda"] = option(
+        "auto", "where to compute: cpu, cuda, or auto (a GPU if there is one)"
+    )
     processes: Literal["auto"] | PositiveInt = option(
-        "auto", "that share each batch; auto: one per GPU, else one"
+        "auto", "processes that share each batch; auto: one per GPU, else one"
     )
-    precision: Precision = option("auto", "fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU")
-    init_from: str | None = option(None, "a bundle to fine-tune", tracked="bundle")
+    precision: Precision = option(
+        "auto", "arithmetic: fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU"
+    )
+    init_from: str | None = option(
+        None, "a bundle whose weights to fine-tune; null: none", tracked="bundle"
+    )
     continue_from: str | None = option(
-        None, "a checkpoint of a run with other params or code", tracked="bundle"
+        None, "a checkpoint to resume, from a run with other params or code", tracked="bundle"
     )
     align: bool = option(False, "force-align the training clips, for splicing or a frame loss")
-    sample_rate: int = option(16000, "all audio is resampled to it", ge=4000, le=96000)
-    format_version: int = FORMAT_VERSION
+    sample_rate: int = option(
+        16000, "all audio is resampled to this rate, in Hz", ge=4000, le=96000
+    )
+    format_version: int = option(FORMAT_VERSION, "version of this file's format; do not edit")
 
-    sets: SetsConfig = option(SetsConfig(), "Which clips train, steer and score")
+    sets: SetsConfig = option(SetsConfig(), "Which clips form the train, dev and test sets")
     text: TextConfig = option(TextConfig(), "How transcripts are normalised")
-    vocab: VocabConfig = VocabConfig()
-    phones: PhoneConfig = option(PhoneConfig(), "For models with a phone head")
-    features: FeatureConfig = FeatureConfig()
-    normalizer: NormalizerConfig = NormalizerConfig()
-    filters: FilterConfig = option(FilterConfig(), "For training clips only; null: no limit")
-    batching: SamplerConfig = SamplerConfig()
-    augment: AugmentConfig = AugmentConfig()
-    optimizer: OptimizerConfig = OptimizerConfig()
-    schedule: ScheduleConfig = ScheduleConfig()
-    training: TrainingConfig = option(TrainingConfig(), "Memory, speed and frozen parts")
+    vocab: VocabConfig = option(VocabConfig(), "The tokens that the model writes text with")
+    phones: PhoneConfig = option(PhoneConfig(), "Pronunciations, for phone heads and alignment")
+    features: FeatureConfig = option(FeatureConfig(), "The acoustic features that the model reads")
+    normalizer: NormalizerConfig = option(
+        NormalizerConfig(), "The mean and variance that normalise the features (CMVN)"
+    )
+    filters: FilterConfig = option(FilterConfig(), "Which training clips to leave out")
+    batching: SamplerConfig = option(SamplerConfig(), "How training clips are put into batches")
+    augment: AugmentConfig = option(AugmentConfig(), "Random changes to the training clips")
+    optimizer: OptimizerConfig = option(OptimizerConfig(), "How gradients update the weights")
+    schedule: ScheduleConfig = option(ScheduleConfig(), "How the learning rate changes over a run")
+    training: TrainingConfig = option(TrainingConfig(), "Training's memory, speed and frozen parts")
     selection: SelectionConfig = option(SelectionConfig(), "Which weights become the model")
     lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
-    decoding: DecodingConfig = DecodingConfig()
-    report: ReportConfig = ReportConfig()
-    searches: dict[str, Any] = option({})
-    corpora: dict[str, Any] = option({})
-    models: dict[str, Any] = option({}, "Only the section that `model` names affects a run")
+    decoding: DecodingConfig = option(DecodingConfig(), "How the scored sets are decoded")
+    report: ReportConfig = option(ReportConfig(), "What results/report.html shows")
+    searches: dict[str, Any] = option({}, "Settings of each search; `decoders` says which run")
+    corpora: dict[str, Any] = option({}, "Settings of each corpus; `corpus` says which is used")
+    models: dict[str, Any] = option({}, "Settings of each family; `model` says which is used")
 
 
 def parse_params(values: Mapping[str, Any]) -> Params:
-    """Every check that needs no import of a corpus, model or search, and so no torch."""
-    check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "params")
+    """Validate the params, but for what needs a corpus's, family's or search's own `Config`."""
+    version = values.get("format_version", FORMAT_VERSION)
+    check_version(version, FORMAT_VERSION, "params")
+    if version < FORMAT_VERSION:
+        raise AsrlabError(
+            f"format_version: is {version}, from an older asrlab. `asrlab init --update .` "
+            "migrates params.yaml, and keeps its values and comments."
+        )
     params = parse(Params, values)
     registry.require("corpora", params.corpus, "corpus")
     registry.require("models", params.model, "model")
@@ -94,28 +114,31 @@ def parse_params(values: Mapping[str, Any]) -> Params:
     if params.augment.splice_share and not params.align:
         raise AsrlabError("augment.splice_share: needs word times, so set align to true")
     for section, package in REGISTRIES.items():
+        known = registry.names(package)
         for name in getattr(params, section):
-            if name not in (known := registry.names(package)):
-                valid = f"{section}.{nearest(name, known)}"
+            if name not in known:
+                valid = f"{section}.{nearest(str(name), known)}"
                 raise AsrlabError(f"{section}.{name}: unknown key; did you mean '{valid}'?")
     return params
 
 
+def parse_entry(params: Params, section: str, name: str) -> Any:
+    """Validate one entry of a section in `REGISTRIES`, such as `models.u2`, into its `Config`."""
+    schema = registry.load(REGISTRIES[section], name).Config
+    return parse(schema, getattr(params, section).get(name, {}), f"{section}.{name}")
+
+
 def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
-    """The remaining checks. Returns the settings of every corpus, model and search, by section."""
+    """Validate every corpus, family and search, and that the chosen ones fit the other params.
+
+    Returns each `Config` by section and name, as in `entries["models"]["u2"]`. Imports no torch.
+    """
     from asrlab.search.base import check_decoders, stream_chunk
 
-    entries = {
-        section: {
-            name: parse(
-                registry.load(package, name).Config,
-                getattr(params, section).get(name, {}),
-                f"{section}.{name}",
-            )
-            for name in registry.names(package)
-        }
-        for section, package in REGISTRIES.items()
-    }
+    entries = {}
+    for section, package in REGISTRIES.items():
+        names = registry.names(package)
+        entries[section] = {name: parse_entry(params, section, name) for name in names}
     model = entries["models"][params.model]
     check_decoders(params.decoders, params.model, model, "decoders")
     if params.decoding.stream:
