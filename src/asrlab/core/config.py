@@ -1,7 +1,7 @@
 """Typed, frozen settings, and messages that name the key at fault."""
 
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -23,6 +23,11 @@ class Settings(BaseModel):
         protected_namespaces=(),
     )
 
+    @classmethod
+    def schema_for(cls, values: object) -> type["Settings"]:
+        """Return the class that validates `values`. A section with a `kind` overrides this."""
+        return cls
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -34,7 +39,7 @@ class FieldMetadata:
     # "file": it names a file, or a list of files, in the project or the corpus.
     # "bundle": it names a bundle or a checkpoint. Stages that read the param depend on the content.
     tracked: Literal["file", "bundle"] | None = None
-    # Its value is a location, which is never read as YAML and never stored in a result.
+    # The value is a location, so `asrlab recipe KEY=VALUE` never reads it as YAML.
     is_path: bool = False
     # A model or feature setting that only steers training, so a checkpoint fits any value of it.
     may_change_on_resume: bool = False
@@ -77,22 +82,26 @@ def walk_fields(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any
 
 def parse(schema: type[S], values: object, key: str = "") -> S:
     """Validate `values`, found under the dotted `key`. Keys left out keep their defaults."""
+    merged = merge(schema().model_dump(), values)
     try:
-        return schema.model_validate(merge(schema().model_dump(), values))
+        return schema.model_validate(merged)
     except ValidationError as error:
-        problems = dict.fromkeys(_explain(schema, key, problem) for problem in error.errors())
-        raise AsrlabError("\n".join(problems)) from None
+        messages = [_explain(schema, merged, key, problem) for problem in error.errors()]
+        raise AsrlabError("\n".join(dict.fromkeys(messages))) from None
 
 
 def merge(base: Any, changes: Any) -> Any:
-    """`base` with `changes` laid over it, section by section."""
+    """Return `base` with `changes` laid over it. Sections are merged, and lists are replaced."""
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
-    return {**base, **{name: merge(base.get(name), value) for name, value in changes.items()}}
+    merged = dict(base)
+    for name, value in changes.items():
+        merged[name] = merge(base.get(name), value)
+    return merged
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every leaf of nested sections, under its dotted key."""
+    """Yield the dotted key and the value of every leaf of nested sections."""
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{name}.")
@@ -100,36 +109,44 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-def _explain(schema: type[Settings], key: str, problem: ErrorDetails) -> str:
+def _explain(schema: type[Settings], values: object, key: str, problem: ErrorDetails) -> str:
+    """Word one problem that pydantic found in `values`, the section under the dotted `key`."""
     location = [str(part) for part in problem["loc"]]
-    if location[-1:] and location[-1].startswith(("literal[", "constrained-")):
-        name = ".".join(filter(None, [key, *location[:-1]]))  # it takes a word or a number
-        words = _words_of(schema, location[:-1])
-        return f"{name}: {problem['input']!r} is not valid; use {words} or a whole number from 1"
-    full = ".".join(filter(None, [key, *location]))
-    owner = schema
-    for name in location[:-1]:
-        inner = owner.model_fields[name].annotation if name in owner.model_fields else None
-        for kind in (inner, *typing.get_args(inner)):  # a section, or a list of sections
-            if isinstance(kind, type) and issubclass(kind, Settings):
-                owner = kind
     value = problem["input"]
+    # For a union such as `"auto" | PositiveInt`, pydantic appends the alternative that it tried.
+    is_word_or_number = bool(location) and location[-1].startswith(("literal[", "constrained-"))
+    if is_word_or_number:
+        location.pop()
+    full_key = ".".join(filter(None, [key, *location]))
+    fields = _section_schema(schema, values, location[:-1]).model_fields
+
+    if is_word_or_number:
+        literal = typing.get_args(fields[location[-1]].annotation)[0]
+        words = ", ".join(typing.get_args(literal))
+        return f"{full_key}: {value!r} is not valid; use {words} or a whole number from 1"
     if problem["type"] == "extra_forbidden":
-        if not owner.model_fields:
-            return f"{full}: unknown key; this section has no settings"
-        valid = full.removesuffix(location[-1]) + nearest(location[-1], owner.model_fields)
-        return f"{full}: unknown key; did you mean '{valid}'?"
-    if problem["type"] == "literal_error" and location[-1] in owner.model_fields:
-        choices = typing.get_args(owner.model_fields[location[-1]].annotation)
-        return f"{full}: {value!r} is not valid; {suggest(value, [str(c) for c in choices])}"
-    if problem["type"] == "value_error":
-        return ": ".join(filter(None, [full, str(problem["ctx"]["error"])]))
+        if not fields:
+            return f"{full_key}: unknown key; this section has no settings"
+        valid_key = full_key.removesuffix(location[-1]) + nearest(location[-1], fields)
+        return f"{full_key}: unknown key; did you mean '{valid_key}'?"
+    if problem["type"] == "literal_error" and location[-1] in fields:
+        choices = [str(choice) for choice in typing.get_args(fields[location[-1]].annotation)]
+        return f"{full_key}: {value!r} is not valid; {suggest(value, choices)}"
+    if problem["type"] == "value_error":  # raised by one of our validators
+        return ": ".join(filter(None, [full_key, str(problem["ctx"]["error"])]))
     if problem["type"] in ("model_type", "dict_type"):
-        return f"{full}: {value!r} is not valid; it should be a section of `key: value` lines"
-    return f"{full}: {value!r} is not valid; {problem['msg'].replace('Input', 'it', 1)}"
+        return f"{full_key}: {value!r} is not valid; it should be a section of `key: value` lines"
+    return f"{full_key}: {value!r} is not valid; {problem['msg'].replace('Input', 'it', 1)}"
 
 
-def _words_of(schema: Any, location: list[str]) -> str:
-    for name in location:
-        schema = schema.model_fields[name].annotation
-    return ", ".join(typing.get_args(typing.get_args(schema)[0]))
+def _section_schema(schema: type[Settings], values: Any, path: Sequence[str]) -> type[Settings]:
+    """Return the class of the section that the keys in `path` lead to, from `schema`'s `values`."""
+    for name in path:
+        if name not in schema.model_fields:  # an index into a list of sections
+            continue
+        values = values.get(name) if isinstance(values, Mapping) else None
+        annotation = schema.model_fields[name].annotation
+        for inner in (annotation, *typing.get_args(annotation)):  # a section, or a list of them
+            if isinstance(inner, type) and issubclass(inner, Settings):
+                schema = inner.schema_for(values)
+    return schema
