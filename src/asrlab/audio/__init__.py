@@ -1,1 +1,1 @@
-"""Reading audio, features, normalisation and augmentation."""
+"""Audio without torch: loading, pause detection, waveform augmentation and CMVN statistics."""

@@ -1,4 +1,8 @@
-"""Augmenting a training clip's samples. Each draw depends only on the seed that it is given."""
+"""Waveform augmentation of one training clip: speed, shift, reverberation, noise and gain.
+
+Every random draw derives from the clip's seed, so the same seed gives the same samples in any
+process. Waveforms are (samples,) float32 with full scale 1, and rates are in Hz.
+"""
 
 import random
 from collections.abc import Sequence
@@ -12,18 +16,23 @@ from asrlab.audio.config import AugmentConfig
 from asrlab.audio.loading import Samples, load_audio, resample
 from asrlab.core.seeds import derive_seed
 
+_SEED_RANGE = 2**63  # `derive_seed` is uniform below this
 _MAX_IMPULSE_SECONDS = 5.0
+_SPARE_NOISE_SECONDS = 0.01  # read beyond the clip's length, so that rounding leaves enough
+_POWER_FLOOR = 1e-20  # keeps a ratio of powers finite on digital silence
 
 
 class Sound(NamedTuple):
+    """A segment of an audio file that holds noise or a room impulse response."""
+
     path: Path
-    offset: float
-    duration: float
+    offset: float  # seconds
+    duration: float  # seconds
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The settings, with the sounds that their manifests list."""
+    """The augmentation settings, with the segments that `noise_file` and `impulse_file` list."""
 
     config: AugmentConfig
     noises: Sequence[Sound] = ()
@@ -31,80 +40,112 @@ class Augmentation:
 
 
 def happens(config: AugmentConfig, change: str, seed: int) -> bool:
-    chance: float = getattr(config.chances, change)
-    return chance == 1 or derive_seed(seed, change, "chance") < chance * 2**63
+    """Draw whether the clip with this seed gets `change`, a key of `config.chances`."""
+    probability: float = getattr(config.chances, change)
+    if probability == 1:
+        return True
+    return derive_seed(seed, change, "chance") < probability * _SEED_RANGE
 
 
 def draw_speed(config: AugmentConfig, seed: int) -> float:
-    """Known before the clip is read, so that batches are planned on the lengths they will have."""
-    return config.speeds[seed % len(config.speeds)] if happens(config, "speed", seed) else 1.0
+    """Draw a clip's speed factor; above 1 is faster and shorter.
+
+    This needs no audio, so batches can be planned on the lengths that clips will have.
+    """
+    if not happens(config, "speed", seed):
+        return 1.0
+    return config.speeds[seed % len(config.speeds)]
 
 
 def perturb(samples: Samples, rate: int, augmentation: Augmentation, seed: int) -> Samples:
-    """In the order in which sound meets them: speaker, room, channel. Only speed changes length."""
+    """Return the augmented waveform of a clip. Only speed perturbation changes its length.
+
+    The effects come in their physical order: speaker, room, then recording channel. Each has its
+    own random stream, so turning one on leaves the draws of the others as they were.
+    """
     config = augmentation.config
 
-    def draws(change: str, is_set: object) -> random.Random | None:
-        wanted = is_set and happens(config, change, seed)
-        return random.Random(derive_seed(seed, change)) if wanted else None
+    def random_stream(change: str) -> random.Random:
+        return random.Random(derive_seed(seed, change))
 
     samples = resample(samples, rate * draw_speed(config, seed), rate)
-    if draw := draws("shift", any(config.shift_ms)):
-        samples = _shift(samples, round(draw.uniform(*config.shift_ms) * rate / 1000))
-    if draw := draws("impulse", augmentation.impulses):
-        path, offset, duration = draw.choice(augmentation.impulses)
+    if any(config.shift_ms) and happens(config, "shift", seed):
+        shift_ms = random_stream("shift").uniform(*config.shift_ms)
+        samples = _shift(samples, round(shift_ms * rate / 1000))
+    if augmentation.impulses and happens(config, "impulse", seed):
+        path, offset, duration = random_stream("impulse").choice(augmentation.impulses)
         response = load_audio(path, rate, offset, min(duration, _MAX_IMPULSE_SECONDS))
         samples = _reverberate(samples, response)
-    if draw := draws("noise", augmentation.noises):
-        samples = _add_noise(samples, rate, augmentation, draw)
-    if draw := draws("resample", config.resample_rates):
-        other = draw.choice(config.resample_rates)
-        back = resample(resample(samples, rate, other), other, rate)[: len(samples)]
-        samples = np.pad(back, (0, len(samples) - len(back)))
-    if draws("level", config.level_db is not None):
-        samples = _level_online(samples, config)
+    if augmentation.noises and happens(config, "noise", seed):
+        samples = _add_noise(samples, rate, augmentation, random_stream("noise"))
+    if config.resample_rates and happens(config, "resample", seed):
+        channel_rate = random_stream("resample").choice(config.resample_rates)
+        samples = _limit_bandwidth(samples, rate, channel_rate)
+    if config.level_db is not None and happens(config, "level", seed):
+        samples = _automatic_gain_control(samples, config.level_db, config)
     if happens(config, "gain", seed):
         gain_db = random.Random(seed).uniform(-config.gain_db, config.gain_db)
         samples = samples * 10 ** ((config.gain_centre_db + gain_db) / 20)
     return samples
 
 
-def _power(samples: Samples) -> float:
-    return float(np.square(samples, dtype=np.float64).sum()) / max(1, len(samples)) + 1e-20
+def _mean_power(samples: Samples) -> float:
+    """Return the mean square of a waveform, which is never quite 0."""
+    energy = float(np.square(samples, dtype=np.float64).sum())
+    return energy / max(1, len(samples)) + _POWER_FLOOR
 
 
-def _shift(samples: Samples, steps: int) -> Samples:
-    padded = np.pad(samples, (max(0, -steps), max(0, steps)))
-    return padded[max(0, steps) :][: len(samples)]
+def _power_from_db(decibels: float) -> float:
+    return 10 ** (decibels / 10)
+
+
+def _shift(samples: Samples, shift: int) -> Samples:
+    """Move a waveform `shift` samples earlier, or later if negative. Zeros keep its length."""
+    earlier = max(0, shift)
+    later = max(0, -shift)
+    padded = np.pad(samples, (later, earlier))
+    return padded[earlier : earlier + len(samples)]
 
 
 def _reverberate(samples: Samples, response: Samples) -> Samples:
-    """The direct sound stays where it was, and the power as it was."""
-    size, direct = 1 << (len(samples) + len(response)).bit_length(), int(np.abs(response).argmax())
-    mixed = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size), size)
-    heard: Samples = mixed[direct : direct + len(samples)].astype(np.float32)
-    return heard * np.float32((_power(samples) / _power(heard)) ** 0.5)
+    """Convolve a waveform with a room impulse response, keeping its timing, length and power."""
+    fft_size = 1 << (len(samples) + len(response)).bit_length()
+    spectrum = np.fft.rfft(samples, fft_size) * np.fft.rfft(response, fft_size)
+    convolved = np.fft.irfft(spectrum, fft_size)
+    delay = int(np.abs(response).argmax())  # of the direct path, in samples
+    reverberant: Samples = convolved[delay : delay + len(samples)].astype(np.float32)
+    gain = (_mean_power(samples) / _mean_power(reverberant)) ** 0.5
+    return reverberant * np.float32(gain)
 
 
 def _add_noise(
-    samples: Samples, rate: int, augmentation: Augmentation, draw: random.Random
+    samples: Samples, rate: int, augmentation: Augmentation, rng: random.Random
 ) -> Samples:
-    """A stretch from anywhere in a recording, which is repeated if it is too short."""
-    path, offset, duration = draw.choice(augmentation.noises)
-    seconds = min(duration, len(samples) / rate + 0.01)
-    noise = load_audio(path, rate, offset + draw.uniform(0, duration - seconds), seconds)
-    noise, snr_db = np.resize(noise, len(samples)), draw.uniform(*augmentation.config.noise_snr_db)
-    return samples + noise * np.float32(
-        (_power(samples) / _power(noise) / 10 ** (snr_db / 10)) ** 0.5
-    )
+    """Mix in a random stretch of a random noise at a random SNR. A short noise is looped."""
+    path, offset, duration = rng.choice(augmentation.noises)
+    seconds = min(duration, len(samples) / rate + _SPARE_NOISE_SECONDS)
+    start = offset + rng.uniform(0, duration - seconds)
+    noise = np.resize(load_audio(path, rate, start, seconds), len(samples))
+    snr_db = rng.uniform(*augmentation.config.noise_snr_db)
+    gain = (_mean_power(samples) / _mean_power(noise) / _power_from_db(snr_db)) ** 0.5
+    return samples + noise * np.float32(gain)
 
 
-def _level_online(samples: Samples, config: AugmentConfig) -> Samples:
-    """Scale each sample by the mean power up to it, as a live gain control would."""
-    weight, target = config.level_prior_samples, 10 ** ((config.level_db or 0) / 10)
-    energy = np.square(samples, dtype=np.float64).cumsum() + weight * 10 ** (
-        config.level_prior_db / 10
-    )
-    gains = np.sqrt(target * (np.arange(1, len(samples) + 1) + weight) / energy)
+def _limit_bandwidth(samples: Samples, rate: int, channel_rate: int) -> Samples:
+    """Resample a waveform to `channel_rate` and back, as a telephone line does. Length is kept."""
+    narrowband = resample(samples, rate, channel_rate)
+    restored = resample(narrowband, channel_rate, rate)[: len(samples)]
+    return np.pad(restored, (0, len(samples) - len(restored)))
+
+
+def _automatic_gain_control(samples: Samples, target_db: float, config: AugmentConfig) -> Samples:
+    """Scale each sample by the gain that would bring the mean power so far to `target_db` dBFS.
+
+    The running mean starts as if `level_prior_samples` samples at `level_prior_db` had come first.
+    """
+    prior_energy = config.level_prior_samples * _power_from_db(config.level_prior_db)
+    energy_so_far = np.square(samples, dtype=np.float64).cumsum() + prior_energy
+    count_so_far = np.arange(1, len(samples) + 1) + config.level_prior_samples
+    gains = np.sqrt(_power_from_db(target_db) * count_so_far / energy_so_far)
     levelled: Samples = (samples * gains).astype(np.float32)
     return levelled

@@ -1,4 +1,4 @@
-"""Settings of the front end and of augmentation, kept free of torch."""
+"""The `features`, `normalizer` and `augment` sections of `params.yaml`."""
 
 from typing import Annotated, Literal, Self
 
@@ -10,19 +10,24 @@ MIN_BINS = 7  # two unpadded 3x3 stride-2 convolutions need this many
 
 
 class FeatureConfig(Settings):
+    """How a waveform becomes feature frames. Each `rate` below is a sample rate in Hz."""
+
     kind: Literal["fbank", "mel", "spectrogram", "mfcc", "waveform"] = option(
         "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform"
     )
-    mels: int = option(40, ge=MIN_BINS, le=512)
-    window_ms: float = option(25.0, ge=5, le=200)
-    hop_ms: float = option(10.0, ge=1, le=100)
-    cepstra: int = option(13, "mfcc only", ge=MIN_BINS)
-    deltas: int = option(0, "orders of time derivatives to append", ge=0, le=2)
+    mels: int = option(40, "number of mel filters", ge=MIN_BINS, le=512)
+    window_ms: float = option(25.0, "length of the analysis window", ge=5, le=200)
+    hop_ms: float = option(10.0, "time from one frame to the next", ge=1, le=100)
+    cepstra: int = option(13, "cepstral coefficients kept when kind is mfcc", ge=MIN_BINS)
+    deltas: int = option(0, "append time derivatives: 1 for deltas, 2 for delta-deltas", ge=0, le=2)
     dither: float = option(
-        0.0, "in training only; in steps of a 16-bit sample", ge=0, may_change_on_resume=True
+        0.0,
+        "std of noise added in training, in steps of a 16-bit sample",
+        ge=0,
+        may_change_on_resume=True,
     )
     normalize: Literal["global", "utterance", "utterance_mean"] = option(
-        "global", "global, utterance, or utterance_mean (own mean, global std)"
+        "global", "CMVN: global, utterance, utterance_mean (with the global std)"
     )
 
     @model_validator(mode="after")
@@ -38,76 +43,96 @@ class FeatureConfig(Settings):
         return int(rate * self.hop_ms / 1000)
 
     def dimension(self, rate: int) -> int:
-        spectrum = self.window_samples(rate) // 2 + 1
-        base = {
-            "spectrogram": spectrum,
+        """Return the number of values in a feature frame, deltas included."""
+        static_size = {
+            "fbank": self.mels,
+            "mel": self.mels,
+            "spectrogram": self.window_samples(rate) // 2 + 1,
             "mfcc": self.cepstra,
-            "waveform": self.hop_samples(rate),
-        }.get(self.kind, self.mels)
-        return base * (1 + self.deltas)
+            "waveform": self.hop_samples(rate),  # a frame is one hop of raw samples
+        }
+        return static_size[self.kind] * (1 + self.deltas)
 
 
 class NormalizerConfig(Settings):
+    """Where the statistics for cepstral mean and variance normalisation (CMVN) come from."""
+
     statistics_file: str | None = option(
-        None, "use these instead of estimating them", tracked="file"
+        None, "CMVN statistics to import; null: estimate them on train", tracked="file"
     )
 
 
-Chance = Annotated[float, Field(ge=0, le=1)]
-Range = Annotated[
+Probability = Annotated[float, Field(ge=0, le=1)]
+Range = Annotated[  # [lowest, highest]
     list[Annotated[float, Field(ge=-1000, le=1000)]], Field(min_length=2, max_length=2)
 ]
 
 
 class Chances(Settings):
-    speed: Chance = 1.0
-    shift: Chance = 1.0
-    impulse: Chance = 0.5
-    noise: Chance = 0.5
-    resample: Chance = 0.5
-    level: Chance = 1.0
-    gain: Chance = 1.0
-    spectrum: Chance = option(1.0, "masks, warp and substitutions")
+    """The probability that a clip gets each kind of augmentation, where that kind is set up."""
+
+    speed: Probability = option(1.0, "probability of speed perturbation")
+    shift: Probability = option(1.0, "probability of a time shift")
+    impulse: Probability = option(0.5, "probability of reverberation")
+    noise: Probability = option(0.5, "probability of added noise")
+    resample: Probability = option(0.5, "probability of passing through another sample rate")
+    level: Probability = option(1.0, "probability of automatic gain control")
+    gain: Probability = option(1.0, "probability of a random gain")
+    spectrum: Probability = option(1.0, "probability of SpecAugment and SpecSub")
 
 
 class AugmentConfig(Settings):
+    """Augmentation of training clips: their waveforms, their features, joining and splicing."""
+
     speeds: list[Annotated[float, Field(ge=0.5, le=2)]] = option(
-        [0.9, 0.95, 1.0, 1.05, 1.1], "one is drawn per clip and epoch", min_length=1
+        [0.9, 0.95, 1.0, 1.05, 1.1], "speed factors; one is drawn per clip and epoch", min_length=1
     )
-    gain_db: float = option(6.0, "volume changes by up to this much, either way", ge=0, le=40)
-    gain_centre_db: float = option(0.0, "from this", ge=-40, le=40)
-    shift_ms: Range = option([0.0, 0.0], "least and most; positive is earlier")
-    impulse_file: str | None = option(None, "a manifest of room responses", tracked="file")
-    noise_file: str | None = option(None, "a manifest of noise recordings", tracked="file")
-    noise_snr_db: Range = option([5.0, 20.0])
+    gain_db: float = option(6.0, "random gain: most dB above or below gain_centre_db", ge=0, le=40)
+    gain_centre_db: float = option(0.0, "middle of the range of the random gain", ge=-40, le=40)
+    shift_ms: Range = option([0.0, 0.0], "range of the random time shift; positive is earlier")
+    impulse_file: str | None = option(
+        None, "manifest of room impulse responses; null: no reverberation", tracked="file"
+    )
+    noise_file: str | None = option(
+        None, "manifest of noise recordings; null: no added noise", tracked="file"
+    )
+    noise_snr_db: Range = option([5.0, 20.0], "range of the signal-to-noise ratio of added noise")
     resample_rates: list[Annotated[int, Field(ge=1000, le=192000)]] = option(
-        [], "pass through one of these, such as 8000"
+        [], "sample rates to pass clips through, such as 8000 for telephones"
     )
     level_db: float | None = option(
-        None, "online normalisation to this level; null: none", ge=-60, le=0
+        None, "target of automatic gain control, in dBFS; null: off", ge=-60, le=0
     )
-    level_prior_db: float = option(-20.0, "what it assumes at the start", ge=-100, le=0)
-    level_prior_samples: float = option(1600.0, "and with what weight", gt=0)
-    freq_masks: int = option(2, "SpecAugment", ge=0)
+    level_prior_db: float = option(
+        -20.0, "level that gain control assumes at the start of a clip", ge=-100, le=0
+    )
+    level_prior_samples: float = option(1600.0, "weight of level_prior_db, in samples", gt=0)
+    freq_masks: int = option(2, "SpecAugment: frequency masks per clip", ge=0)
     freq_mask_bins: int = option(6, "widest frequency mask", ge=0)
-    time_masks: int = option(2, ge=0)
+    time_masks: int = option(2, "SpecAugment: time masks per clip", ge=0)
     time_masks_per_frame: float | None = option(
-        None, "fewer for short clips; null: always all", gt=0
+        None, "cap on time masks, so short clips get fewer; null: no cap", gt=0
     )
     time_mask_frames: int = option(15, "longest time mask", ge=0)
     time_mask_share: float = option(
-        0.1, "and at most this share of the clip", ge=0, le=1, may_change_on_resume=True
+        0.1, "longest time mask, as a share of the clip", ge=0, le=1, may_change_on_resume=True
     )
-    time_warp_frames: int = option(0, "a point moves by up to this", ge=0)
-    substitutions: int = option(0, "spans overwritten with earlier frames", ge=0)
-    substitution_frames: int = option(30, "longest such span", ge=1)
-    join_share: Chance = option(0.0, "of clips that get another one appended")
-    join_seconds: float = option(20.0, "if the two last no longer than this", gt=0, le=300)
-    splice_share: Chance = option(0.0, "of clips that give way to words cut from others")
-    splice_words: int = option(2, "most words in a row from one clip", ge=1)
-    splice_same_speaker: Chance = option(0.5, "share of those clips that keep to one speaker")
-    splice_balance: Chance = option(0.5, "0: words come as often as said; 1: all equally often")
-    chances: Chances = option(Chances(), "that a clip gets each change that is set up above")
+    time_warp_frames: int = option(0, "SpecAugment: largest time warp; 0: off", ge=0)
+    substitutions: int = option(0, "SpecSub: spans per clip overwritten with earlier frames", ge=0)
+    substitution_frames: int = option(30, "longest span that SpecSub overwrites", ge=1)
+    join_share: Probability = option(0.0, "share of clips that get another clip appended")
+    join_seconds: float = option(20.0, "longest clip that joining may make", gt=0, le=300)
+    splice_share: Probability = option(
+        0.0, "share of clips replaced by ones spliced from words of other clips"
+    )
+    splice_words: int = option(2, "most consecutive words that splicing takes from one clip", ge=1)
+    splice_same_speaker: Probability = option(
+        0.5, "share of spliced clips whose words all come from one speaker"
+    )
+    splice_balance: Probability = option(
+        0.5, "splicing draws words: 0, by their frequency; 1, all equally often"
+    )
+    chances: Chances = option(Chances(), "how often a clip gets each augmentation that is set up")
     paddle_file: str | None = option(
-        None, "Paddle's augmentation JSON, in place of all but joining and splicing", tracked="file"
+        None, "Paddle's augmentation JSON; replaces all but joining and splicing", tracked="file"
     )

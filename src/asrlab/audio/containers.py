@@ -1,7 +1,8 @@
-"""Opening an audio file, to its real end.
+"""Opening an audio file so that it can be read to its real end.
 
 libsndfile stops where a header, or its estimate from the first frame, says that the file ends.
 That is too early in an MP3 of varying bit rate with no header, and in files joined with `cat`.
+Such a file is opened as several parts, each starting where libsndfile stopped in the one before.
 """
 
 import io
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO
 
 from asrlab.core.errors import AsrlabError
 
-# Those that cannot be read are here too, so that they are reported and not passed over.
+# Formats that cannot be read are listed too, so that such files are reported and not passed over.
 AUDIO_ENDINGS = {
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
     *(".m4a", ".aac", ".wma", ".mp4", ".webm", ".amr"),
@@ -27,7 +28,11 @@ _MAX_HEADER_BYTES = 1 << 13
 
 @contextmanager
 def open_audio(path: Path) -> Iterator[Iterator[Any]]:
-    """A `SoundFile` for each part; nearly always one. Read a part before asking for the next."""
+    """Open an audio file as an iterator of `SoundFile` parts. Nearly every file has one part.
+
+    Read a part to its end before asking for the next. A failure to open or to read the file
+    becomes an `AsrlabError` that names it.
+    """
     import soundfile
 
     try:
@@ -49,6 +54,7 @@ def open_audio(path: Path) -> Iterator[Iterator[Any]]:
 
 
 def _parts(stream: BinaryIO, size: int, path: Path) -> Any:
+    """Yield a `SoundFile` for each part of an open file of `size` bytes."""
     import soundfile
 
     # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
@@ -66,6 +72,10 @@ def _parts(stream: BinaryIO, size: int, path: Path) -> Any:
 
 
 def _next_start(stream: BinaryIO, kind: str, previous: int) -> int:
+    """Return the byte offset of the part after the one at `previous`, or -1 if there is none.
+
+    `kind` is "OGG" or "MP3". An MP3 part can start only where reading has stopped.
+    """
     with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if kind == "OGG":
             return content.find(_OGG_START, previous + 1024)
@@ -75,7 +85,7 @@ def _next_start(stream: BinaryIO, kind: str, previous: int) -> int:
 
 
 class _Tail(io.RawIOBase):
-    """A file without its first bytes."""
+    """A view of an open file from byte `start` on, which libsndfile takes for a whole file."""
 
     def __init__(self, stream: BinaryIO, start: int) -> None:
         self._stream, self._start = stream, start

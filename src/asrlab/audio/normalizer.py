@@ -1,4 +1,4 @@
-"""Mean and standard deviation of features: estimating, storing and loading them."""
+"""Global CMVN statistics, the mean and standard deviation of features, and their `.npz` file."""
 
 import json
 import zipfile
@@ -20,40 +20,52 @@ STD_FLOOR = 1e-3  # a constant bin would otherwise turn rounding noise into feat
 
 @dataclass(frozen=True)
 class Normalizer:
-    mean: NDArray[np.float64]
-    std: NDArray[np.float64]
+    """The mean and standard deviation of each feature bin over the training set."""
+
+    mean: NDArray[np.float64]  # (bins,)
+    std: NDArray[np.float64]  # (bins,)
 
     @classmethod
     def estimate(cls, clips: Iterable[NDArray[Any]]) -> Self:
-        """One pass over (frames, dimension) arrays, merging means and squared deviations."""
-        count, mean, deviations = 0, np.zeros(1), np.zeros(1)
+        """Estimate the statistics in one pass over the features of `clips`, each (frames, bins).
+
+        Each clip's mean and variance are merged into the running ones (Chan's update), which
+        loses less precision than a sum of squares.
+        """
+        count = 0
+        mean = np.zeros(1)
+        squared_deviations = np.zeros(1)  # from `mean`, summed over `count` frames
         for clip in clips:
             frames = clip.astype(np.float64)
-            shift = frames.mean(axis=0) - mean
-            share = len(frames) / (count + len(frames))
-            deviations = deviations + frames.var(axis=0) * len(frames) + shift**2 * count * share
-            mean = mean + shift * share
+            mean_gap = frames.mean(axis=0) - mean
+            clip_weight = len(frames) / (count + len(frames))
+            within_clip = frames.var(axis=0) * len(frames)
+            between_means = mean_gap**2 * count * clip_weight
+            squared_deviations = squared_deviations + within_clip + between_means
+            mean = mean + mean_gap * clip_weight
             count += len(frames)
         if not count:
             raise AsrlabError("there is no training audio to estimate the normalizer from")
-        return cls(mean, np.maximum(np.sqrt(deviations / count), STD_FLOOR))
+        std = np.sqrt(squared_deviations / count)
+        return cls(mean, np.maximum(std, STD_FLOOR))
 
     def save(self, path: Path, config: FeatureConfig, rate: int) -> None:
+        """Write the statistics, with the feature settings and sample rate that they are for."""
         arrays = {
             "mean": self.mean,
             "std": self.std,
-            "features": np.array(json.dumps(_settings(config, rate))),
+            "features": np.array(json.dumps(_feature_settings(config, rate))),
             "format_version": np.array(FORMAT_VERSION),
         }
         with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
                 # A bare ZipInfo has a fixed date, so equal statistics give equal bytes.
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                    np.save(member, array, allow_pickle=False)
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as entry:
+                    np.save(entry, array, allow_pickle=False)
 
     @classmethod
     def load(cls, path: Path, config: FeatureConfig, rate: int) -> Self:
-        """Refuses statistics that were estimated on other features."""
+        """Read what `save` wrote. Statistics for other features or another rate are refused."""
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 check_version(arrays["format_version"].item(), FORMAT_VERSION, path)
@@ -61,7 +73,7 @@ class Normalizer:
                 normalizer = cls(arrays["mean"], arrays["std"])
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise AsrlabError(f"{path}: not a readable normalizer ({error})") from None
-        wanted = _settings(config, rate)
+        wanted = _feature_settings(config, rate)
         for name, value in stored.items():
             if wanted.get(name) != value:
                 raise AsrlabError(
@@ -71,5 +83,6 @@ class Normalizer:
         return normalizer
 
 
-def _settings(config: FeatureConfig, rate: int) -> dict[str, Any]:
+def _feature_settings(config: FeatureConfig, rate: int) -> dict[str, Any]:
+    """Return the settings that the statistics depend on. Dither applies only in training."""
     return {"sample_rate": rate, **config.model_dump(exclude={"dither"})}

@@ -1,158 +1,252 @@
-"""Cutting a long recording at its pauses, by loudness alone, so that it suits any model."""
+"""Energy-based voice activity detection: silence, endpoints, and cutting recordings at pauses.
+
+It needs no model. A level is the power of a frame in dB relative to full scale. A frame lasts
+10 ms, or 100 ms where it is called coarse, and frames do not overlap. Each `rate` is in Hz.
+"""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.loading import Samples
 
-_STEPS_PER_SECOND = 100
-# A gap that an editor or a noise gate has made is below any microphone, and far below the speech.
-_DEAD_DB, _DEAD_BELOW_PEAK_DB, _DEAD_STEPS = -85.0, 60.0, 20
-_STEADY_DB = 3.0  # speech, even in loud noise, varies by more than this
-_QUIET_SHARE = 0.45  # of the way from the noise floor up to the loudest speech
-_LONG_PAUSE_STEPS = 70
-_FLOOR_DB, _FLOOR_STEPS = 9.0, 30  # of a pause, only so long a stretch this near its floor is cut
-_MARGIN_STEPS = 25  # of that stretch, kept beside speech
-_WINDOW_PIECES = 4
+_FRAMES_PER_SECOND = 100
+_COARSE_FRAMES_PER_SECOND = 10
+_POWER_FLOOR = 1e-16
+_LOWEST_DB = -160  # the level of that floor
 
-Levels = NDArray[np.float64]
+# Digital silence, which an editor or a noise gate makes, is below any microphone's noise.
+_DIGITAL_SILENCE_DB = -85.0
+_DIGITAL_SILENCE_BELOW_PEAK_DB = 60.0  # it is also far below the speech, however quiet that is
+_MIN_DIGITAL_SILENCE_FRAMES = 20  # a shorter run of it does not cut a recording
+
+# Stationary noise, such as hum or hiss.
+_STATIONARY_RANGE_DB = 3.0  # the level of speech, even in loud noise, varies by more than this
+_MIN_STATIONARY_COARSE_FRAMES = 5  # a shorter steady stretch may be a vowel
+_ENDPOINT_MARGIN_COARSE_FRAMES = 2  # kept after the speech, when such noise follows it
+_MIN_PEAK_TO_PEAK = 1e-4  # of a waveform with speech; about three steps of a 16-bit sample
+_HUM_FILTER_HZ = 400  # the high-pass filter averages over about one period of this
+
+# Long pauses, whose middle is left out.
+_NOISE_PERCENTILE = 5  # of a region's levels: its noise floor
+_SPEECH_PERCENTILE = 99  # of a region's levels: its loudest speech
+_PAUSE_THRESHOLD = 0.45  # as a share of the way from that floor up to that speech
+_LONG_PAUSE_FRAMES = 70
+_PAUSE_FLOOR_PERCENTILE = 10  # of one pause's levels: the floor of that pause
+_NEAR_FLOOR_DB = 9.0  # only frames this near the floor of their pause are left out
+_MIN_GAP_FRAMES = 30  # and only in a run of at least this many
+_GAP_MARGIN_FRAMES = 25  # of that run, kept beside speech
+
+# Widths of the windows that smooth the levels.
+_NARROW_SMOOTHING_FRAMES = 10
+_QUIET_POINT_SMOOTHING_FRAMES = 20
+_WIDE_SMOOTHING_FRAMES = 150
+_WIDE_SMOOTHING_WEIGHT = 3  # against 1 for the narrow window, in choosing where to force a cut
+
+_PIECES_PER_WINDOW = 4  # a long recording is examined in windows as long as this many pieces
+
+Levels = NDArray[np.float64]  # (frames,), in dB
+Span = tuple[int, int]  # a first frame, and the frame after the last
 
 
 def is_silent(samples: Samples, rate: int) -> bool:
-    """Nothing, or only a steady hum or hiss. Models that never met these would make up words."""
+    """Return whether a waveform holds only silence or stationary noise.
+
+    A model that never met such audio would make up words for it. Under half a second is too short
+    to call stationary, and is silent only if it is constant.
+    """
     if len(samples) < rate // 2:
         return not len(samples) or samples.min() == samples.max()
-    levels = _levels(_without_hum(samples, rate), rate // 10)
-    return bool(np.ptp(levels) < _STEADY_DB or np.ptp(samples) < 1e-4)
+    levels = _frame_levels(_remove_hum(samples, rate), rate // _COARSE_FRAMES_PER_SECOND)
+    return bool(np.ptp(levels) < _STATIONARY_RANGE_DB or np.ptp(samples) < _MIN_PEAK_TO_PEAK)
 
 
 def sound_start(samples: Samples, rate: int) -> int:
-    """The first sample after any dead silence."""
-    step = rate // _STEPS_PER_SECOND
-    return int(_dead(samples, step).argmin()) * step
+    """Return the index of the first sample after leading digital silence; 0 if all is silence."""
+    frame_size = rate // _FRAMES_PER_SECOND
+    first_frame = int(_is_digital_silence(samples, frame_size).argmin())
+    return first_frame * frame_size
 
 
 def sound_end(samples: Samples, rate: int, pause: int) -> int | None:
-    """Where the sound stops, with a margin. None unless `pause` samples of silence follow it."""
-    step = rate // 10
-    if len(samples) < max(pause, step):
+    """Return the endpoint of an utterance as a sample index, or None if it has not ended.
+
+    It has ended if the last `pause` samples or more are digital silence or stationary noise.
+    """
+    frame_size = rate // _COARSE_FRAMES_PER_SECOND
+    if len(samples) < max(pause, frame_size):
         return None
-    dead = int(np.logical_and.accumulate(_dead(samples[::-1], step)).sum()) * step
-    if dead >= pause:
-        return len(samples) - dead
-    levels = _levels(_without_hum(samples, rate)[::-1], step)
-    spread = np.maximum.accumulate(levels) - np.minimum.accumulate(levels)
-    steady = int((spread < _STEADY_DB).sum()) * step
-    return len(samples) - steady + 2 * step if steady >= max(pause, 5 * step) else None
+    # Time is reversed from here on, so that frames count back from the end.
+    is_silence = _is_digital_silence(samples[::-1], frame_size)
+    trailing_silence = int(np.logical_and.accumulate(is_silence).sum()) * frame_size
+    if trailing_silence >= pause:
+        return len(samples) - trailing_silence
+    levels = _frame_levels(_remove_hum(samples, rate)[::-1], frame_size)
+    range_so_far = np.maximum.accumulate(levels) - np.minimum.accumulate(levels)
+    trailing_noise = int((range_so_far < _STATIONARY_RANGE_DB).sum()) * frame_size
+    if trailing_noise < max(pause, _MIN_STATIONARY_COARSE_FRAMES * frame_size):
+        return None
+    return len(samples) - trailing_noise + _ENDPOINT_MARGIN_COARSE_FRAMES * frame_size
 
 
 def quietest(samples: Samples, rate: int) -> int:
-    """The sample in the middle of the quietest fifth of a second."""
-    step = rate // _STEPS_PER_SECOND
-    if not len(levels := _levels(_without_hum(samples, rate), step)):
+    """Return the index of the sample in the middle of the fifth of a second with least energy."""
+    frame_size = rate // _FRAMES_PER_SECOND
+    levels = _frame_levels(_remove_hum(samples, rate), frame_size)
+    if not len(levels):
         return len(samples) // 2
-    return int(_smooth(levels, 20).argmin()) * step + step // 2
+    frame = int(_smooth(levels, _QUIET_POINT_SMOOTHING_FRAMES).argmin())
+    return frame * frame_size + frame_size // 2
 
 
 def split_at_pauses(
     blocks: Iterable[Samples], rate: int, piece_seconds: float
 ) -> Iterator[tuple[int, Samples]]:
-    """Each piece with its first sample. A recording of up to twice `piece_seconds` stays whole.
+    """Cut a recording that arrives in `blocks` into pieces of at most `piece_seconds`.
 
-    Most of each long pause is left out. The cuts do not depend on the sizes of the blocks.
+    Yields the index of each piece's first sample, and its waveform. Most of each long pause is left
+    out. A recording of up to twice `piece_seconds` stays whole. Memory is bounded, and the cuts do
+    not depend on the sizes of the blocks.
     """
-    step, longest = rate // _STEPS_PER_SECOND, round(piece_seconds * _STEPS_PER_SECOND)
-    window = _WINDOW_PIECES * longest
-    held, first = np.zeros(0, np.float32), 0
+    frame_size = rate // _FRAMES_PER_SECOND
+    piece_frames = round(piece_seconds * _FRAMES_PER_SECOND)
+    window_frames = _PIECES_PER_WINDOW * piece_frames
+    window_size = window_frames * frame_size
+    buffer = np.zeros(0, np.float32)
+    buffer_start = 0  # the index in the recording of the buffer's first sample
     for block in blocks:
-        held = np.concatenate([held, block])
-        while len(held) > window * step:
-            spans = _Pauses(held[: window * step], rate, longest).spans()
-            # What lies near the window's end is looked at again, with the audio after it.
-            done = [(start, end) for start, end in spans if end <= window - longest]
-            resume = spans[len(done)][0] if len(done) < len(spans) else window - longest
-            yield from ((first + a * step, held[a * step : b * step].copy()) for a, b in done)
-            held, first = held[resume * step :], first + resume * step
-    if not first and len(held) <= 2 * piece_seconds * rate:
-        yield 0, held
+        buffer = np.concatenate([buffer, block])
+        while len(buffer) > window_size:
+            # A piece that ends near the window's end is examined again, with the audio after it.
+            resume_frame = window_frames - piece_frames
+            for start, end in _Segmenter(buffer[:window_size], rate, piece_frames).pieces():
+                if end > resume_frame:
+                    resume_frame = start
+                    break
+                piece = buffer[start * frame_size : end * frame_size].copy()
+                yield buffer_start + start * frame_size, piece
+            buffer = buffer[resume_frame * frame_size :]
+            buffer_start += resume_frame * frame_size
+    if buffer_start == 0 and len(buffer) <= 2 * piece_seconds * rate:
+        yield 0, buffer
         return
-    for start, end in _Pauses(held, rate, longest).spans():
-        yield first + start * step, held[start * step : end * step]
+    for start, end in _Segmenter(buffer, rate, piece_frames).pieces():
+        yield buffer_start + start * frame_size, buffer[start * frame_size : end * frame_size]
 
 
-def _levels(samples: Samples, step: int) -> Levels:
-    """Loudness in dB of each whole step, without any constant offset."""
-    steps = samples[: len(samples) // step * step].reshape(-1, step)
-    levels: Levels = 10 * np.log10(steps.var(axis=1, dtype=np.float64) + 1e-16)
+class _Segmenter:
+    """Cuts one window of audio into pieces of at most `max_frames` frames.
+
+    It cuts first at digital silence, then at long pauses, and last, in what is still too long, at
+    the point of least energy.
+    """
+
+    def __init__(self, samples: Samples, rate: int, max_frames: int) -> None:
+        frame_size = rate // _FRAMES_PER_SECOND
+        self._levels = _frame_levels(_remove_hum(samples, rate), frame_size)
+        self._is_silence = _is_digital_silence(samples, frame_size)
+        self._max_frames = max_frames
+
+    def pieces(self) -> Iterator[Span]:
+        """Yield the pieces of the whole window, in order."""
+        gaps = _true_runs(self._is_silence, _MIN_DIGITAL_SILENCE_FRAMES)
+        for start, end in _spans_between(gaps, len(self._levels)):
+            yield from self._split(start, end)
+
+    def _split(self, start: int, end: int) -> Iterator[Span]:
+        """Yield the pieces of the frames `start:end`, whose own levels set the thresholds."""
+        levels = self._levels[start:end]
+        if not len(levels):
+            return
+        smoothed = _smooth(levels, _NARROW_SMOOTHING_FRAMES)
+        gaps = list(_long_pause_gaps(smoothed))
+        if gaps:
+            for part_start, part_end in _spans_between(gaps, len(levels)):
+                yield from self._split(start + part_start, start + part_end)
+        elif len(levels) <= self._max_frames:
+            yield start, end
+        else:
+            # The wide window finds the longest, deepest dip, and the narrow one its lowest point.
+            cost = smoothed + _WIDE_SMOOTHING_WEIGHT * _smooth(levels, _WIDE_SMOOTHING_FRAMES)
+            margin = min(_LONG_PAUSE_FRAMES, self._max_frames // 4)  # no cut this near an end
+            cut = start + margin + int(cost[margin:-margin].argmin())
+            yield from self._split(start, cut)
+            yield from self._split(cut, end)
+
+
+def _long_pause_gaps(levels: Levels) -> Iterator[Span]:
+    """Yield the frames to leave out of each long pause: its longest run near its own floor.
+
+    A faint speaker beside a loud one passes for a pause, but rises above that floor and is kept.
+    """
+    noise_db, speech_db = np.percentile(levels, [_NOISE_PERCENTILE, _SPEECH_PERCENTILE])
+    threshold_db = noise_db + _PAUSE_THRESHOLD * (speech_db - noise_db)
+    for pause_start, pause_end in _true_runs(levels < threshold_db, _LONG_PAUSE_FRAMES):
+        pause = levels[pause_start:pause_end]
+        floor_db = np.percentile(pause, _PAUSE_FLOOR_PERCENTILE)
+        runs = _true_runs(pause < floor_db + _NEAR_FLOOR_DB, _MIN_GAP_FRAMES)
+        if not runs:
+            continue
+        run_start, run_end = max(runs, key=lambda run: run[1] - run[0])
+        start = pause_start + run_start
+        end = pause_start + run_end
+        margin = min(_GAP_MARGIN_FRAMES, (end - start) // 2)
+        if start > 0:
+            start += margin
+        if end < len(levels):
+            end -= margin
+        yield start, end
+
+
+def _frame_levels(samples: Samples, frame_size: int) -> Levels:
+    """Return the level of each whole frame of `frame_size` samples, without its DC offset."""
+    frame_count = len(samples) // frame_size
+    frames = samples[: frame_count * frame_size].reshape(-1, frame_size)
+    levels: Levels = 10 * np.log10(frames.var(axis=1, dtype=np.float64) + _POWER_FLOOR)
     return levels
 
 
-def _dead(samples: Samples, step: int) -> NDArray[np.bool_]:
-    levels = _levels(samples, step)
-    return levels <= max(-160, min(_DEAD_DB, levels.max(initial=-160) - _DEAD_BELOW_PEAK_DB))
+def _is_digital_silence(samples: Samples, frame_size: int) -> NDArray[np.bool_]:
+    """Return, as (frames,), whether each frame is digital silence. A constant frame always is."""
+    levels = _frame_levels(samples, frame_size)
+    peak_db = levels.max(initial=_LOWEST_DB)
+    threshold_db = min(_DIGITAL_SILENCE_DB, peak_db - _DIGITAL_SILENCE_BELOW_PEAK_DB)
+    return levels <= max(_LOWEST_DB, threshold_db)
 
 
-def _without_hum(samples: Samples, rate: int) -> Samples:
-    """Mains hum and rumble can be louder than speech that a model hears well through them."""
-    half = max(1, rate // 800)
-    kernel = np.full(2 * half + 1, -1 / (2 * half + 1))
-    kernel[half] += 1
-    twice = np.convolve(kernel, kernel).astype(np.float32)  # -60 dB at 60 Hz, -6 dB at 300 Hz
-    if len(samples) < len(twice):
+def _remove_hum(samples: Samples, rate: int) -> Samples:
+    """High-pass a waveform: -60 dB at 60 Hz and -6 dB at 300 Hz, with no delay.
+
+    Mains hum and rumble can be louder than speech that a model recognises well through them.
+    """
+    half_width = max(1, rate // (2 * _HUM_FILTER_HZ))
+    width = 2 * half_width + 1
+    first_pass = np.full(width, -1 / width)  # a sample less the moving average around it
+    first_pass[half_width] += 1
+    kernel = np.convolve(first_pass, first_pass).astype(np.float32)  # two such passes
+    if len(samples) < len(kernel):
         return samples
-    return np.pad(np.convolve(samples, twice, "valid"), 2 * half, mode="reflect")
+    filtered = np.convolve(samples, kernel, "valid")
+    return np.pad(filtered, 2 * half_width, mode="reflect")
 
 
-def _smooth(values: Levels, width: int) -> Levels:
-    weights = np.hanning(width + 2)[1:-1]
-    padded = np.pad(values, (width // 2, (width - 1) // 2), mode="edge")
+def _smooth(levels: Levels, width: int) -> Levels:
+    """Return the centred moving average of `levels` under a Hann window of `width` frames."""
+    weights = np.hanning(width + 2)[1:-1]  # without the zeros at its ends
+    padded = np.pad(levels, (width // 2, (width - 1) // 2), mode="edge")
     return np.convolve(padded, weights / weights.sum(), "valid")
 
 
-def _runs(flags: NDArray[np.bool_], shortest: int) -> list[tuple[int, int]]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
-    return [(start, end) for start, end in edges.tolist() if end - start >= shortest]
+def _true_runs(flags: NDArray[np.bool_], min_length: int) -> list[Span]:
+    """Return each run of at least `min_length` consecutive true values."""
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    runs = changes.reshape(-1, 2).tolist()
+    return [(start, end) for start, end in runs if end - start >= min_length]
 
 
-def _gaps(levels: Levels) -> Iterator[tuple[int, int]]:
-    """What to leave out of each long pause. A faint speaker passes for a pause, but is kept."""
-    floor, peak = np.percentile(levels, [5, 99])
-    for start, end in _runs(levels < floor + _QUIET_SHARE * (peak - floor), _LONG_PAUSE_STEPS):
-        inside = levels[start:end]
-        if still := _runs(inside < np.percentile(inside, 10) + _FLOOR_DB, _FLOOR_STEPS):
-            first, last = (start + edge for edge in max(still, key=lambda run: run[1] - run[0]))
-            margin = min(_MARGIN_STEPS, (last - first) // 2)
-            yield first + margin * (first > 0), last - margin * (last < len(levels))
-
-
-class _Pauses:
-    def __init__(self, samples: Samples, rate: int, longest: int) -> None:
-        self.levels = _levels(_without_hum(samples, rate), rate // _STEPS_PER_SECOND)
-        self.dead = _dead(samples, rate // _STEPS_PER_SECOND)
-        self.longest = longest
-
-    def spans(self) -> list[tuple[int, int]]:
-        gaps = _runs(self.dead, _DEAD_STEPS)
-        edges = [0, *(edge for gap in gaps for edge in gap), len(self.levels)]
-        pairs = zip(edges[::2], edges[1::2], strict=True)
-        return [span for start, end in pairs for span in self._split(start, end)]
-
-    def _split(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        if not len(levels := self.levels[start:end]):
-            return
-        near = _smooth(levels, 10)
-        if gaps := list(_gaps(near)):
-            edges = [start, *(start + edge for gap in gaps for edge in gap), end]
-            for first, last in zip(edges[::2], edges[1::2], strict=True):
-                yield from self._split(first, last)
-            return
-        if len(levels) <= self.longest:
-            yield start, end
-            return
-        # The quietest moment of the widest, deepest pause, and not too near an end.
-        edge = min(_LONG_PAUSE_STEPS, self.longest // 4)
-        cut = start + edge + int((near + 3 * _smooth(levels, 150))[edge:-edge].argmin())
-        yield from self._split(start, cut)
-        yield from self._split(cut, end)
+def _spans_between(gaps: list[Span], length: int) -> Iterator[Span]:
+    """Return what the ordered `gaps` leave of the frames `0:length`. A span may be empty."""
+    edges = [0, *chain.from_iterable(gaps), length]
+    return zip(edges[::2], edges[1::2], strict=True)

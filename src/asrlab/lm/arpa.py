@@ -1,8 +1,12 @@
-"""Reading and writing the ARPA format, whose numbers are base-10 logarithms."""
+r"""Reading and writing back-off n-gram models in the ARPA format. Logarithms are to base 10.
+
+A file has a `\data\` header with the count of each order, a section such as `\2-grams:` for each
+order, and `\end\`. A line of a section is `LOG_PROB WORD... [BACKOFF]`.
+"""
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,115 +16,172 @@ from numpy.typing import NDArray
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import atomic, read_lines
+from asrlab.core.progress import progress
 from asrlab.text.vocab import UNKNOWN as UNKNOWN
 
-START, END = "<s>", "</s>"
-NEVER = -99.0  # the format's stand-in for the logarithm of 0
+START = "<s>"
+END = "</s>"
+LOG_ZERO = -99.0  # the format's stand-in for the logarithm of 0
 
-_COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
-_WIDE_SPACE = re.compile(r"[^\S \t]")  # such as a no-break space, which may be part of a word
-_ROWS_PER_WRITE = 100_000
+_COUNT_LINE = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
+_FIELD_SEPARATOR = re.compile("[ \t]+")
+_OTHER_WHITE_SPACE = re.compile(r"[^\S \t]")  # such as a no-break space, which may be in a word
+_LOG_PROB_TOLERANCE = 1e-3  # rounding can put a log-probability this far above 0
+_NGRAMS_PER_BLOCK = 100_000  # written at once, or read between two reports of progress
 
-Lines = Iterator[tuple[int, str]]
+NumberedLine = tuple[int, str]
 
 
 @dataclass(frozen=True)
 class Ngrams:
-    words: NDArray[np.int32]  # (n-grams, order)
-    log_probs: NDArray[Any]
-    backoffs: NDArray[Any]
+    """The n-grams of one order."""
+
+    words: NDArray[np.int32]  # (n-grams, order): word ids
+    log_probs: NDArray[Any]  # (n-grams,): of the last word, given the others
+    backoffs: NDArray[Any]  # (n-grams,): the log back-off weight of the n-gram as a context
 
 
 @dataclass(frozen=True)
 class Arpa:
-    words: list[str]  # by id, which is the row among the 1-grams
-    orders: list[Ngrams]
+    """The content of an ARPA file."""
+
+    words: list[str]  # by id; a word's id is its position among the 1-grams
+    orders: list[Ngrams]  # 1-grams first
 
 
 def write_arpa(path: Path, arpa: Arpa) -> None:
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+    """Write an ARPA file with seven significant digits. A back-off weight of 0 is left out."""
+    counts = [len(ngrams.words) for ngrams in arpa.orders]
+    with (
+        atomic(path) as partial,
+        partial.open("w", encoding="utf-8", newline="\n") as file,
+        progress("writing the language model", sum(counts)) as report,
+    ):
         file.write("\\data\\\n")
-        file.writelines(f"ngram {n}={len(o.words)}\n" for n, o in enumerate(arpa.orders, 1))
+        for order, count in enumerate(counts, 1):
+            file.write(f"ngram {order}={count}\n")
         for order, ngrams in enumerate(arpa.orders, 1):
             file.write(f"\n\\{order}-grams:\n")
-            columns = (ngrams.words, ngrams.log_probs, ngrams.backoffs)
-            for first in range(0, len(ngrams.words), _ROWS_PER_WRITE):
-                block = (column[first : first + _ROWS_PER_WRITE].tolist() for column in columns)
-                for ids, log_prob, backoff in zip(*block, strict=True):
-                    words = " ".join([arpa.words[i] for i in ids])
-                    ending = f"\t{backoff:.7g}\n" if backoff else "\n"
-                    file.write(f"{log_prob:.7g}\t{words}{ending}")
+            for start in range(0, len(ngrams.words), _NGRAMS_PER_BLOCK):
+                report(sum(counts[: order - 1]) + start)
+                block = slice(start, start + _NGRAMS_PER_BLOCK)
+                file.writelines(_format_ngrams(ngrams, block, arpa.words))
         file.write("\n\\end\\\n")
 
 
+def _format_ngrams(ngrams: Ngrams, block: slice, words: list[str]) -> Iterator[str]:
+    """Yield the line of each n-gram in `block`. `words` spells the word ids."""
+    word_ids = ngrams.words[block].tolist()
+    log_probs = ngrams.log_probs[block].tolist()
+    backoffs = ngrams.backoffs[block].tolist()
+    for ids, log_prob, backoff in zip(word_ids, log_probs, backoffs, strict=True):
+        text = " ".join([words[i] for i in ids])
+        if backoff:
+            yield f"{log_prob:.7g}\t{text}\t{backoff:.7g}\n"
+        else:
+            yield f"{log_prob:.7g}\t{text}\n"
+
+
 def read_arpa(path: Path, highest: int | None = None) -> Arpa:
-    """Plain or gzipped. Text before `\\data\\` is a comment. Stops after order `highest`."""
+    """Read an ARPA file, plain or gzipped. With `highest`, stop after the n-grams of that order."""
     lines = read_lines(path)
-    if not any(line == "\\data\\" for _, line in lines):
-        raise AsrlabError(f"{path}: not an ARPA language model; it has no \\data\\ line")
-    promised: list[int] = []
-    number, line = _next(lines, path)
-    while (match := _COUNT.fullmatch(line)) and int(match[1]) == len(promised) + 1:
-        promised.append(int(match[2]))
-        number, line = _next(lines, path)
-    if not promised:
-        raise AsrlabError(f"{path}, line {number}: expected `ngram 1=COUNT`")
-    ids: dict[str, int] = {}
+    counts, (number, line) = _read_header(lines, path)
+    word_ids: dict[str, int] = {}
     orders = []
-    for order, count in enumerate(promised, 1):
+    for order, count in enumerate(counts, 1):
         if line != f"\\{order}-grams:":
             raise AsrlabError(f"{path}, line {number}: expected \\{order}-grams:")
-        ngrams, (number, line) = _read_section(lines, order, ids, path)
+        with progress(f"reading the language model's {order}-grams", count) as report:
+            ngrams, (number, line) = _read_section(lines, order, word_ids, path, report)
         if len(ngrams.words) != count:
             raise AsrlabError(
                 f"{path}: its header promises {count} {order}-grams, but it has {len(ngrams.words)}"
             )
         orders.append(ngrams)
         if order == highest:
-            return Arpa(list(ids), orders)
+            return Arpa(list(word_ids), orders)
     if line != "\\end\\":
         raise AsrlabError(f"{path}, line {number}: expected \\end\\")
-    return Arpa(list(ids), orders)
+    return Arpa(list(word_ids), orders)
 
 
-def _next(lines: Lines, path: Path) -> tuple[int, str]:
-    for found in lines:
-        return found
-    raise _cut_short(path)
-
-
-def _cut_short(path: Path) -> AsrlabError:
-    return AsrlabError(f"{path}: is cut short; it has no \\end\\ line. Copy or make it again.")
+def _read_header(lines: Iterator[NumberedLine], path: Path) -> tuple[list[int], NumberedLine]:
+    r"""Return the count of each order, and the line after them. Text before `\data\` is skipped."""
+    if not any(line == "\\data\\" for _, line in lines):
+        raise AsrlabError(f"{path}: not an ARPA language model; it has no \\data\\ line")
+    counts: list[int] = []
+    for number, line in lines:
+        match = _COUNT_LINE.fullmatch(line)
+        if match and int(match[1]) == len(counts) + 1:
+            counts.append(int(match[2]))
+        elif counts:
+            return counts, (number, line)
+        else:
+            raise AsrlabError(f"{path}, line {number}: expected `ngram 1=COUNT`")
+    raise _truncation_error(path)
 
 
 def _read_section(
-    lines: Lines, order: int, ids: dict[str, int], path: Path
-) -> tuple[Ngrams, tuple[int, str]]:
-    """The n-grams of one order, and the line after them. The 1-grams fill `ids`."""
-    words, log_probs, backoffs = array("i"), array("f"), array("f")
-    find, end = ids.__getitem__, order + 1
+    lines: Iterator[NumberedLine],
+    order: int,
+    word_ids: dict[str, int],
+    path: Path,
+    report: Callable[[int], None],
+) -> tuple[Ngrams, NumberedLine]:
+    """Return the n-grams of one order, and the line after them. The 1-grams fill `word_ids`.
+
+    This loop runs for millions of lines, so it calls no helper and appends to compact arrays.
+    """
+    words = array("i")
+    log_probs = array("f")
+    backoffs = array("f")
+    id_of = word_ids.__getitem__
+    backoff_field = order + 1
     for number, line in lines:
         if line[0] == "\\":
-            break
-        plain = line.isascii() or not _WIDE_SPACE.search(line)
-        fields = line.split() if plain else re.split("[ \t]+", line)
+            return _checked_ngrams(words, log_probs, backoffs, order, path), (number, line)
+        if line.isascii() or not _OTHER_WHITE_SPACE.search(line):
+            fields = line.split()
+        else:
+            fields = _FIELD_SEPARATOR.split(line)
         try:
-            if len(fields) - end not in (0, 1):
+            if len(fields) == backoff_field:
+                backoffs.append(0.0)
+            elif len(fields) == backoff_field + 1:
+                backoffs.append(float(fields[backoff_field]))
+            else:
                 raise ValueError
             log_probs.append(float(fields[0]))
-            backoffs.append(float(fields[end]) if len(fields) > end else 0.0)
-            if order == 1 and ids.setdefault(fields[1], len(ids)) != len(words):
-                raise AsrlabError(f"{path}, line {number}: '{fields[1]}' is listed twice")
-            words.extend(map(find, fields[1:end]))
+            if order == 1:
+                if fields[1] in word_ids:
+                    raise AsrlabError(f"{path}, line {number}: '{fields[1]}' is listed twice")
+                word_ids[fields[1]] = len(word_ids)
+            words.extend(map(id_of, fields[1:backoff_field]))
         except (ValueError, KeyError) as error:
-            _next(lines, path)  # a broken last line is a file that was cut short
+            if next(lines, None) is None:  # a broken last line means that the file was cut
+                raise _truncation_error(path) from None
             problem = f"expected a log-probability, {order} words and perhaps a back-off"
             if isinstance(error, KeyError):
                 problem = f"{error} is not among the 1-grams"
             raise AsrlabError(f"{path}, line {number}: {problem}") from None
-    else:
-        raise _cut_short(path)
-    scores, weights = (np.asarray(values).clip(min=NEVER) for values in (log_probs, backoffs))
-    if not ((scores < 1e-3).all() and np.isfinite(weights).all()):
+        if number % _NGRAMS_PER_BLOCK == 0:
+            report(len(log_probs))
+    raise _truncation_error(path)
+
+
+def _checked_ngrams(
+    words: "array[int]", log_probs: "array[float]", backoffs: "array[float]", order: int, path: Path
+) -> Ngrams:
+    """Turn the flat arrays of a section into `Ngrams`. -inf becomes `LOG_ZERO`; NaN is refused."""
+    ngrams = Ngrams(
+        np.asarray(words).reshape(-1, order),
+        np.asarray(log_probs).clip(min=LOG_ZERO),
+        np.asarray(backoffs).clip(min=LOG_ZERO),
+    )
+    if not ((ngrams.log_probs < _LOG_PROB_TOLERANCE).all() and np.isfinite(ngrams.backoffs).all()):
         raise AsrlabError(f"{path}: some {order}-grams have NaN, or a log-probability above 0")
-    return Ngrams(np.asarray(words).reshape(-1, order), scores, weights), (number, line)
+    return ngrams
+
+
+def _truncation_error(path: Path) -> AsrlabError:
+    return AsrlabError(f"{path}: is cut short; it has no \\end\\ line. Copy or make it again.")

@@ -1,4 +1,4 @@
-"""Settings of the language model."""
+"""The `lm` section of `params.yaml`."""
 
 from typing import Literal, Self
 
@@ -8,13 +8,17 @@ from asrlab.core.config import Settings, option
 
 
 class LmConfig(Settings):
-    unit: Literal["word", "char"] = option("word", "word, char")
-    order: int = option(3, ge=2, le=12)
+    """How the n-gram language model is estimated, or which ARPA file takes its place."""
+
+    unit: Literal["word", "char"] = option("word", "what the n-grams are made of: word, char")
+    order: int = option(3, "length of the longest n-grams", ge=2, le=12)
     prune: list[NonNegativeInt] = option(
         [0], "drop 2-grams, 3-grams... seen at most this often", min_length=1
     )
-    text_files: list[str] = option([], "more text, one sentence per line", tracked="file")
-    arpa_file: str | None = option(None, "use this model instead of estimating one", tracked="file")
+    text_files: list[str] = option(
+        [], "text to add to the transcripts, one sentence per line", tracked="file"
+    )
+    arpa_file: str | None = option(None, "ARPA model to import; null: estimate one", tracked="file")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -25,5 +29,8 @@ class LmConfig(Settings):
         return self
 
     def threshold(self, order: int) -> int:
-        """Single words always stay, and the last entry of `prune` holds for higher orders."""
-        return 0 if order == 1 else self.prune[min(order - 2, len(self.prune) - 1)]
+        """Return the count at or below which an n-gram of `order`, 2 or more, is pruned.
+
+        `prune` starts with the 2-grams, and its last entry holds for all higher orders.
+        """
+        return self.prune[min(order - 2, len(self.prune) - 1)]

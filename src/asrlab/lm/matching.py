@@ -1,72 +1,116 @@
-"""Checking that a language model from elsewhere spells words as the recogniser does."""
+"""Checking that an imported language model spells words as the recogniser does."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.lm.arpa import Arpa, read_arpa
-from asrlab.text.normalize import TextConfig, is_han, split_words
+from asrlab.text.normalize import PIECE_SPACE, TextConfig, is_han, split_words
 from asrlab.text.vocab import SPACE
 
-_SPACE_MARKS = (SPACE, "<sp>", "|", "\u2581", "_")
+# How character models write the gap between two words. The first that a model has is used.
+_SPACE_TOKENS = (SPACE, "<sp>", "|", PIECE_SPACE, "_")
+_MAX_SUBWORD_SHARE = 0.1  # of a model's words; a few may look like pieces by chance
 
 
 def match_spelling(arpa: Arpa, text: TextConfig, alphabet: Collection[str]) -> Arpa:
-    """Convert its case, with a warning. Refuse units that a text over `alphabet` never has."""
+    """Return the model with the recogniser's letter case and, if it is over characters, `<space>`.
+
+    `alphabet` is the characters that the recogniser can write. A model over other units or another
+    script is refused, with a message before which the caller puts the file's name.
+    """
     words = _convert_case(arpa.words, text)
-    plain = [word for word in words if not _is_mark(word)]
-    if len(plain) > 1 and all(len(word) == 1 for word in plain):
-        if mark := next((mark for mark in _SPACE_MARKS if mark in words), None):
-            words[words.index(mark)] = SPACE
-        elif not any(map(is_han, plain)):
+    ordinary_words = [word for word in words if not _is_special(word)]
+    is_over_characters = len(ordinary_words) > 1 and all(len(word) == 1 for word in ordinary_words)
+    if is_over_characters:
+        space_tokens = [token for token in _SPACE_TOKENS if token in words]
+        if space_tokens:
+            words[words.index(space_tokens[0])] = SPACE
+        elif not any(map(is_han, ordinary_words)):
             raise AsrlabError(f"it is over characters, but has no {SPACE} to put between words")
-    pieces = [w for w in plain if len(w) > 1 and (w.startswith(("\u2581", "##")) or w[-2:] == "@@")]
-    if 10 * len(pieces) > len(plain):
-        raise AsrlabError(
-            f"it is over subword pieces ({first_few(pieces)}); use one over words or characters"
-        )
-    joined = [word for word in plain if len(split_words(word)) > 1]
-    if 2 * len(joined) > len(plain):
-        raise AsrlabError(
-            f"it has words of several Han characters ({first_few(joined)}); use one over characters"
-        )
-    foreign = [word for word in plain if not any(c in alphabet for c in word)]
-    # A large Mandarin model has many rare characters, but also most of the recogniser's.
-    if 2 * len(foreign) > len(plain) and 2 * len({*"".join(plain)} & {*alphabet}) < len(alphabet):
-        raise AsrlabError(
-            f"it is in another script or case: the recogniser has no character of {len(foreign)} "
-            f"of its {len(plain)} words ({first_few(foreign)})"
-        )
+    _check_units(ordinary_words)
+    _check_script(ordinary_words, alphabet)
     return replace(arpa, words=words)
 
 
 def common_words(path: Path, count: int = 100) -> list[str]:
-    """The likeliest words of an ARPA file; none if it is over characters."""
+    """Return the `count` likeliest words of an ARPA file; none if it is over characters."""
     arpa = read_arpa(path, highest=1)
-    ranked = (arpa.words[i] for i in (-arpa.orders[0].log_probs).argsort(kind="stable"))
-    return [] if SPACE in arpa.words else [word for word in ranked if not _is_mark(word)][:count]
+    if SPACE in arpa.words:
+        return []
+    likeliest_first = np.argsort(-arpa.orders[0].log_probs, kind="stable")
+    words = [arpa.words[i] for i in likeliest_first]
+    return [word for word in words if not _is_special(word)][:count]
 
 
-def _is_mark(word: str) -> bool:
+def _check_units(words: list[str]) -> None:
+    """Refuse a model over subword pieces, or over Chinese words. Searches look up neither."""
+    pieces = [word for word in words if _is_subword_piece(word)]
+    if len(pieces) > _MAX_SUBWORD_SHARE * len(words):
+        raise AsrlabError(
+            f"it is over subword pieces ({first_few(pieces)}); use one over words or characters"
+        )
+    compounds = [word for word in words if len(split_words(word)) > 1]
+    if len(compounds) > len(words) / 2:
+        raise AsrlabError(
+            f"it has words of several Han characters ({first_few(compounds)}); "
+            "use one over characters"
+        )
+
+
+def _check_script(words: list[str], alphabet: Collection[str]) -> None:
+    """Refuse a model if most of its words have no character of `alphabet`.
+
+    A large Mandarin model has that many rare characters, so one that also has half of the alphabet
+    is accepted.
+    """
+    foreign = [word for word in words if not any(character in alphabet for character in word)]
+    if len(foreign) <= len(words) / 2:
+        return
+    shared_characters = set("".join(words)).intersection(alphabet)
+    if len(shared_characters) < len(alphabet) / 2:
+        raise AsrlabError(
+            f"it is in another script or case: the recogniser has no character of {len(foreign)} "
+            f"of its {len(words)} words ({first_few(foreign)})"
+        )
+
+
+def _is_special(word: str) -> bool:
+    """Return whether a word is a special token, such as `<s>` or `<unk>`."""
     return word.startswith("<") and word.endswith(">")
 
 
+def _is_subword_piece(word: str) -> bool:
+    """Return whether a word has the mark of SentencePiece, WordPiece or subword-nmt."""
+    return len(word) > 1 and (word.startswith((PIECE_SPACE, "##")) or word.endswith("@@"))
+
+
 def _convert_case(words: list[str], text: TextConfig) -> list[str]:
-    """A word that is also listed in the wanted case stays as it is, and is never used."""
+    """Return a copy of `words` in the recogniser's letter case, and warn if any has changed.
+
+    A word that is also listed in the wanted case stays as it is, and is never looked up.
+    """
+    words = list(words)
     if text.case == "keep":
-        return list(words)
-    convert = str.lower if text.case == "lower" else str.upper
-    words, taken, changed = list(words), set(words), []
+        return words
+    convert = {"lower": str.lower, "upper": str.upper}[text.case]
+    listed = set(words)
+    changed = []
     for index, word in enumerate(words):
-        if not _is_mark(word) and (wanted := convert(word)) not in taken:
-            words[index] = wanted
-            taken.add(wanted)
+        converted = convert(word)
+        if converted not in listed and not _is_special(word):
+            words[index] = converted
+            listed.add(converted)
             changed.append(word)
     if changed:
         log.warning(
             "the recogniser writes %s case, so %d words of the language model were converted: %s",
-            *(text.case, len(changed), first_few(changed)),
+            text.case,
+            len(changed),
+            first_few(changed),
         )
     return words

@@ -1,1 +1,1 @@
-"""Error rates, how sure they are, where the errors lie, and comparisons of runs."""
+"""Error rates, their confidence intervals, error analysis, and comparisons of runs."""

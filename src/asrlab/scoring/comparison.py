@@ -1,4 +1,9 @@
-"""Two runs side by side, or several in order, on the utterances that they share."""
+"""Comparing two runs, or ranking several, on the utterances that they share.
+
+The results are the JSON of `asrlab compare`. Error rates are in percent, and their differences in
+percentage points. With `common`, runs whose sets differ are compared on the shared utterances;
+without it, they are refused.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,154 +18,211 @@ from asrlab.scoring.outcomes import RATES, Outcome, column, estimate
 
 FORMAT_VERSION = 1
 
+_SELECTED_SECTIONS = ("models.", "corpora.")  # a run records only the model and corpus that it uses
+_NOT_RECORDED = object()
+
+# For each run, its results on the shared utterances. Every run has them in the same order.
+Paired = Sequence[Sequence[Outcome]]
+
 
 @dataclass(frozen=True)
 class Run:
+    """The stored results of one run, and which of its decoders to compare."""
+
     name: str
     params: Mapping[str, Any]  # by dotted key
     outcomes: Mapping[tuple[str, str], Sequence[Outcome]]  # by set and decoder
     decoder: str
 
-    def on(self, name: str) -> Sequence[Outcome]:
-        sets, decoders = ([*dict.fromkeys(key[i] for key in self.outcomes)] for i in (0, 1))
-        for kind, wanted, known in (("set", name, sets), ("decoder", self.decoder, decoders)):
-            if wanted not in known:
-                raise AsrlabError(
-                    f"{self.name}: has no {kind} '{wanted}'; {suggest(wanted, known)}"
-                )
-        return self.outcomes.get((name, self.decoder), [])
+    def on(self, set_name: str) -> Sequence[Outcome]:
+        """Return the chosen decoder's result for each utterance of a set."""
+        self._require("set", set_name, [name for name, _ in self.outcomes])
+        self._require("decoder", self.decoder, [decoder for _, decoder in self.outcomes])
+        return self.outcomes.get((set_name, self.decoder), [])
+
+    def _require(self, kind: str, wanted: str, present: list[str]) -> None:
+        """Refuse a set or decoder that this run lacks, and name the ones that it has."""
+        if wanted not in present:
+            choices = list(dict.fromkeys(present))
+            raise AsrlabError(f"{self.name}: has no {kind} '{wanted}'; {suggest(wanted, choices)}")
 
 
-def compare_two(first: Run, second: Run, name: str, common: bool, top: int) -> dict[str, Any]:
-    """On the set `name`. Differences are `second` less `first`, in points."""
+def compare_two(first: Run, second: Run, set_name: str, common: bool, top: int) -> dict[str, Any]:
+    """Compare two runs on a set. Each difference is `second` less `first`.
+
+    On dev, the `top` utterances that changed most are listed. On any other set none are, since
+    studying its errors would let it steer the next experiment.
+    """
     runs = [first, second]
-    before, after = paired = _shared(runs, name, common)
-    return _describe(runs, paired, name) | {
-        **_difference(before, after, "wer"),
-        "cer": _difference(before, after, "cer"),
-        # Studying the errors of any other set would let it steer the next experiment.
-        "changed": _changed(before, after, top) if name == "dev" else None,
-    }
+    paired = _pair_utterances(runs, set_name, common)
+    before, after = paired
+    comparison = _summarize_runs(runs, paired, set_name)
+    comparison |= _difference(before, after, "wer")
+    comparison["cer"] = _difference(before, after, "cer")
+    comparison["changed"] = None
+    if set_name == "dev":
+        comparison["changed"] = _changed_utterances(before, after, top)
+    return comparison
 
 
-def rank(runs: Sequence[Run], name: str, common: bool) -> dict[str, Any]:
-    """In the order of dev WER, whatever set the figures are of. Each is held against the first."""
-    paired = _shared(runs, "dev", common)
-    order = sorted(range(len(runs)), key=lambda i: sum(column(paired[i], "word_errors")))
-    runs = [runs[i] for i in order]
-    paired = [paired[i] for i in order] if name == "dev" else _shared(runs, name, common)
-    found = _describe(runs, paired, name)
+def rank(runs: Sequence[Run], set_name: str, common: bool) -> dict[str, Any]:
+    """Order runs by dev WER, and give their figures on a set, each tested against the first run."""
+    paired = _pair_utterances(runs, "dev", common)
+    dev_errors = [sum(column(outcomes, "word_errors")) for outcomes in paired]
+    best_first = sorted(range(len(runs)), key=lambda index: dev_errors[index])
+    runs = [runs[index] for index in best_first]
+    if set_name == "dev":
+        paired = [paired[index] for index in best_first]
+    else:
+        paired = _pair_utterances(runs, set_name, common)
+
+    ranking = _summarize_runs(runs, paired, set_name)
     errors = [column(outcomes, "word_errors") for outcomes in paired]
-    p_values = ranking_p_values(errors, _speakers(*paired))
-    for entry, outcomes, p_value in zip(found["runs"][1:], paired[1:], p_values, strict=True):
+    p_values = ranking_p_values(errors, _speakers(paired))
+    for entry, outcomes, p_value in zip(ranking["runs"][1:], paired[1:], p_values, strict=True):
         entry |= _difference(paired[0], outcomes, "wer")
         if entry["p_value"] is not None:
-            adjusted = max(p_value, entry["p_value"])  # never surer than of the pair alone
-            entry |= {"p_adjusted": adjusted, "significant": adjusted < ALPHA}
-    return found | {"ranked_on": "dev", "over_seeds": _over_seeds(found["runs"])}
+            entry["p_adjusted"] = max(p_value, entry["p_value"])  # never below the pair's own
+            entry["significant"] = entry["p_adjusted"] < ALPHA
+    ranking["ranked_on"] = "dev"
+    ranking["over_seeds"] = _average_over_seeds(ranking["runs"])
+    return ranking
 
 
-def _shared(runs: Sequence[Run], name: str, common: bool) -> list[list[Outcome]]:
-    """Each run's outcomes for the same ids and references, in one order."""
-    indexed = [{(o.id, o.reference): o for o in run.on(name)} for run in runs]
-    keys = sorted(set(indexed[0]).intersection(*indexed[1:]))
-    if not keys:
+def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired:
+    """Return each run's results for the utterances whose id and reference all the runs share."""
+    tables = [
+        {(outcome.id, outcome.reference): outcome for outcome in run.on(set_name)} for run in runs
+    ]
+    shared = sorted(set(tables[0]).intersection(*tables[1:]))
+    if not shared:
         raise AsrlabError(
-            f"the runs share no {name} utterance with the same id and reference. "
+            f"the runs share no {set_name} utterance with the same id and reference. "
             "Compare runs with the same corpus, `sets` and `text` params."
         )
-    for run, own in zip(runs[1:], indexed[1:], strict=True):
-        if not common and (odd := sorted({key for key, _ in own.keys() ^ indexed[0].keys()})):
+    for run, table in zip(runs[1:], tables[1:], strict=True):
+        unshared = table.keys() ^ tables[0].keys()
+        if unshared and not common:
+            ids = sorted({utterance_id for utterance_id, _ in unshared})
             raise AsrlabError(
-                f"{runs[0].name} and {run.name} have different {name} sets: {first_few(odd)} "
-                f"differ in reference or are in one only. Add --common to use the {len(keys)} "
+                f"{runs[0].name} and {run.name} have different {set_name} sets: {first_few(ids)} "
+                f"differ in reference or are in one only. Add --common to use the {len(shared)} "
                 "utterances that all runs share."
             )
-    if odd := [key[0] for key in keys if len({own[key].audio_digest for own in indexed}) > 1]:
-        log.warning("the audio of these %s clips differs between runs: %s", name, first_few(odd))
-    return [[own[key] for key in keys] for own in indexed]
+    paired = [[table[key] for key in shared] for table in tables]
+    _warn_of_other_audio(paired, set_name)
+    return paired
 
 
-def _describe(
-    runs: Sequence[Run], paired: Sequence[Sequence[Outcome]], name: str
-) -> dict[str, Any]:
-    varied, entries = _varied_params(runs), []
+def _warn_of_other_audio(paired: Paired, set_name: str) -> None:
+    """Warn of utterances with the same id and reference in all runs, but not the same audio."""
+    ids = []
+    for versions in zip(*paired, strict=True):
+        if len(set(column(versions, "audio_digest"))) > 1:
+            ids.append(versions[0].id)
+    if ids:
+        log.warning(
+            "the audio of these %s clips differs between runs: %s", set_name, first_few(ids)
+        )
+
+
+def _summarize_runs(runs: Sequence[Run], paired: Paired, set_name: str) -> dict[str, Any]:
+    """Describe the shared utterances, and give each run's error rates and distinctive params."""
+    varied = _varied_params(runs)
+    entries = []
     for run, outcomes in zip(runs, paired, strict=True):
         entry: dict[str, Any] = {"name": run.name, "decoder": run.decoder}
         for rate in RATES:
-            found = estimate(outcomes, rate)
-            entry |= {rate: found.value, f"{rate}_interval": found.interval}
-        entry["left_out"] = len(run.on(name)) - len(outcomes)
+            result = estimate(outcomes, rate)
+            entry[rate] = result.value
+            entry[f"{rate}_interval"] = result.interval
+        entry["left_out"] = len(run.on(set_name)) - len(outcomes)
         entry["params"] = {key: run.params[key] for key in varied if key in run.params}
         entries.append(entry)
     return {
         "format_version": FORMAT_VERSION,
-        "set": name,
+        "set": set_name,
         "utterances": len(paired[0]),
         "speakers": len(set(column(paired[0], "speaker")) - {""}),
-        "resampled": found.resampled,
+        "resampled": result.resampled,  # the last run's; they differ only if the speakers do
         "changed_params": varied,
         "runs": entries,
     }
 
 
 def _varied_params(runs: Sequence[Run]) -> list[str]:
-    """Top-level keys first. Having another model's or corpus's keys is not a change of its own."""
+    """Return the dotted keys whose values differ between runs, top-level keys first.
 
-    def varies(key: str) -> bool:
-        optional = key.startswith(("models.", "corpora."))
-        values = [run.params.get(key, ...) for run in runs if key in run.params or not optional]
-        return any(value != values[0] for value in values)
+    A run that lacks the keys of another run's model or corpus does not differ in them: `model` or
+    `corpus` says it all.
+    """
+    all_keys = dict.fromkeys(key for run in runs for key in run.params)
+    varied = []
+    for key in all_keys:
+        values = [run.params.get(key, _NOT_RECORDED) for run in runs]
+        if key.startswith(_SELECTED_SECTIONS):
+            values = [value for value in values if value is not _NOT_RECORDED]
+        if any(value != values[0] for value in values):
+            varied.append(key)
+    return sorted(varied, key=lambda key: "." in key)
 
-    keys = dict.fromkeys(key for run in runs for key in run.params)
-    return sorted(filter(varies, keys), key=lambda key: "." in key)
 
-
-def _speakers(*paired: Sequence[Outcome]) -> list[str]:
-    """Taken from all runs, so that their order cannot change a result."""
-    return [max(column(same, "speaker")) for same in zip(*paired, strict=True)]
+def _speakers(paired: Paired) -> list[str]:
+    """Return each utterance's speaker. Where runs disagree, their order does not decide."""
+    return [max(column(versions, "speaker")) for versions in zip(*paired, strict=True)]
 
 
 def _difference(before: Sequence[Outcome], after: Sequence[Outcome], rate: str) -> dict[str, Any]:
-    errors, size = RATES[rate]
-    speakers = _speakers(before, after)
-    found = estimate_difference(
-        column(before, errors), column(after, errors), column(before, size), speakers
+    """Test the change in an error rate, "wer" or "cer", between two runs' paired results."""
+    errors_field, length_field = RATES[rate]
+    difference = estimate_difference(
+        column(before, errors_field),
+        column(after, errors_field),
+        column(before, length_field),
+        _speakers([before, after]),
     )
     return {
-        "difference": found.value,
-        "interval": found.interval,
-        "p_value": found.p_value,
-        "significant": found.p_value is not None and found.p_value < ALPHA,
+        "difference": difference.value,
+        "interval": difference.interval,
+        "p_value": difference.p_value,
+        "significant": difference.p_value is not None and difference.p_value < ALPHA,
     }
 
 
-def _changed(before: Sequence[Outcome], after: Sequence[Outcome], top: int) -> dict[str, Any]:
-    pairs = [(a, b) for a, b in zip(before, after, strict=True) if a.word_errors != b.word_errors]
-    pairs.sort(key=lambda pair: -abs(pair[0].word_errors - pair[1].word_errors))
-    better = sum(b.word_errors < a.word_errors for a, b in pairs)
-    most = [
+def _changed_utterances(
+    before: Sequence[Outcome], after: Sequence[Outcome], top: int
+) -> dict[str, Any]:
+    """Count the utterances that got better and worse, and list the `top` that changed most."""
+    pairs = zip(before, after, strict=True)
+    changed = [(old, new) for old, new in pairs if old.word_errors != new.word_errors]
+    changed.sort(key=lambda pair: -abs(pair[0].word_errors - pair[1].word_errors))
+    better = sum(new.word_errors < old.word_errors for old, new in changed)
+    most_changed = [
         {
-            "id": a.id,
-            "reference": a.reference,
-            "hypotheses": [a.hypothesis, b.hypothesis],
-            "errors": [a.word_errors, b.word_errors],
+            "id": old.id,
+            "reference": old.reference,
+            "hypotheses": [old.hypothesis, new.hypothesis],
+            "errors": [old.word_errors, new.word_errors],
         }
-        for a, b in pairs[:top]
+        for old, new in changed[:top]
     ]
-    return {"better": better, "worse": len(pairs) - better, "most": most}
+    return {"better": better, "worse": len(changed) - better, "most": most_changed}
 
 
-def _over_seeds(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Mean WER of the runs that differ in `seed` alone. Empty if no two do."""
+def _average_over_seeds(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Group the runs that differ in `seed` alone, each group with its mean WER.
+
+    `entries` are the runs of `_summarize_runs`. The result is empty if no group has two seeds.
+    """
     groups: dict[str, dict[str, Any]] = {}
     for entry in entries:
-        params = {key: value for key, value in entry["params"].items() if key != "seed"}
+        params = dict(entry["params"])
+        seed = params.pop("seed", None)
         setting = {"decoder": entry["decoder"], "params": params}
         group = groups.setdefault(json.dumps(setting), setting | {"seeds": [], "wers": []})
-        seed = entry["params"].get("seed")
         # A sweep often repeats its baseline, which must not count twice.
-        if (seed, entry["wer"]) not in zip(group["seeds"], group["wers"], strict=True):
+        is_repeat = (seed, entry["wer"]) in zip(group["seeds"], group["wers"], strict=True)
+        if not is_repeat:
             group["seeds"].append(seed)
             group["wers"].append(entry["wer"])
     if all(len(set(group["seeds"])) == 1 for group in groups.values()):

@@ -1,22 +1,38 @@
-"""Word and character error rates: total edits over total reference units."""
+"""Word and character error rates (WER and CER): total edits over total reference units.
 
-from collections.abc import Iterable, Mapping, Sequence
+All texts are normalised already. A pair is a reference and a hypothesis, in that order.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kaldialign import align
 
 from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.progress import progress
 from asrlab.text.normalize import join_words, split_words
-from asrlab.text.vocab import UNKNOWN
+from asrlab.text.vocab import UNKNOWN, UNKNOWN_CHARACTER
+
+Alignment = list[tuple[str, str]]  # reference and hypothesis units; "" where a side has none
 
 
 @dataclass(frozen=True)
 class ErrorCounts:
-    substitutions: int
-    deletions: int
-    insertions: int
-    reference: int  # units in the references
+    """The edits that turn references into hypotheses, in words or in characters."""
+
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    reference: int = 0  # units in the references
+
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        return ErrorCounts(
+            self.substitutions + other.substitutions,
+            self.deletions + other.deletions,
+            self.insertions + other.insertions,
+            self.reference + other.reference,
+        )
 
     @property
     def errors(self) -> int:
@@ -24,58 +40,94 @@ class ErrorCounts:
 
     @property
     def rate(self) -> float:
-        """Percent, to two decimals. With no reference unit at all, each insertion counts 100."""
+        """The error rate in percent, to two decimals. With no reference, an insertion is 100."""
         return round(100 * self.errors / max(1, self.reference), 2)
 
 
-Alignment = list[tuple[str, str]]  # reference and hypothesis units; "" where a side has none
+class UtteranceErrors(NamedTuple):
+    """The edits of one utterance, counted both ways."""
+
+    words: ErrorCounts
+    characters: ErrorCounts
 
 
 def align_words(reference: str, hypothesis: str) -> Alignment:
-    """With the fewest edits. Han counts by character, everything else by word."""
+    """Align the words of two texts with the fewest edits. Each Han character is a word."""
     return _align(split_words(reference), split_words(hypothesis))
 
 
+def _align_characters(reference: str, hypothesis: str) -> Alignment:
+    """Align the characters of two texts. `<unk>` is one, and so is a space, except beside Han."""
+
+    def characters(text: str) -> str:
+        return join_words(text.replace(UNKNOWN, UNKNOWN_CHARACTER).split())
+
+    return _align(characters(reference), characters(hypothesis))
+
+
 def _align(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignment:
+    """Return a Levenshtein alignment. Equal sequences, which are common, skip the search."""
     if reference == hypothesis:
         return list(zip(reference, hypothesis, strict=True))
     return list(align(reference, hypothesis, ""))
 
 
 def count_edits(alignments: Iterable[Alignment]) -> ErrorCounts:
-    substitutions = deletions = insertions = size = 0
+    """Count the substitutions, deletions and insertions in all of `alignments`."""
+    substitutions = deletions = insertions = positions = 0
     for alignment in alignments:
-        size += len(alignment)
-        for said, heard in alignment:
-            if said != heard:
-                insertions += not said
-                deletions += not heard
-                substitutions += bool(said and heard)
-    return ErrorCounts(substitutions, deletions, insertions, size - insertions)
+        positions += len(alignment)
+        for reference_unit, hypothesis_unit in alignment:
+            if reference_unit == hypothesis_unit:
+                continue
+            if not reference_unit:
+                insertions += 1
+            elif not hypothesis_unit:
+                deletions += 1
+            else:
+                substitutions += 1
+    return ErrorCounts(substitutions, deletions, insertions, reference=positions - insertions)
 
 
 def word_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
+    """Count the word edits in all of `pairs`."""
     return count_edits(align_words(*pair) for pair in pairs)
 
 
 def character_errors(pairs: Iterable[tuple[str, str]]) -> ErrorCounts:
-    """The gap between two words counts as one character, except beside Han. So does `<unk>`."""
-
-    def characters(text: str) -> str:
-        return join_words(text.replace(UNKNOWN, "\ufffd").split())
-
-    return count_edits(_align(characters(ref), characters(hyp)) for ref, hyp in pairs)
+    """Count the character edits in all of `pairs`."""
+    return count_edits(_align_characters(*pair) for pair in pairs)
 
 
-def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[str, Any]:
-    """Score normalised texts, keyed by id. A missing hypothesis is all deletions."""
-    if strays := [key for key in hypotheses if key not in references]:
+def errors_by_utterance(
+    references: Mapping[str, str], hypotheses: Mapping[str, str]
+) -> Iterator[UtteranceErrors]:
+    """Yield the edits of each reference, in order. Both mappings go from id to text.
+
+    A missing hypothesis is all deletions. A hypothesis without a reference is refused.
+    """
+    unmatched = [key for key in hypotheses if key not in references]
+    if unmatched:
         raise AsrlabError(
-            f"{len(strays)} hypotheses have no reference: {first_few(strays)}. "
+            f"{len(unmatched)} hypotheses have no reference: {first_few(unmatched)}. "
             "Check that both files are of the same set, and that the references come first."
         )
-    pairs = [(text, hypotheses.get(key, "")) for key, text in references.items()]
-    words, characters = word_errors(pairs), character_errors(pairs)
+    with progress("scoring", len(references)) as report:
+        for done, (key, reference) in enumerate(references.items(), 1):
+            pairs = [(reference, hypotheses.get(key, ""))]
+            yield UtteranceErrors(word_errors(pairs), character_errors(pairs))
+            report(done)
+
+
+def total_errors(utterances: Iterable[UtteranceErrors], hypothesis_count: int) -> dict[str, Any]:
+    """Sum the edits of a set into the figures that `asrlab score` prints. Rates are in percent."""
+    words = ErrorCounts()
+    characters = ErrorCounts()
+    utterance_count = 0
+    for utterance in utterances:
+        words += utterance.words
+        characters += utterance.characters
+        utterance_count += 1
     return {
         "wer": words.rate,
         "cer": characters.rate,
@@ -87,6 +139,11 @@ def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[
         "character_deletions": characters.deletions,
         "character_insertions": characters.insertions,
         "characters": characters.reference,
-        "utterances": len(references),
-        "missing": len(references) - len(hypotheses),
+        "utterances": utterance_count,
+        "missing": utterance_count - hypothesis_count,
     }
+
+
+def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[str, Any]:
+    """Return the WER, CER and edit counts of a set. Both mappings go from id to text."""
+    return total_errors(errors_by_utterance(references, hypotheses), len(hypotheses))

@@ -1,4 +1,4 @@
-"""Reading transcripts by id from JSON lines, Kaldi text or trn."""
+"""Reading transcripts by utterance id from JSON lines, Kaldi text or sclite's trn."""
 
 import re
 from collections.abc import Callable
@@ -7,13 +7,19 @@ from pathlib import Path
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import parse_json_object, read_lines
 
-_TRN = re.compile(r"(.*)\(\s*([^()\s]+)(?:\s+-?[\d.]+)?\s*\)")  # Sphinx puts a score after the id
-_SENTENCE_MARKS = re.compile(r"</?s>|<sil>", re.IGNORECASE)
+# `words (id)`. Sphinx puts a score after the id.
+_TRN_LINE = re.compile(r"(.*)\(\s*([^()\s]+)(?:\s+-?[\d.]+)?\s*\)")
+_JSON_START = re.compile(r'\[?\s*\{\s*("|$)')
+_SPHINX_MARKS = re.compile(r"</?s>|<sil>", re.IGNORECASE)
+_COMMENT = ";;"
+
+# Takes a line, and its place for messages. Returns the id and the text.
+LineParser = Callable[[str, str], tuple[str, str]]
 
 
 def read_transcripts(path: Path) -> dict[str, str]:
-    """The format is told from the content; a name ending in .trn or .jsonl settles it."""
-    lines = [(number, line) for number, line in read_lines(path) if not line.startswith(";;")]
+    """Return the raw text of each utterance id, in the order of the file."""
+    lines = [(number, line) for number, line in read_lines(path) if not line.startswith(_COMMENT)]
     parse = _choose_parser(path, [line for _, line in lines])
     texts: dict[str, str] = {}
     for number, line in lines:
@@ -24,30 +30,39 @@ def read_transcripts(path: Path) -> dict[str, str]:
     return texts
 
 
-def _choose_parser(path: Path, lines: list[str]) -> Callable[[str, str], tuple[str, str]]:
+def _choose_parser(path: Path, lines: list[str]) -> LineParser:
+    """Tell a file's format from a name that ends in .jsonl or .trn, or from its lines."""
     suffix = path.suffix.lower()
-    if suffix == ".jsonl" or (lines and re.match(r'\[?\s*\{\s*("|$)', lines[0])):
+    if suffix == ".jsonl" or (lines and _JSON_START.match(lines[0])):
         return _parse_json
     # Ids differ from line to line, which tells trn from Kaldi text ending in `(laughs)`.
-    ids = {match[2] for line in lines if (match := _TRN.fullmatch(line))}
-    return parse_trn if suffix == ".trn" or 2 * len(ids) > len(lines) else _parse_kaldi
+    matches = map(_TRN_LINE.fullmatch, lines)
+    trn_ids = {match[2] for match in matches if match}
+    if suffix == ".trn" or len(trn_ids) > len(lines) / 2:
+        return parse_trn
+    return _parse_kaldi
 
 
 def _parse_json(line: str, where: str) -> tuple[str, str]:
-    row = parse_json_object(line, where)
-    key, text = row.get("id", row.get("audio_filepath")), row.get("text")
+    """Return the id and text of a JSON object. In a NeMo manifest, the audio's path is the id."""
+    record = parse_json_object(line, where)
+    key = record.get("id", record.get("audio_filepath"))
+    text = record.get("text")
     if not isinstance(key, str | int) or not isinstance(text, str):
         raise AsrlabError(f"{where}: expected an `id` (or `audio_filepath`) and a string `text`")
     return str(key), text
 
 
 def parse_trn(line: str, where: str) -> tuple[str, str]:
-    """`words (id)`, as sclite and Sphinx write it."""
-    if not (match := _TRN.fullmatch(line)):
+    """Return the id and text of `words (id)`, without Sphinx's sentence and silence marks."""
+    match = _TRN_LINE.fullmatch(line)
+    if not match:
         raise AsrlabError(f"{where}: expected the words and then the id in brackets: `yes (id1)`")
-    return match[2], _SENTENCE_MARKS.sub(" ", match[1]).strip()
+    text, key = match.groups()
+    return key, _SPHINX_MARKS.sub(" ", text).strip()
 
 
 def _parse_kaldi(line: str, where: str) -> tuple[str, str]:
+    """Return the id and text of `id words`. An id alone has an empty text."""
     key, *text = line.split(maxsplit=1)
     return key, "".join(text)

@@ -1,1 +1,1 @@
-"""Text clean-up, vocabularies and pronunciations."""
+"""Text normalisation, vocabularies and pronunciations."""

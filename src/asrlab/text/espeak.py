@@ -1,6 +1,6 @@
-"""espeak-ng through ctypes: pronunciations, and the voice of the synthetic corpus.
+"""espeak-ng through ctypes, for pronunciations and for the speech of the synthetic corpus.
 
-The library keeps one global state, so a process has one `Espeak`.
+The library keeps one global state, so a process has one `Espeak`: get it from `espeak()`.
 """
 
 import ctypes
@@ -11,73 +11,99 @@ from typing import Any
 
 from asrlab.core.errors import AsrlabError
 
-_SYNCHRONOUS = 2
-_DO_NOT_EXIT = 0x8000
+# Constants of espeak-ng's C interface.
+_SYNCHRONOUS_OUTPUT = 2
+_DEFAULT_BUFFER = 0
+_DO_NOT_EXIT = 0x8000  # return an error, rather than end the process, if its data is missing
 _UTF8 = 1
-_RATE, _PITCH = 1, 3
-_IPA_WITH_SPACES = 0x02 | ord(" ") << 8
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+_RATE_PARAMETER = 1
+_PITCH_PARAMETER = 3
+_ABSOLUTE_VALUE = 0
+_POSITION_IN_CHARACTERS = 1
+_IPA_WITH_SPACES = 0x02 | ord(" ") << 8  # the IPA flag, with the separator in the second byte
+_CONTINUE = 0  # what the callback returns to go on synthesising
+_SynthCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+
+_BYTES_PER_SAMPLE = 2
 _NOT_A_PHONE = re.compile(r"[\u02c8\u02cc]|\([a-z-]+\)")  # stress marks and language switches
 
 
 def _short_path(folder: str) -> str:
-    """The library truncates a long path. Linux has a short one, which ends with the process."""
+    """Return a short alias of a folder on Linux, since espeak-ng truncates a long path.
+
+    The alias is an open file descriptor, so it ends with the process and leaves nothing behind.
+    """
     if not os.path.isdir("/proc/self/fd"):
         return folder
     return f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}"
 
 
 class Espeak:
+    """The loaded espeak-ng library. `rate` is the sample rate of its speech, in Hz."""
+
     def __init__(self) -> None:
         import espeakng_loader
 
-        data = _short_path(espeakng_loader.get_data_path())
+        data_path = _short_path(espeakng_loader.get_data_path())
         self._library = ctypes.CDLL(espeakng_loader.get_library_path())
         self._library.espeak_TextToPhonemes.restype = ctypes.c_char_p
-        self.rate = int(
-            self._library.espeak_Initialize(_SYNCHRONOUS, 0, data.encode(), _DO_NOT_EXIT)
+        self.rate: int = self._library.espeak_Initialize(
+            _SYNCHRONOUS_OUTPUT, _DEFAULT_BUFFER, data_path.encode(), _DO_NOT_EXIT
         )
         self._chunks: list[bytes] = []
-        self._callback = _CALLBACK(self._collect)
+        self._callback = _SynthCallback(self._collect)  # kept, or Python would free it
         self._library.espeak_SetSynthCallback(self._callback)
         self._voice = ""
 
-    def _collect(self, samples: int | None, count: int, _events: Any) -> int:
-        if samples:
-            self._chunks.append(ctypes.string_at(samples, 2 * count))
-        return 0
+    def _collect(self, address: int | None, sample_count: int, _events: Any) -> int:
+        """Copy a chunk of synthesised samples out of the library's buffer."""
+        if address:
+            self._chunks.append(ctypes.string_at(address, _BYTES_PER_SAMPLE * sample_count))
+        return _CONTINUE
 
     def select(self, voice: str) -> None:
-        if voice != self._voice and self._library.espeak_SetVoiceByName(voice.encode()):
+        """Switch to a voice, such as `en-us`, unless it is the current one."""
+        if voice == self._voice:
+            return
+        status = self._library.espeak_SetVoiceByName(voice.encode())
+        if status:
             raise AsrlabError(f"espeak-ng has no voice '{voice}'; try a code such as en-us or de")
         self._voice = voice
 
     def phones(self, word: str, voice: str) -> list[str]:
-        """IPA phones without stress."""
+        """Return the pronunciation of a word as IPA phones, without stress marks."""
         self.select(voice)
-        position = ctypes.c_char_p(word.encode())
+        remaining = ctypes.c_char_p(word.encode())
         clauses = []
-        while position.value:
-            found = self._library.espeak_TextToPhonemes(
-                ctypes.byref(position), _UTF8, _IPA_WITH_SPACES
+        while remaining.value:  # each call converts one clause, and moves the pointer past it
+            clause = self._library.espeak_TextToPhonemes(
+                ctypes.byref(remaining), _UTF8, _IPA_WITH_SPACES
             )
-            clauses.append((found or b"").decode())
+            clauses.append((clause or b"").decode())
         return _NOT_A_PHONE.sub("", " ".join(clauses)).split()
 
     def speak(self, text: str, voice: str, words_per_minute: int, pitch: int, seed: int) -> bytes:
-        """16-bit samples at `self.rate`. They also depend on what this process spoke before."""
+        """Synthesise a text as mono 16-bit PCM at `self.rate`. `pitch` is from 0 to 100.
+
+        The samples also depend on what this process has synthesised before.
+        """
         self.select(voice)
         self._library.espeak_ng_SetRandSeed(ctypes.c_long(seed))
-        self._library.espeak_SetParameter(_RATE, words_per_minute, 0)
-        self._library.espeak_SetParameter(_PITCH, pitch, 0)
+        self._library.espeak_SetParameter(_RATE_PARAMETER, words_per_minute, _ABSOLUTE_VALUE)
+        self._library.espeak_SetParameter(_PITCH_PARAMETER, pitch, _ABSOLUTE_VALUE)
         self._chunks.clear()
         encoded = text.encode()
-        size = ctypes.c_size_t(len(encoded) + 1)
-        if status := self._library.espeak_Synth(encoded, size, 0, 1, 0, _UTF8, None, None):
+        size = ctypes.c_size_t(len(encoded) + 1)  # with the closing NUL
+        start = end = 0  # the whole text
+        status = self._library.espeak_Synth(
+            encoded, size, start, _POSITION_IN_CHARACTERS, end, _UTF8, None, None
+        )
+        if status:
             raise RuntimeError(f"espeak-ng failed with status {status} on {text!r}")
         return b"".join(self._chunks)
 
 
 @functools.cache
 def espeak() -> Espeak:
+    """Return this process's one `Espeak`, loading the library at the first call."""
     return Espeak()

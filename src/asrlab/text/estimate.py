@@ -1,4 +1,4 @@
-"""Choosing a vocabulary's tokens from training text."""
+"""Building a vocabulary from training transcripts, and the `vocab` section of `params.yaml`."""
 
 import io
 import re
@@ -10,60 +10,82 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError
-from asrlab.text.vocab import BLANK, UNKNOWN, Unit, Vocabulary, split_units
+from asrlab.text.vocab import BLANK, SUBWORD_UNITS, UNKNOWN, Unit, Vocabulary, split_units
+
+_SPECIAL_TOKENS = (BLANK, UNKNOWN)  # in the order of their ids
+_WHITE_SPACE_BUT_SPACE = re.compile(r"[^\S ]")
+_MAX_SENTENCE_BYTES = 1 << 20  # SentencePiece skips a longer line in silence
+_NO_SUCH_TOKEN = -1
+_LOG_ERRORS_ONLY = 2
 
 
 class VocabConfig(Settings):
-    unit: Unit = option("char", "char, word, bpe, unigram")
-    size: int | None = option(None, "needed for bpe and unigram; a cap for the others", ge=3)
-    alphabet: str | None = option(None, "char only: exactly these, and no <unk>", min_length=1)
+    """Which tokens a model's text head gives."""
+
+    unit: Unit = option("char", "kind of token: char, word, bpe, unigram")
+    size: int | None = option(
+        None, "number of tokens: needed for bpe and unigram, else a cap", ge=3
+    )
+    alphabet: str | None = option(
+        None, "exact characters of a char vocabulary, which then has no <unk>", min_length=1
+    )
     vocab_file: str | None = option(
-        None, "use these tokens instead of estimating them", tracked="file"
+        None, "token list to import; null: build one from the transcripts", tracked="file"
     )
     pieces_file: str | None = option(
-        None, "the SentencePiece model that goes with them", tracked="file"
+        None, "SentencePiece model of a bpe or unigram vocab_file", tracked="file"
     )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        is_subword = self.unit in SUBWORD_UNITS
         if self.vocab_file or self.pieces_file:
-            if not self.vocab_file or bool(self.pieces_file) != (self.unit in ("bpe", "unigram")):
+            if not self.vocab_file or bool(self.pieces_file) != is_subword:
                 raise ValueError(
                     "char and word take a vocab_file; bpe and unigram also a pieces_file"
                 )
-        elif self.unit in ("bpe", "unigram") and self.size is None:
+        elif is_subword and self.size is None:
             raise ValueError(f"unit {self.unit} needs a size, such as 256")
         if self.alphabet is not None:
             if self.unit != "char" or self.size is not None:
                 raise ValueError("an alphabet needs unit: char and size: null")
-            if len(set(self.alphabet)) < len(self.alphabet) or re.search(r"[^\S ]", self.alphabet):
+            has_repeats = len(set(self.alphabet)) < len(self.alphabet)
+            if has_repeats or _WHITE_SPACE_BUT_SPACE.search(self.alphabet):
                 raise ValueError("the alphabet repeats a character, or has a tab or a line break")
         return self
 
 
 def estimate_vocabulary(texts: Sequence[str], config: VocabConfig) -> Vocabulary:
-    """`size` counts `<blank>` and `<unk>` too. A cap keeps the most frequent tokens."""
+    """Build a vocabulary from normalised texts.
+
+    `config.size` counts `<blank>` and `<unk>` too. As a cap on characters or words, it keeps the
+    most frequent.
+    """
     if not any(texts):
         raise AsrlabError("the training transcripts are all empty, so there is no vocabulary")
     if config.alphabet:
         return Vocabulary("char", [BLANK, *split_units(config.alphabet, "char")])
-    if config.unit in ("bpe", "unigram"):
-        return _estimate_pieces(texts, config)
+    if config.unit in SUBWORD_UNITS:
+        return _train_sentencepiece(texts, config)
     counts = Counter(token for text in texts for token in split_units(text, config.unit))
-    ranked = sorted(counts.keys() - {BLANK, UNKNOWN}, key=lambda token: (-counts[token], token))
-    kept = ranked[: config.size - 2] if config.size else ranked
-    return Vocabulary(config.unit, [BLANK, UNKNOWN, *sorted(kept)])
+    tokens = [token for token in counts if token not in _SPECIAL_TOKENS]
+    if config.size:
+        tokens.sort(key=lambda token: (-counts[token], token))
+        tokens = tokens[: config.size - len(_SPECIAL_TOKENS)]
+    return Vocabulary(config.unit, [*_SPECIAL_TOKENS, *sorted(tokens)])
 
 
-def _estimate_pieces(texts: Sequence[str], config: VocabConfig) -> Vocabulary:
+def _train_sentencepiece(texts: Sequence[str], config: VocabConfig) -> Vocabulary:
+    """Train a BPE or unigram model of exactly `config.size` pieces, or name a size that works."""
     import sentencepiece
 
     assert config.size is not None
-    smallest = len({c for text in texts for c in text} | {" "}) + 2
-    if config.size < smallest:
+    characters = {" "}.union(*texts)
+    min_size = len(characters) + len(_SPECIAL_TOKENS)
+    if config.size < min_size:
         raise AsrlabError(
             f"vocab.size: {config.size} is too small for the characters of the training text; "
-            f"use at least {smallest}"
+            f"use at least {min_size}"
         )
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -71,17 +93,17 @@ def _estimate_pieces(texts: Sequence[str], config: VocabConfig) -> Vocabulary:
         model_writer=model,
         model_type=config.unit,
         vocab_size=config.size,
-        hard_vocab_limit=False,
+        hard_vocab_limit=False,  # too few pieces are reported below, with their number
         character_coverage=1.0,
         normalization_rule_name="identity",  # the text has been through our normaliser
-        max_sentence_length=1 << 20,  # longer lines would be skipped without a word
-        pad_id=0,
+        max_sentence_length=_MAX_SENTENCE_BYTES,
+        pad_id=Vocabulary.blank_id,
         pad_piece=BLANK,
-        unk_id=1,
-        bos_id=-1,
-        eos_id=-1,
-        num_threads=1,  # the unigram scores depend on it
-        minloglevel=2,
+        unk_id=_SPECIAL_TOKENS.index(UNKNOWN),
+        bos_id=_NO_SUCH_TOKEN,
+        eos_id=_NO_SUCH_TOKEN,
+        num_threads=1,  # the unigram scores depend on the number of threads
+        minloglevel=_LOG_ERRORS_ONLY,
     )
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     tokens = [processor.id_to_piece(i) for i in range(processor.get_piece_size())]

@@ -1,4 +1,4 @@
-"""The one text normaliser, and the units that text is counted in."""
+"""The one text normaliser, and the rule that splits normalised text into words."""
 
 import re
 import unicodedata
@@ -10,74 +10,125 @@ from asrlab.core.config import Settings, option
 from asrlab.core.errors import suggest
 from asrlab.text.numbers import number_languages, spell_numbers
 
+# The ranges of Chinese characters, to go inside the brackets of a regular expression.
 HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+PIECE_SPACE = "\u2581"  # SentencePiece's mark for a space
+
 _WORD = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
 _SPACE_BESIDE_HAN = re.compile(f"(?<=[{HAN}]) | (?=[{HAN}])")
-_LOOSE_APOSTROPHE = re.compile(r"(?<!\S)'+|'+(?!\S)")
-_TAG = re.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s]{1,30}>")
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_APOSTROPHE_AT_WORD_EDGE = re.compile(r"(?<!\S)'+|'+(?!\S)")
+_CURLY_APOSTROPHE = "\u2019"
+_TAG = re.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s]{1,30}>")  # such as [laughs] or <noise>
+# Soft hyphen, zero-width space, the two direction marks, word joiner and byte-order mark.
+_DELETE_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_CONTROL_CATEGORIES = ("Cc", "Cs")  # Unicode's control characters and surrogates
 _SPOKEN_SIGNS = "%&@#"  # Unicode files these under punctuation, but they stand for words
 
 
 class TextConfig(Settings):
-    unicode_form: Literal["NFKC", "NFC"] = option("NFKC", "NFKC, NFC")
-    case: Literal["lower", "upper", "keep"] = option("lower", "lower, upper, keep")
-    punctuation: Literal["remove", "keep"] = option("remove", "remove, keep")
-    tags: Literal["remove", "keep"] = option("remove", "remove, keep: [laughs], <noise>")
-    numbers: str | None = option(None, "spell digits out in this language, such as en")
+    """The rules of text normalisation: the `text` section of `params.yaml`.
+
+    A bundle stores these settings, and its vocabulary and language model fit the text that they
+    gave. So what a released setting does must never change. A new rule needs a new stored key, and
+    a bundle that lacks the key must be normalised as before. `tests/test_normalize_pinned.py` holds
+    each released setting to its output.
+    """
+
+    unicode_form: Literal["NFKC", "NFC"] = option(
+        "NFKC", "NFKC, NFC: NFKC also folds ligatures and full-width forms"
+    )
+    case: Literal["lower", "upper", "keep"] = option("lower", "letter case: lower, upper, keep")
+    punctuation: Literal["remove", "keep"] = option(
+        "remove", "remove, keep; an apostrophe inside a word always stays"
+    )
+    tags: Literal["remove", "keep"] = option(
+        "remove", "remove, keep: non-speech tags such as [laughs] and <noise>"
+    )
+    numbers: str | None = option(
+        None, "language to spell digits out in, such as en; null: keep digits"
+    )
 
     @model_validator(mode="after")
     def _check_numbers(self) -> Self:
-        if self.numbers and self.numbers not in (known := number_languages()):
+        if not self.numbers:
+            return self
+        languages = number_languages()
+        if self.numbers not in languages:
             raise ValueError(
-                f"numbers: '{self.numbers}' is not valid; {suggest(self.numbers, known)}"
+                f"numbers: '{self.numbers}' is not valid; {suggest(self.numbers, languages)}"
             )
         return self
 
 
 def find_tags(text: str, config: TextConfig) -> list[str]:
-    return _TAG.findall(text) if config.tags == "remove" else []
+    """Return the tags of a raw text, such as `[laughs]`; none if `config` keeps tags."""
+    if config.tags == "keep":
+        return []
+    return _TAG.findall(text)
 
 
 def split_at_tags(text: str) -> list[str]:
-    """Text and tags in turns, starting and ending with text."""
+    """Split a raw text into plain text and tags in turns. It starts and ends with plain text."""
     return re.split(f"({_TAG.pattern})", text)
 
 
 def normalize(text: str, config: TextConfig) -> str:
-    """Combining marks always stay, and so does an apostrophe inside a word."""
-    text = unicodedata.normalize(config.unicode_form, text.translate(_INVISIBLE))
-    if config.tags == "remove":  # but <unk> stands for a word, in a hypothesis too
-        text = _TAG.sub(lambda tag: tag[0] if tag[0].lower() == "<unk>" else " ", text)
+    """Return a text in the form that models learn and that errors are counted on.
+
+    Words have one space between them, and none beside a Han character. Combining marks always stay,
+    and so does an apostrophe inside a word. Read `TextConfig` before changing a rule.
+    """
+    text = text.translate(_DELETE_INVISIBLE)
+    text = unicodedata.normalize(config.unicode_form, text)
+    if config.tags == "remove":
+        text = _TAG.sub(_replace_tag, text)
     if config.numbers:
         text = spell_numbers(text, config.numbers)
-    if config.case != "keep":
-        text = text.lower() if config.case == "lower" else text.upper()
-        text = unicodedata.normalize(config.unicode_form, text)
-    text = "".join(" " if _is_dropped(c, config) else c for c in text.replace("\u2019", "'"))
+    # A change of case can undo the Unicode form, which is therefore applied again.
+    if config.case == "lower":
+        text = unicodedata.normalize(config.unicode_form, text.lower())
+    elif config.case == "upper":
+        text = unicodedata.normalize(config.unicode_form, text.upper())
+    text = text.replace(_CURLY_APOSTROPHE, "'")
+    text = "".join(" " if _becomes_space(character, config) else character for character in text)
     if config.punctuation == "remove":
-        text = _LOOSE_APOSTROPHE.sub("", text)
+        text = _APOSTROPHE_AT_WORD_EDGE.sub("", text)
     return join_words(text.split())
 
 
-def _is_dropped(character: str, config: TextConfig) -> bool:
+def _replace_tag(match: re.Match[str]) -> str:
+    """Return a space for a tag. `<unk>` stays, since it stands for a word, in a hypothesis too."""
+    tag = match[0]
+    if tag.lower() == "<unk>":
+        return tag
+    return " "
+
+
+def _becomes_space(character: str, config: TextConfig) -> bool:
+    """Return whether a character is a control code, or punctuation that `config` removes."""
     category = unicodedata.category(character)
-    if category in ("Cc", "Cs") or character == "\u2581":  # SentencePiece's mark for a space
+    if category in _CONTROL_CATEGORIES or character == PIECE_SPACE:
         return True
-    kept = config.punctuation == "keep" or character == "'" or character in _SPOKEN_SIGNS
-    return category.startswith("P") and not kept
+    if config.punctuation == "keep" or character == "'" or character in _SPOKEN_SIGNS:
+        return False
+    return category.startswith("P")
 
 
 def is_han(character: str) -> bool:
+    """Return whether a string is one Chinese character."""
     return re.fullmatch(f"[{HAN}]", character) is not None
 
 
 def split_words(text: str) -> list[str]:
-    """Words, with each Han character a word of its own."""
-    return text.split() if text.isascii() else _WORD.findall(text)
+    """Split a text at white space, and make each Han character a word of its own."""
+    if text.isascii():
+        return text.split()
+    return _WORD.findall(text)
 
 
 def join_words(words: list[str]) -> str:
-    """The inverse of `split_words` on normalised text, which has no space beside Han."""
+    """Join words with spaces, but none beside Han. On normalised text this undoes `split_words`."""
     text = " ".join(words)
-    return text if text.isascii() else _SPACE_BESIDE_HAN.sub("", text)
+    if text.isascii():
+        return text
+    return _SPACE_BESIDE_HAN.sub("", text)

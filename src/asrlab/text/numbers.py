@@ -1,42 +1,73 @@
-"""Spelling out digits, with num2words."""
+"""Spelling out numbers with num2words. A `language` is one of its codes, such as `en` or `pt_BR`.
+
+These rules are part of the text normaliser: read `TextConfig` before changing one.
+"""
 
 import re
 
+# Digits with any points and commas among them, and perhaps an English ordinal suffix.
 _NUMBER = re.compile(r"(\d+(?:[.,]\d+)*)((?:st|nd|rd|th)\b)?", re.ASCII | re.IGNORECASE)
-_DECIMAL_POINT = {"am", "ar", "bn", "en", "he", "ja", "kn", "ko", "te", "th"}  # others use a comma
-_MAX_DIGITS = 12
+# The whole part, perhaps in groups of thousands, and up to six decimals.
+_WITH_DECIMAL_POINT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d{1,6}))?")  # 1,200.5
+_WITH_DECIMAL_COMMA = re.compile(r"(\d{1,3}(?:\.\d{3})+|\d+)(?:,(\d{1,6}))?")  # 1.200,5
+_SEPARATOR = re.compile("[.,]")
+_LEADING_ZERO = re.compile(r"0\d")
+_DECIMAL_POINT_LANGUAGES = {"am", "ar", "bn", "en", "he", "ja", "kn", "ko", "te", "th"}
+_MAX_DIGITS = 12  # a longer number is read digit by digit
 
 
 def number_languages() -> list[str]:
+    """Return the codes of the languages whose numbers can be spelt out."""
     from num2words import CONVERTER_CLASSES
 
     return sorted(CONVERTER_CLASSES)
 
 
 def spell_numbers(text: str, language: str) -> str:
-    """Whole numbers, decimals and English ordinals. `007` and very long ones go digit by digit."""
-    from num2words import num2words
+    """Replace the whole numbers, decimals and English ordinals in a text with words.
 
-    point, group = ".," if language.partition("_")[0] in _DECIMAL_POINT else ",."
-    plain = re.compile(rf"(\d{{1,3}}(?:\{group}\d{{3}})+|\d+)(?:\{point}(\d{{1,6}}))?")
-
-    def say(digits: str, kind: str = "cardinal") -> str:
-        if len(digits) <= _MAX_DIGITS and not re.match(r"0\d", digits):
-            try:
-                number = float(digits) if "." in digits else int(digits)
-                return str(num2words(number, lang=language, to=kind)).replace(",", "")
-            except Exception:  # some languages lack large numbers or decimals, each in its own way
-                pass
-        return " ".join(num2words(int(digit), lang=language) for digit in digits if digit != ".")
+    The words get a space on each side, so the result may have several spaces in a row.
+    """
 
     def replace(match: re.Match[str]) -> str:
-        if not (parts := plain.fullmatch(match[1])):  # a date, a version or a list
-            return f" {' '.join(map(say, re.split('[.,]', match[1])))} {match[2] or ''}"
-        digits = parts[1].replace(group, "") + (f".{parts[2]}" if parts[2] else "")
-        if match[2] and language.startswith("en") and not parts[2]:
-            return f" {say(digits, 'ordinal')} "
-        if parts[2] and language.startswith("en"):  # a float would lose the last zeros
-            return f" {say(parts[1].replace(group, ''))} point {' '.join(map(say, parts[2]))} "
-        return f" {say(digits)} {match[2] or ''}"
+        written, suffix = match.groups(default="")
+        return _spell_written_number(written, suffix, language)
 
     return _NUMBER.sub(replace, text)
+
+
+def _spell_written_number(written: str, suffix: str, language: str) -> str:
+    """Spell a number with its separators, such as `1,200.5`. `suffix` is `st`, `nd`... or empty."""
+    base_language = language.partition("_")[0]
+    if base_language in _DECIMAL_POINT_LANGUAGES:
+        match = _WITH_DECIMAL_POINT.fullmatch(written)
+    else:
+        match = _WITH_DECIMAL_COMMA.fullmatch(written)
+    if not match:  # a date, a version or a list
+        words = " ".join(_spell(part, language) for part in _SEPARATOR.split(written))
+        return f" {words} {suffix}"
+    whole = _SEPARATOR.sub("", match[1])
+    decimals = match[2]
+    is_english = language.startswith("en")
+    if decimals and is_english:  # digit by digit, since a float would lose the last zeros
+        decimal_words = " ".join(_spell(digit, language) for digit in decimals)
+        return f" {_spell(whole, language)} point {decimal_words} "
+    if decimals:
+        words = _spell(f"{whole}.{decimals}", language)
+        return f" {words} {suffix}"
+    if suffix and is_english:
+        return f" {_spell(whole, language, 'ordinal')} "
+    return f" {_spell(whole, language)} {suffix}"
+
+
+def _spell(digits: str, language: str, kind: str = "cardinal") -> str:
+    """Spell `12` or `12.5` as a cardinal or ordinal. `007` and long numbers go digit by digit."""
+    from num2words import num2words
+
+    if len(digits) <= _MAX_DIGITS and not _LEADING_ZERO.match(digits):
+        number = float(digits) if "." in digits else int(digits)
+        try:
+            return str(num2words(number, lang=language, to=kind)).replace(",", "")
+        except Exception:  # some languages lack large numbers or decimals, each in its own way
+            pass
+    return " ".join(num2words(int(digit), lang=language) for digit in digits if digit != ".")

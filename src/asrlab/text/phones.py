@@ -1,4 +1,4 @@
-"""Text to phones, from a lexicon file, espeak-ng or pinyin."""
+"""Grapheme-to-phoneme conversion, from a lexicon file, espeak-ng or pinyin."""
 
 import re
 from collections.abc import Iterable
@@ -15,15 +15,20 @@ from asrlab.text.normalize import HAN, TextConfig, normalize, split_words
 from asrlab.text.vocab import UNKNOWN
 
 _HAN_RUN = re.compile(f"([{HAN}]+)")
-_VARIANT_NUMBER = re.compile(r"\(\d+\)$")
+_VARIANT_NUMBER = re.compile(r"\(\d+\)$")  # as in CMUdict's `READ(2)`
+_PROBABILITY = re.compile(r"\d*\.\d+")  # the second field of Kaldi's lexiconp.txt
 
 
 class PhoneConfig(Settings):
+    """Where pronunciations come from: the `phones` section of `params.yaml`."""
+
     source: Literal["auto", "espeak", "pinyin", "lexicon", "none"] = option(
         "auto", "espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak"
     )
-    language: str = option("en-us", "espeak-ng voice")
-    lexicon_file: str | None = option(None, "relative to the project or the corpus", tracked="file")
+    language: str = option("en-us", "espeak-ng voice that gives the pronunciations")
+    lexicon_file: str | None = option(
+        None, "pronunciation lexicon, relative to the project or the corpus", tracked="file"
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -35,61 +40,82 @@ class PhoneConfig(Settings):
 
 
 class Phonemizer:
-    """Normalised text to space-separated phones. A word with no pronunciation gives `<unk>`."""
+    """A converter from normalised text to phones."""
 
     def __init__(self, config: PhoneConfig, text: TextConfig, lexicon: Path | None = None) -> None:
+        """`text` normalises the words of the `lexicon` file, so that they match transcripts."""
         self._config = config
-        self._words = read_lexicon(lexicon, text) if lexicon else {}
+        self._pronunciations: dict[str, list[str]] = {}
+        if lexicon:
+            self._pronunciations = read_lexicon(lexicon, text)
 
     def __call__(self, text: str) -> str:
+        """Return a text's phones, with spaces between. A word with no pronunciation is `<unk>`."""
+        uses_pinyin = self._config.source in ("auto", "pinyin")
         phones: list[str] = []
         for part in _HAN_RUN.split(text):
-            if self._config.source in ("auto", "pinyin") and _HAN_RUN.fullmatch(part):
-                phones += _initials_and_finals(part)
+            if uses_pinyin and _HAN_RUN.fullmatch(part):
+                phones += _pinyin_phones(part)
             else:
-                phones += (phone for word in split_words(part) for phone in self._look_up(word))
+                for word in split_words(part):
+                    phones += self._pronounce(word)
         return " ".join(phones)
 
     def missing(self, texts: Iterable[str]) -> list[str]:
-        """The words of `texts` that have no pronunciation."""
+        """Return the words of `texts` that have no pronunciation, sorted."""
         words = {word for text in texts for word in split_words(text)}
         return sorted(word for word in words if UNKNOWN in self(word))
 
-    def _look_up(self, word: str) -> list[str]:
-        if word not in self._words and self._config.source in ("auto", "espeak"):
-            self._words[word] = espeak().phones(word, self._config.language)
-        return self._words.get(word, [UNKNOWN])
+    def _pronounce(self, word: str) -> list[str]:
+        """Return a word's phones from the lexicon or from espeak-ng, which is asked only once."""
+        if word not in self._pronunciations and self._config.source in ("auto", "espeak"):
+            self._pronunciations[word] = espeak().phones(word, self._config.language)
+        return self._pronunciations.get(word, [UNKNOWN])
 
 
 def read_lexicon(path: Path, text: TextConfig) -> dict[str, list[str]]:
-    """Lines of `WORD PHONE...`, as in CMUdict and Kaldi. A word's first pronunciation is used."""
-    words: dict[str, list[str]] = {}
-    spare: dict[str, list[str]] = {}
+    """Read lines of `WORD PHONE...`, as in CMUdict and Kaldi, into phones by normalised word.
+
+    A word's first pronunciation is used. Entries such as `'EM` and `A.` normalise to the spelling
+    of other entries, so they are used only where the lexicon lacks that plain spelling.
+    """
+    plain_entries: dict[str, list[str]] = {}
+    respelt_entries: dict[str, list[str]] = {}
     for number, line in read_lines(path):
         if line.startswith((";;;", "#")):
             continue
-        word, *phones = line.split(" #")[0].split()
-        if phones and re.fullmatch(r"\d*\.\d+", phones[0]):  # Kaldi's lexiconp.txt
+        without_comment = line.split(" #")[0]
+        word, *phones = without_comment.split()
+        if phones and _PROBABILITY.fullmatch(phones[0]):
             phones = phones[1:]
         if not phones:
             raise AsrlabError(f"{path}, line {number}: expected a word and its phones, with spaces")
         word = _VARIANT_NUMBER.sub("", word)
-        key = normalize(word, text)
-        # `'EM` and `A.` normalise to the spelling of other entries, and must not displace them.
-        (words if key.casefold() == word.casefold() else spare).setdefault(key, phones)
-    if not words:
+        normalized = normalize(word, text)
+        if normalized.casefold() == word.casefold():
+            plain_entries.setdefault(normalized, phones)
+        else:
+            respelt_entries.setdefault(normalized, phones)
+    if not plain_entries:
         raise AsrlabError(f"{path}: the lexicon is empty")
-    return spare | words
+    return respelt_entries | plain_entries
 
 
-def _initials_and_finals(han: str) -> list[str]:
-    """A whole run at once, because a character's reading depends on its neighbours."""
+def _pinyin_phones(han: str) -> list[str]:
+    """Return the initials and toned finals of a run of Han characters, such as `h`, `ang2`.
+
+    The run is converted whole, because a character's reading depends on its neighbours.
+    """
     from pypinyin import Style, lazy_pinyin
     from pypinyin.contrib.tone_convert import to_initials
 
     phones = []
     for syllable in lazy_pinyin(han, style=Style.TONE3, neutral_tone_with_five=True):
         initial = to_initials(syllable, strict=False)
-        final = syllable.removeprefix(initial) if syllable.isascii() else UNKNOWN
-        phones += [initial, final] if initial else [final]
+        if initial:
+            phones.append(initial)
+        if syllable.isascii():
+            phones.append(syllable.removeprefix(initial))
+        else:  # pypinyin returns a character that it cannot read as it is
+            phones.append(UNKNOWN)
     return phones

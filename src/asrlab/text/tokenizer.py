@@ -5,7 +5,7 @@ from typing import Protocol
 
 
 class Tokenizer(Protocol):
-    """Text to token ids and back, with the special tokens named.
+    """A mapping from text to token ids and back, with the special tokens named.
 
     `Vocabulary` is the one that the `vocab` stage builds. There, one id serves as blank, start and
     end. A tokenizer that comes with a checkpoint may keep them apart, so code asks for each by its
@@ -38,7 +38,7 @@ class Tokenizer(Protocol):
         """Return the tokens of a normalised text, whether they have an id or not."""
 
     def unknown(self, text: str) -> list[str]:
-        """Return those tokens of a normalised text that have no id."""
+        """Return the out-of-vocabulary tokens of a normalised text."""
 
     def encode(self, text: str) -> list[int]:
         """Return the ids of a normalised text, without start, prompt or end."""

@@ -1,36 +1,43 @@
-"""Vocabularies: text to token ids and back.
+"""Vocabularies of characters, words or SentencePiece pieces: text to token ids and back.
 
-`vocab.txt` has one token per line, and a token's id is its line number from 0. Id 0 is `<blank>`.
-It never occurs in a target, so attention decoders and predictors also use it to start and end one.
+`vocab.txt` has one token per line, and a token's id is its line number from 0. The first is
+`<blank>`. It never occurs in a target, so it also serves as the start and the end of one.
 """
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines, write_bytes, write_text
-from asrlab.text.normalize import is_han, join_words, split_words
+from asrlab.text.normalize import PIECE_SPACE, is_han, join_words, split_words
+from asrlab.text.tokenizer import Tokenizer
 
 Unit = Literal["char", "word", "bpe", "unigram"]
+SUBWORD_UNITS = ("bpe", "unigram")  # these need a SentencePiece model
 
 BLANK = "<blank>"
 UNKNOWN = "<unk>"
 SPACE = "<space>"
+UNKNOWN_CHARACTER = "\ufffd"  # stands for <unk> where text is taken character by character
+
 TEXT_FILE = "vocab.txt"
 PHONE_FILE = "phones.txt"
 PIECES_FILE = "sentencepiece.model"
 
+_SPECIAL_SPELLINGS = {BLANK: "", SPACE: " ", UNKNOWN: UNKNOWN_CHARACTER}
+
 
 class Vocabulary:
-    """The `Tokenizer` of one head. Phones are a `word` vocabulary over space-separated phones."""
+    """The tokenizer of one output head. Phones are a `word` vocabulary, with a phone for a word."""
 
-    blank_id = 0
-    start_id = 0
-    end_id = 0
+    blank_id: int = 0
+    start_id: int = blank_id
+    end_id: int = blank_id
     prompt_ids: Sequence[int] = ()
 
     def __init__(self, unit: Unit, tokens: Sequence[str], pieces: bytes | None = None) -> None:
+        """`tokens` are in id order. `pieces` is the serialised model of a subword unit."""
         self.unit = unit
         self.tokens = list(tokens)
         self._ids = {token: i for i, token in enumerate(tokens) if token != BLANK}
@@ -44,63 +51,82 @@ class Vocabulary:
         return len(self.tokens)
 
     def split(self, text: str) -> list[str]:
-        """Normalised text as tokens, known or not."""
+        """Return the tokens of a normalised text, whether they have an id or not."""
         if self._pieces is not None:
             return list(self._processor.encode(text, out_type=str))
         return split_units(text, self.unit)
 
     def unknown(self, text: str) -> list[str]:
+        """Return the out-of-vocabulary tokens of a normalised text."""
         return [token for token in self.split(text) if token not in self._ids]
 
     def unknown_share(self, texts: Iterable[str]) -> float:
-        known = [token in self._ids for text in texts for token in self.split(text)]
-        return known.count(False) / max(1, len(known))
+        """Return the out-of-vocabulary rate of the tokens of `texts`, from 0 to 1."""
+        is_known = [token in self._ids for text in texts for token in self.split(text)]
+        return is_known.count(False) / max(1, len(is_known))
 
     def encode(self, text: str) -> list[int]:
-        """Unknown tokens become `<unk>`; a fixed alphabet has none, and leaves them out."""
-        ids = (self._ids.get(token, self._ids.get(UNKNOWN)) for token in self.split(text))
+        """Return the ids of a normalised text.
+
+        An out-of-vocabulary token becomes `<unk>`. A fixed alphabet has none, and leaves it out.
+        """
+        unknown_id = self._ids.get(UNKNOWN)
+        ids = (self._ids.get(token, unknown_id) for token in self.split(text))
         return [i for i in ids if i is not None]
 
     def decode(self, ids: Iterable[int]) -> str:
-        tokens = [self.tokens[i] for i in ids if i]
+        """Return the text that `ids` spell. The blank, which is also start and end, is skipped."""
+        tokens = [self.tokens[i] for i in ids if i != self.blank_id]
         if self.unit == "word":
             return join_words(tokens)
-        spaced = "".join(" " if t == SPACE else t for t in tokens).replace("\u2581", " ")
-        return join_words(spaced.split())
+        text = "".join(" " if token == SPACE else token for token in tokens)
+        return join_words(text.replace(PIECE_SPACE, " ").split())
 
     def spell(self, token: str) -> str:
-        """A token's characters, with a space at each word boundary. `<unk>` is U+FFFD."""
-        text = {BLANK: "", SPACE: " ", UNKNOWN: "\ufffd"}.get(token, token).replace("\u2581", " ")
-        spaced = "".join(f" {c} " if is_han(c) else c for c in text)
-        return f" {spaced} " if text and self.unit == "word" else spaced
+        """Return a token's characters, with a space at each word boundary.
+
+        A Han character is a word, so it has a space on each side. `<unk>` is `UNKNOWN_CHARACTER`.
+        """
+        text = _SPECIAL_SPELLINGS.get(token, token).replace(PIECE_SPACE, " ")
+        spelling = "".join(f" {c} " if is_han(c) else c for c in text)
+        if spelling and self.unit == "word":
+            return f" {spelling} "
+        return spelling
 
     def save(self, path: Path) -> None:
+        """Write the tokens to `path`, and any SentencePiece model beside it."""
         write_text(path, "".join(f"{token}\n" for token in self.tokens))
         if self._pieces is not None:
             write_bytes(path.with_name(PIECES_FILE), self._pieces)
 
     @classmethod
     def load(cls, path: Path, unit: Unit) -> Self:
+        """Read what `save` wrote. The file does not record its `unit`."""
         tokens = [line for _, line in read_lines(path)]
         if tokens[:1] != [BLANK]:
             raise AsrlabError(f"{path}, line 1: expected {BLANK}")
-        if unit in ("char", "word"):
+        if unit not in SUBWORD_UNITS:
             return cls(unit, tokens)
+        pieces_path = path.with_name(PIECES_FILE)
         try:
-            return cls(unit, tokens, path.with_name(PIECES_FILE).read_bytes())
+            return cls(unit, tokens, pieces_path.read_bytes())
         except (OSError, RuntimeError) as error:
-            raise AsrlabError(
-                f"{path.with_name(PIECES_FILE)}: cannot be loaded ({error})"
-            ) from None
+            raise AsrlabError(f"{pieces_path}: cannot be loaded ({error})") from None
+
+
+if TYPE_CHECKING:  # makes mypy check that `Vocabulary` keeps to the protocol
+    _TOKENIZER_CLASS: type[Tokenizer] = Vocabulary
 
 
 def split_units(text: str, unit: Unit) -> list[str]:
-    """Characters or words, spelt as in `vocab.txt`."""
-    return split_words(text) if unit == "word" else [SPACE if c == " " else c for c in text]
+    """Split a normalised text into words, or else into characters with `<space>` for a space."""
+    if unit == "word":
+        return split_words(text)
+    return [SPACE if character == " " else character for character in text]
 
 
 def load_vocabularies(folder: Path, unit: Unit, heads: Iterable[str]) -> dict[str, Vocabulary]:
-    """The vocabulary of each of a model's heads, `text` and perhaps `phone`."""
+    """Read the vocabulary of each of a model's output heads: `text`, and perhaps `phone`."""
     vocabularies = {"text": Vocabulary.load(folder / TEXT_FILE, unit)}
     if "phone" in heads:
         vocabularies["phone"] = Vocabulary.load(folder / PHONE_FILE, "word")
