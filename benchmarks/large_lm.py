@@ -1,4 +1,4 @@
-"""Time and memory of a 3-gram model of about 10 million n-grams, from generated text."""
+"""Time and memory to estimate and to load a 3-gram model of about 10 million n-grams."""
 
 import multiprocessing
 import resource
@@ -18,30 +18,39 @@ from asrlab.search.config import BeamConfig
 from asrlab.text.vocab import Vocabulary
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
+VOCABULARY_SIZE = 200_000
+SENTENCES = 340_000
+WORDS_PER_SENTENCE = 20
 
 
 def report(work: str, started: float, before: int) -> None:
+    """Print the time since `started`, and the rise in resident memory from `before` bytes."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     held = psutil.Process().memory_info().rss - before
     seconds = time.monotonic() - started
     print(f"{work}: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak, {held / 1e9:.2f} GB after")
 
 
-def make(path: Path) -> None:
-    draw = np.random.default_rng(0)
-    words = ["".join(draw.choice(LETTERS, draw.integers(3, 10))) for _ in range(200_000)]
+def estimate_and_write(path: Path) -> None:
+    """Measure the `lm` stage's work, on random words whose frequencies follow Zipf's law."""
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(LETTERS, rng.integers(3, 10))) for _ in range(VOCABULARY_SIZE)]
     zipf = 1 / np.arange(1, len(words) + 1)
-    rows = draw.choice(len(words), (340_000, 20), p=zipf / zipf.sum())
-    started, before = time.monotonic(), psutil.Process().memory_info().rss
-    arpa = estimate(([words[i] for i in row.tolist()] for row in rows), LmConfig())
+    sentences = rng.choice(len(words), (SENTENCES, WORDS_PER_SENTENCE), p=zipf / zipf.sum())
+    started = time.monotonic()
+    before = psutil.Process().memory_info().rss
+    arpa = estimate(([words[i] for i in ids.tolist()] for ids in sentences), LmConfig())
     write_arpa(path, arpa)
-    count, size = sum(len(ngrams.words) for ngrams in arpa.orders), path.stat().st_size / 1e6
-    report(f"{rows.size:,} words to {count:,} n-grams, {size:.0f} MB", started, before)
+    count = sum(len(ngrams.words) for ngrams in arpa.orders)
+    megabytes = path.stat().st_size / 1e6
+    report(f"{sentences.size:,} words to {count:,} n-grams, {megabytes:.0f} MB", started, before)
 
 
 def load(path: Path) -> None:
+    """Measure the work before a beam search can start: reading, indexing and the lexicon."""
     no_model()  # so that compiling is not counted
-    started, before = time.monotonic(), psutil.Process().memory_info().rss
+    started = time.monotonic()
+    before = psutil.Process().memory_info().rss
     lm = build_language_model(read_arpa(path))
     fusion = build_fusion(BeamConfig(), Vocabulary("char", ["<blank>", *LETTERS]), lm, ())
     report(f"loading it, with {len(fusion.lexicon.word):,} word starts", started, before)
@@ -49,7 +58,7 @@ def load(path: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for step in (make, load):
+        for step in (estimate_and_write, load):  # each in its own process, for its own peak
             context = multiprocessing.get_context("spawn")
             process = context.Process(target=step, args=(Path(folder, "lm.arpa"),))
             process.start()

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asrlab import AsrlabError
+from asrlab.data.manifest import Utterance
 from asrlab.scoring.errors import score
 from asrlab.scoring.files import score_files
+from asrlab.scoring.outcomes import Outcome, score_set
 from asrlab.scoring.transcripts import read_transcripts
 from helpers import sclite
 
@@ -40,6 +42,19 @@ def test_missing_and_empty_texts_count():
     found = score({"1": "a b c", "2": "d", "3": ""}, {"2": "", "3": "x y"})
     assert (found["deletions"], found["insertions"], found["missing"]) == (4, 2, 1)
     assert found["wer"] == 150
+
+
+def test_a_set_and_its_utterances_get_the_same_counts():
+    clips = [
+        Utterance("1", "1.wav", "go left now", "ann", duration=1.5, audio_digest="d1"),
+        Utterance("2", "2.wav", "stop", "", duration=0.5, audio_digest="d2"),
+    ]
+    figures, outcomes = score_set(clips, {"1": "go lift now"}, "dev", "beam")
+    assert outcomes == [
+        Outcome("dev", "beam", "1", "ann", 1.5, "d1", "go left now", "go lift now", 3, 1, 11, 1),
+        Outcome("dev", "beam", "2", "", 0.5, "d2", "stop", "", 1, 1, 4, 4),
+    ]
+    assert (figures["wer"], figures["cer"], figures["missing"]) == (50, 33.33, 1)
 
 
 def test_mixed_script():

@@ -1,4 +1,4 @@
-"""python -m speed [PART...] prints the table and writes build/bench.json."""
+"""The benchmark runner: `python -m speed [PART...]` prints a table and writes build/bench.json."""
 
 import logging
 import sys
@@ -11,7 +11,8 @@ from asrlab.core.files import parse_json, read_text, write_json
 from asrlab.core.machine import MachineConfig
 from asrlab.launch.process import import_stage
 
-import_stage("train", MachineConfig().thread_count())  # threads and allocator, for both sides
+# Set up threads and the allocator as training does, for the peers too, before torch is imported.
+import_stage("train", MachineConfig().thread_count())
 
 from speed import basics, growth, networks, runs, searches  # noqa: E402
 from speed.timing import Row  # noqa: E402
@@ -19,12 +20,14 @@ from speed.timing import Row  # noqa: E402
 RESULTS = Path("build/bench.json")
 
 
-def _generated() -> Iterator[Row]:
+def _generated_beam_rows() -> Iterator[Row]:
+    """Time the CTC beam searches on generated log-probabilities over a large vocabulary."""
     with tempfile.TemporaryDirectory() as folder:
         yield from searches.search_rows(searches.generated_task(Path(folder)))
 
 
-def _an4() -> Iterator[Row]:
+def _an4_rows() -> Iterator[Row]:
+    """Train on AN4, time the CTC beam searches on that model, and report its wait for data."""
     project, corpus = runs.train_an4()
     yield from searches.search_rows(searches.an4_task(project, corpus))
     yield from runs.data_wait_rows(project)
@@ -33,8 +36,8 @@ def _an4() -> Iterator[Row]:
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "u2": networks.u2_rows,
     "transducer": networks.transducer_rows,
-    "beam": _generated,
-    "an4": _an4,
+    "beam": _generated_beam_rows,
+    "an4": _an4_rows,
     "features": basics.feature_rows,
     "scoring": basics.scoring_rows,
     "overhead": runs.overhead_rows,
@@ -42,26 +45,32 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
 }
 
 
-def _show(row: Row) -> None:
+def _print_row(row: Row) -> None:
     spread = "{:.2f} to {:.2f}".format(*row.spread) if row.spread else ""
-    target = f"{'<' if row.at_most else '>='} {row.target:g}"
+    relation = "<" if row.at_most else ">="
+    target = f"{relation} {row.target:g}"
+    verdict = "met" if row.met else "MISSED"
     details = ", ".join(f"{name} {value:.3g}" for name, value in row.details.items())
-    figures = f"{row.ratio:>8.3g}{spread:>16}{target:>8}  {'met' if row.met else 'MISSED':<7}"
+    figures = f"{row.ratio:>8.3g}{spread:>16}{target:>8}  {verdict:<7}"
     print(f"{row.work:<44}{row.peer:<24}{figures}{details}", flush=True)
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(PARTS):
+    """Run the named parts, and keep the stored results of the others. No names: run all afresh."""
+    unknown = set(names) - set(PARTS)
+    if unknown:
         raise SystemExit(f"no part {', '.join(unknown)}; there are {', '.join(PARTS)}")
-    print(f"{'MicroBatches':<44}{'Against':<24}{'Ratio':>8}{'Spread':>16}{'Target':>8}")
-    earlier = parse_json(read_text(RESULTS), RESULTS) if names and RESULTS.is_file() else []
-    rows = {(row["work"], row["peer"]): row for row in earlier}
+    print(f"{'Work':<44}{'Against':<24}{'Ratio':>8}{'Spread':>16}{'Target':>8}")
+    records = {}
+    if names and RESULTS.is_file():
+        for record in parse_json(read_text(RESULTS), RESULTS):
+            records[record["work"], record["peer"]] = record
     logging.getLogger().setLevel(logging.ERROR)  # ESPnet warns of its own defaults
     for name in names or PARTS:
         for row in PARTS[name]():
-            _show(row)
-            rows[row.work, row.peer] = asdict(row) | {"met": row.met}
-            write_json(RESULTS, list(rows.values()))
+            _print_row(row)
+            records[row.work, row.peer] = asdict(row) | {"met": row.met}
+            write_json(RESULTS, list(records.values()))
 
 
 main(sys.argv[1:])

@@ -136,7 +136,8 @@ def _to_mono(samples: Samples, channel: int | None) -> Samples:
         return samples[:, channel]
     if samples.shape[1] == 1:
         return samples[:, 0]
-    return samples.mean(axis=1, dtype=np.float32)
+    mono: Samples = samples.mean(axis=1, dtype=np.float32)
+    return mono
 
 
 def from_array(array: object, channel: int | None = None, time_first: bool = False) -> Samples:

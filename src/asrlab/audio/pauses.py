@@ -64,7 +64,10 @@ def is_silent(samples: Samples, rate: int) -> bool:
 
 
 def sound_start(samples: Samples, rate: int) -> int:
-    """Return the index of the first sample after leading digital silence; 0 if all is silence."""
+    """Return the index of the first sample after leading digital silence; 0 if all is silence.
+
+    The waveform must last at least one frame.
+    """
     frame_size = rate // _FRAMES_PER_SECOND
     first_frame = int(_is_digital_silence(samples, frame_size).argmin())
     return first_frame * frame_size

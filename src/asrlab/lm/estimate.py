@@ -30,7 +30,7 @@ _END_ID = 2
 _NO_NGRAM = -1
 
 Integers = NDArray[np.int64]
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
