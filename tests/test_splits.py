@@ -6,7 +6,8 @@ import pytest
 
 from asrlab import AsrlabError
 from asrlab.data.manifest import Utterance
-from asrlab.data.splits import SetsConfig, Splitter, subset_in_path
+from asrlab.data.splits import SetsConfig, Splitter
+from asrlab.data.subsets import subset_in_path
 from asrlab.stages import paths
 from corpus_tools import build, write_noise
 from helpers import read_rows
@@ -23,7 +24,7 @@ def clips(count, speakers):
 
 def split(pool, **settings):
     splitter = Splitter(pool, {"train"}, {}, SetsConfig(**settings))
-    return {clip: splitter.place(clip)[0] for clip in pool}
+    return {clip: splitter.assign(clip)[0] for clip in pool}
 
 
 @pytest.mark.parametrize(

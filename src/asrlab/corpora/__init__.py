@@ -1,1 +1,1 @@
-"""One importer per file; the file's name is the value of `corpus`."""
+"""Corpus importers, one per file. A file's name is the value of the `corpus` param."""

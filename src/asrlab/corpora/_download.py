@@ -1,135 +1,171 @@
-"""Fetching a public corpus: resumable, verified, and unpacked without leaving its folder."""
+"""Fetching a public corpus: downloading its archives, verifying them and unpacking them safely."""
 
 import hashlib
-import http.client
 import os
-import shutil
+import posixpath
 import tarfile
-import urllib.error
-import urllib.request
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import remove
 from asrlab.core.progress import progress
 
-MIRROR_VARIABLE = "ASRLAB_MIRROR"  # a base URL that has the archives under their own names
-STATE = ".downloads"  # in the corpus's folder: unfinished work, and a mark for each finished one
+# The environment variable for a base URL that has the archives under their own names.
+MIRROR_VARIABLE = "ASRLAB_MIRROR"
+# The folder, inside the corpus's, for unfinished downloads and a marker file per finished archive.
+STATE = ".downloads"
 
-_ATTEMPTS = 4  # in a row that bring no new byte
-_TIMEOUT_SECONDS = 60
+_MEGABYTE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Archive:
+    """A tar archive of a public corpus, and what to do with its content."""
+
     url: str
-    moves: dict[str, str]  # from a path in the archive to one in the corpus's folder
-    md5: str | None = None
-    finish: Callable[[Path], None] | None = None  # checks or completes the unpacked folder
+    moves: dict[str, str]  # what to keep: from a path in the archive to one in the corpus's folder
+    md5: str | None = None  # None for an archive that the server builds anew on each request
+    after_unpacking: Callable[[Path], None] | None = None  # checks or completes the unpacked folder
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        """The archive's file name."""
+        return posixpath.basename(self.url)
 
 
 def missing(root: Path, archives: Iterable[Archive]) -> list[Archive]:
-    """Nothing is ever fetched into a folder that the user has filled."""
-    if root.is_dir() and not (root / STATE).is_dir() and any(root.glob("[!.]*")):
+    """Return the archives that are still to be fetched into the corpus folder `root`.
+
+    A folder that the user has filled is left alone: nothing counts as missing from it.
+    """
+    has_content = root.is_dir() and any(root.glob("[!.]*"))
+    if has_content and not (root / STATE).is_dir():
         return []
-    return [archive for archive in archives if not (root / STATE / f"{archive.name}.done").exists()]
+    return [archive for archive in archives if not _done_marker(root, archive).exists()]
+
+
+def _done_marker(root: Path, archive: Archive) -> Path:
+    return root / STATE / f"{archive.name}.done"
 
 
 def fetch(root: Path, archive: Archive) -> None:
+    """Download, verify and unpack an archive, and move its content into the corpus folder `root`.
+
+    An interrupted download is kept, so that the next run resumes it. An archive that fails a
+    check is deleted, with all that was unpacked from it.
+    """
+    url = archive.url
     mirror = os.environ.get(MIRROR_VARIABLE)
-    url = f"{mirror.rstrip('/')}/{archive.name}" if mirror else archive.url
-    file, unpacked = root / STATE / archive.name, root / STATE / "unpacked"
+    if mirror:
+        url = f"{mirror.rstrip('/')}/{archive.name}"
+    file = root / STATE / archive.name
+    unpacked = root / STATE / "unpacked"
     file.parent.mkdir(parents=True, exist_ok=True)
-    if not archive.md5:  # made on request, so its bytes can differ from one day to the next
+
+    if not archive.md5:  # its bytes can differ from one request to the next, so it cannot resume
         remove(file)
-    if not (file.exists() and _md5(file) == archive.md5):
-        log.info("downloading %s", url)
+    is_complete = file.exists() and _md5(file) == archive.md5
+    if not is_complete:
         _download(url, file)
     try:
-        if archive.md5 and (found := _md5(file)) != archive.md5:
-            raise AsrlabError(f"its MD5 sum is {found}, not {archive.md5}")
-        remove(unpacked)
-        unpack(file, unpacked)
-        if absent := [name for name in archive.moves if not (unpacked / name).exists()]:
-            raise AsrlabError(f"it has no {absent[0]}")
-        if archive.finish:
-            archive.finish(unpacked)
+        if not is_complete:
+            _verify_md5(archive, file)
+        _unpack_and_check(archive, file, unpacked)
     except AsrlabError as error:
         remove(file)
         remove(unpacked)
         raise AsrlabError(f"{url}: {error}. It was deleted; run again to fetch it anew.") from None
+
     for source, target in archive.moves.items():
         remove(root / target)
         (root / target).parent.mkdir(parents=True, exist_ok=True)
         (unpacked / source).rename(root / target)
-    file.with_name(f"{archive.name}.done").touch()
+    _done_marker(root, archive).touch()
     remove(file)
     remove(unpacked)
 
 
-def _md5(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
 def _download(url: str, file: Path) -> None:
-    failures, furthest = 0, 0
-    with file.open("ab") as stream:
-        while True:
-            try:
-                return _append(url, stream)
-            except (OSError, ValueError, http.client.HTTPException) as error:
-                failures = 1 if stream.tell() > furthest else failures + 1
-                furthest = max(furthest, stream.tell())
-                if failures == _ATTEMPTS:
-                    raise AsrlabError(
-                        f"cannot download {url} ({error}). Run again to resume, set "
-                        f"{MIRROR_VARIABLE} to a mirror, or set corpus_dir to a copy of your own."
-                    ) from None
+    """Download or resume `url` into `file`, and tell the user what to do if that fails."""
+    from asrlab.corpora._http import download  # urllib and ssl are slow to import
 
-
-def _append(url: str, stream: BinaryIO) -> None:
-    request = urllib.request.Request(url, headers={"Range": f"bytes={stream.tell()}-"})
+    log.info("downloading %s", url)
     try:
-        response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # there is no more; the sum will tell whether it is right
-        raise
-    with response:
-        if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-            stream.truncate(stream.seek(0))
-        length = response.headers.get("Content-Length")
-        total = stream.tell() + int(length) if length else None
-        with progress("downloading, MB", total and total >> 20) as report:
-            while block := response.read(1 << 20):
-                stream.write(block)
-                report(stream.tell() >> 20)
-    if total and stream.tell() < total:
-        raise OSError("the connection closed early")
+        download(url, file)
+    except ConnectionError as error:
+        raise AsrlabError(
+            f"cannot download {url} ({error}). Run again to resume, set "
+            f"{MIRROR_VARIABLE} to a mirror, or set corpus_dir to a copy of your own."
+        ) from None
 
 
-def unpack(file: Path, folder: Path) -> None:
-    """Only plain files and folders, and none outside `folder`."""
+def _megabytes(file: Path) -> int:
+    return file.stat().st_size // _MEGABYTE
+
+
+def _md5(file: Path) -> str:
+    """Return a file's MD5 sum, showing progress, since an archive can have 30 GB."""
+    md5 = hashlib.md5(usedforsecurity=False)
+    label = f"checking {file.name}, MB"
+    with file.open("rb") as stream, progress(label, _megabytes(file)) as report:
+        while block := stream.read(_MEGABYTE):
+            md5.update(block)
+            report(stream.tell() // _MEGABYTE)
+    return md5.hexdigest()
+
+
+def _verify_md5(archive: Archive, file: Path) -> None:
+    """Refuse a download whose MD5 sum is not the published one, if the archive has one."""
+    if not archive.md5:
+        return
+    actual = _md5(file)
+    if actual != archive.md5:
+        raise AsrlabError(f"its MD5 sum is {actual}, not {archive.md5}")
+
+
+def _unpack_and_check(archive: Archive, file: Path, folder: Path) -> None:
+    """Unpack the downloaded `file` into a fresh `folder`, and refuse it if content is missing."""
+    remove(folder)
+    with progress(f"unpacking {file.name}, MB", _megabytes(file)) as report:
+        unpack(file, folder, report)
+    for name in archive.moves:
+        if not (folder / name).exists():
+            raise AsrlabError(f"it has no {name}")
+    if archive.after_unpacking:
+        archive.after_unpacking(folder)
+
+
+def unpack(file: Path, folder: Path, report: Callable[[int], None] | None = None) -> None:
+    """Unpack a tar file into `folder`, refusing links and paths that lead out of it.
+
+    `report` is called after each member with the megabytes of `file` that have been read.
+    """
     try:
-        with tarfile.open(file) as archive, progress(f"unpacking {file.name}", None) as report:
-            for count, member in enumerate(archive):
-                parts = Path(member.name).parts
-                if not (member.isfile() or member.isdir()) or {"..", "/"} & {*parts}:
-                    raise AsrlabError(f"it holds a link, or a path that leads out: {member.name}")
-                if source := archive.extractfile(member):
-                    folder.joinpath(*parts).parent.mkdir(parents=True, exist_ok=True)
-                    with folder.joinpath(*parts).open("wb") as target:
-                        shutil.copyfileobj(source, target)
-                report(count)
+        with file.open("rb") as stream, tarfile.open(fileobj=stream) as archive:
+            for member in archive:
+                _extract_member(archive, member, folder)
+                if report:
+                    report(stream.tell() // _MEGABYTE)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise AsrlabError(f"it cannot be unpacked ({error})") from None
+
+
+def _extract_member(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Extract one file or folder through tarfile's `data` filter, which keeps it inside `folder`.
+
+    The filter would accept a link within `folder`, and turn an absolute path into a relative one.
+    Both are refused here: no corpus has them, and a link can point outside once it is moved.
+    """
+    refusal = f"it holds a link, or a path that leads out: {member.name}"
+    if member.issym() or member.islnk() or posixpath.isabs(member.name):
+        raise AsrlabError(refusal)
+    # The filter judges only where a path ends, so `../new/../FOLDER/a` would create `../new`.
+    member.name = posixpath.normpath(member.name)
+    try:
+        archive.extract(member, folder, set_attrs=False, filter="data")
+    except tarfile.FilterError:
+        raise AsrlabError(refusal) from None

@@ -1,4 +1,4 @@
-"""The commands that the synthetic corpus speaks."""
+"""The grammar of the voice commands that the synthetic corpus speaks."""
 
 from itertools import product
 
@@ -7,7 +7,8 @@ _DIGITS = "one|two|three|four|five|six|seven|eight|nine"
 _ZH_ROOMS = "厨房|卧室|车库|书房|客厅|花园"
 _ZH_DIGITS = "一|二|三|四|五|六|七|八|九"
 
-# A template is a row of slots, and a slot is its alternatives.
+# The sentence templates of each language. A template is a sequence of slots, and a slot lists its
+# alternative words with `|` between them.
 _TEMPLATES = {
     "en": [
         ("turn|switch", "on|off", "the", _ROOMS, "light|fan|heater|radio"),
@@ -26,12 +27,14 @@ _TEMPLATES = {
         ("请|帮我|马上", "播放|停止|寻找", "今天|我|新", "的", "音乐|新闻|故事|电影"),
     ],
 }
+_WORD_SEPARATORS = {"en": " ", "zh": ""}
 
 
-def sentences(language: str) -> list[list[str]]:
-    """Every sentence of each template. No two templates share one."""
-    space = "" if language == "zh" else " "
-    return [
-        [space.join(words) for words in product(*(slot.split("|") for slot in template))]
-        for template in _TEMPLATES[language]
-    ]
+def sentences_by_template(language: str) -> list[list[str]]:
+    """Return all the sentences of each template. No two templates share a sentence."""
+    separator = _WORD_SEPARATORS[language]
+    sentences = []
+    for template in _TEMPLATES[language]:
+        slots = [slot.split("|") for slot in template]
+        sentences.append([separator.join(words) for words in product(*slots)])
+    return sentences

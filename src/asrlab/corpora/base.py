@@ -1,44 +1,65 @@
-"""What a corpus module offers.
+"""The interface of a corpus importer, and helpers that several importers share.
+
+An importer is a module of this package that defines:
 
     class Config(Settings): ...
     def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]: ...
 
-It may also have:
+It may also define:
 
-    recognises(root)              whether a folder is in its layout, for `asrlab check`
-    archives(config)              what to download into an empty folder
-    prepare(root, config)         makes its own audio, and then never reads a folder of the user
-    files_outside(root, config)   what else it reads; `root` may then be a file
+    recognises(root)              Tells `asrlab check` whether a folder is in this corpus's layout.
+    archives(config)              Lists the archives to download into an empty folder.
+    prepare(root, config)         Generates the audio, for a corpus that takes no `corpus_dir`.
+    files_outside(root, config)   Lists the files that `read` uses and a digest of `root` misses.
+                                  An importer that has it accepts a single list file as `root`.
+
+Every run imports every importer to check the params, so import heavy libraries where they are used.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from asrlab.core.seeds import derive_seed
 from asrlab.data.manifest import Rejected, Utterance
 
 
+class CorpusAudioFile(NamedTuple):
+    """An audio file that holds one utterance, and is named after the utterance's id."""
+
+    path: Path
+    speaker: str
+    subset: str
+
+
 def stable_order(names: Iterable[str], purpose: str) -> list[str]:
-    """A shuffle that is the same on every machine, and in which new names move no old one."""
+    """Shuffle the distinct `names` by a hash of each, salted with `purpose`.
+
+    The order is the same on every machine, and adding names does not reorder the old ones.
+    """
     return sorted(set(names), key=lambda name: derive_seed(purpose, name))
 
 
-def pair_up(
+def match_transcripts(
     root: Path,
-    files: Iterable[tuple[Path, str, str]],
-    texts: Mapping[str, str],
-    split: str | None,
+    files: Iterable[CorpusAudioFile],
+    transcripts: Mapping[str, str],
+    transcript_subset: str | None,
 ) -> Iterator[Utterance | Rejected]:
-    """Match (audio file, speaker, split) with `texts` by the file's stem, and reject what is left.
+    """Pair audio files with `transcripts` by utterance id, and reject what has no partner.
 
-    `split` is the set of a transcript that has no audio, if that is known.
+    `transcript_subset` is the subset to report for a transcript without audio, if that is known.
     """
-    unheard = dict.fromkeys(texts)
-    for file, speaker, own_split in files:
-        relative = file.relative_to(root).as_posix()
-        if file.stem in texts:
-            unheard.pop(file.stem, None)
-            yield Utterance(file.stem, relative, texts[file.stem], speaker, own_split)
+    matched_ids = set()
+    for file in files:
+        utterance_id = file.path.stem
+        audio_filepath = file.path.relative_to(root).as_posix()
+        if utterance_id in transcripts:
+            matched_ids.add(utterance_id)
+            text = transcripts[utterance_id]
+            yield Utterance(utterance_id, audio_filepath, text, file.speaker, file.subset)
         else:
-            yield Rejected(file.stem, "no transcript", relative, own_split)
-    yield from (Rejected(key, "no audio file", None, split) for key in unheard)
+            yield Rejected(utterance_id, "no transcript", audio_filepath, file.subset)
+    for utterance_id in transcripts:
+        if utterance_id not in matched_ids:
+            yield Rejected(utterance_id, "no audio file", split=transcript_subset)

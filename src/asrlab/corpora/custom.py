@@ -1,4 +1,4 @@
-"""The user's own audio and transcripts, in any layout that `layouts` can tell."""
+"""The `custom` corpus: the user's own audio and transcripts, in any layout that `layouts` reads."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,23 +6,35 @@ from pathlib import Path
 from asrlab.core.console import log
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.corpora.layouts.detect import read_corpus
-from asrlab.corpora.layouts.folder import Folder
+from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.data.manifest import Rejected, Utterance, corpus_list, corpus_root
 
 
 class Config(CustomConfig):
-    pass
+    """The `corpora.custom` params."""
 
 
 def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
-    """`root` is a folder, or one list in the folder that paths are relative to."""
-    folder = Folder(corpus_root(root), config.run_commands)
+    """List the utterances of a folder, or of the single list file that `root` names."""
+    folder = CorpusFolder(corpus_root(root), config.run_commands)
     return read_corpus(folder, corpus_list(root), config, log.info)
 
 
 def files_outside(root: Path, config: Config) -> list[str]:
-    """What `read` depends on that a digest of `root` does not cover. Runs no command."""
-    folder, only = Folder(corpus_root(root), config.run_commands, dry=True), corpus_list(root)
-    for _ in read_corpus(folder, only, config, lambda message: None):
-        pass
-    return sorted(name for name in folder.used if only or name.startswith(".") or "/." in name)
+    """List the files that `read` depends on and a digest of `root` does not cover.
+
+    A folder's digest misses hidden files and files outside it. A single list's digest misses all
+    the files that it names. No piped command is run.
+    """
+    folder = CorpusFolder(corpus_root(root), config.run_commands, dry_run=True)
+    single_list = corpus_list(root)
+    for _ in read_corpus(folder, single_list, config, announce=lambda message: None):
+        pass  # reading fills `folder.used_files`
+    if single_list:
+        return sorted(folder.used_files)
+    return sorted(name for name in folder.used_files if _is_hidden_or_outside(name))
+
+
+def _is_hidden_or_outside(name: str) -> bool:
+    """Tell whether a part of a relative path starts with a dot, as `..` does too."""
+    return name.startswith(".") or "/." in name

@@ -6,10 +6,13 @@ from pathlib import Path
 from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError, suggest
 from asrlab.corpora._download import Archive
-from asrlab.corpora.base import pair_up
+from asrlab.corpora.base import CorpusAudioFile, match_transcripts
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.scoring.transcripts import read_transcripts
 
+_SITE = "http://www.openslr.org/resources/12"
+_TOP_FOLDER = "LibriSpeech"
+# The MD5 sum of each subset's archive.
 MD5 = {
     "train-clean-100": "2a93770f6d5c6c964bc36631d331a522",
     "train-clean-360": "c0e676e450a7ff2f54aeade5171606fa",
@@ -22,42 +25,55 @@ MD5 = {
 
 
 class Config(Settings):
-    subsets: list[str] = option([], "to download and read; empty: those there, or else all")
+    """The `corpora.librispeech` params."""
+
+    subsets: list[str] = option([], "subsets to download and read; empty: those on disk, or all")
 
 
-def _top(root: Path) -> Path:
-    return root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root
+def _top_folder(root: Path) -> Path:
+    """Return the folder that holds the subsets: `root/LibriSpeech`, or else `root`."""
+    if (root / _TOP_FOLDER).is_dir():
+        return root / _TOP_FOLDER
+    return root
 
 
-def _present(root: Path) -> list[str]:
-    folders = sorted(_top(root).glob("[!.]*"))
+def _subsets_on_disk(root: Path) -> list[str]:
+    """Return the names of the folders that have transcripts where a subset has them."""
+    folders = sorted(_top_folder(root).glob("[!.]*"))
     return [folder.name for folder in folders if any(folder.glob("*/*/*.trans.txt"))]
 
 
 def recognises(root: Path) -> bool:
-    return bool(_present(root))
+    """Tell whether `root` holds a subset in LibriSpeech's layout."""
+    return bool(_subsets_on_disk(root))
 
 
 def archives(config: Config) -> list[Archive]:
-    site = "http://www.openslr.org/resources/12"
-    return [
-        Archive(f"{site}/{name}.tar.gz", {f"LibriSpeech/{name}": f"LibriSpeech/{name}"}, md5)
-        for name, md5 in MD5.items()
-        if name in (config.subsets or MD5)
-    ]
+    """List an archive for each subset that the params name, or for all if they name none."""
+    wanted = []
+    for subset, md5 in MD5.items():
+        if subset in config.subsets or not config.subsets:
+            folder = f"{_TOP_FOLDER}/{subset}"
+            wanted.append(Archive(f"{_SITE}/{subset}.tar.gz", {folder: folder}, md5))
+    return wanted
 
 
 def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
-    top, present = _top(root), _present(root)
-    if not present:
+    """List the utterances of the subsets that the params name, or of all that are on disk."""
+    top = _top_folder(root)
+    on_disk = _subsets_on_disk(root)
+    if not on_disk:
         raise AsrlabError(f"corpus_dir: {top} has no LibriSpeech subset, such as train-clean-100")
-    for name in config.subsets or present:
-        if name not in present:
+    for subset in config.subsets or on_disk:
+        if subset not in on_disk:
             raise AsrlabError(
-                f"corpora.librispeech.subsets: {top} has no {name}; {suggest(name, present)}"
+                f"corpora.librispeech.subsets: {top} has no {subset}; {suggest(subset, on_disk)}"
             )
-        texts = {}
-        for file in sorted((top / name).glob("*/*/[!.]*.trans.txt")):
-            texts.update(read_transcripts(file))
-        files = sorted((top / name).glob("*/*/[!.]*.flac"))
-        yield from pair_up(root, [(file, file.parts[-3], name) for file in files], texts, name)
+        transcripts = {}
+        for path in sorted((top / subset).glob("*/*/[!.]*.trans.txt")):
+            transcripts.update(read_transcripts(path))
+        files = [
+            CorpusAudioFile(path, speaker=path.parent.parent.name, subset=subset)
+            for path in sorted((top / subset).glob("*/*/[!.]*.flac"))
+        ]
+        yield from match_transcripts(root, files, transcripts, transcript_subset=subset)

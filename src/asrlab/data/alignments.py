@@ -1,8 +1,8 @@
-"""What the `align` stage finds in a training clip, and its JSON-lines file."""
+"""Forced alignments of the training clips, and the JSON-lines file that `align` stores them in."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +12,46 @@ from asrlab.core.files import read_jsonl, write_jsonl
 
 FORMAT_VERSION = 1
 
+_NO_STATE = -1  # differs from every HMM state
+
 
 class Alignment(NamedTuple):
-    words: list[tuple[float, float]]  # each one's start and end, in seconds from the clip's start
-    states: NDArray[np.int16]  # of each frame: 0 for silence, else a third of a phone
+    """The forced alignment of one clip, by word and by 10 ms frame."""
+
+    words: list[tuple[float, float]]  # each word's start and end, in seconds into the clip
+    states: NDArray[np.int16]  # (frames,) HMM states: 0 is silence, and each phone has three
 
 
 def write_alignments(path: Path, clips: Iterable[tuple[str, Alignment]]) -> None:
-    version = {"format_version": FORMAT_VERSION}
-    rows = ({"id": key, "words": a.words, "states": _runs(a.states)} | version for key, a in clips)
-    write_jsonl(path, rows)
+    """Write one JSON line per (utterance id, alignment), with the states run-length encoded."""
+    records = (_to_record(utterance_id, alignment) for utterance_id, alignment in clips)
+    write_jsonl(path, records)
 
 
 def read_alignments(path: Path) -> dict[str, Alignment]:
-    clips = {}
-    for number, row in read_jsonl(path):
-        check_version(row["format_version"], FORMAT_VERSION, f"{path}, line {number}")
-        states, counts = np.array(row["states"]).T
-        words = [(start, end) for start, end in row["words"]]
-        clips[row["id"]] = Alignment(words, states.astype(np.int16).repeat(counts))
-    return clips
+    """Read the alignments that `write_alignments` stored, by utterance id."""
+    alignments = {}
+    for line_number, record in read_jsonl(path):
+        check_version(record["format_version"], FORMAT_VERSION, f"{path}, line {line_number}")
+        run_states, run_lengths = np.array(record["states"]).T
+        states = run_states.astype(np.int16).repeat(run_lengths)
+        words = [(start, end) for start, end in record["words"]]
+        alignments[record["id"]] = Alignment(words, states)
+    return alignments
 
 
-def _runs(states: NDArray[np.int16]) -> list[list[int]]:
-    """Each state with the number of frames that it lasts."""
-    starts = np.flatnonzero(np.diff(states, prepend=-1))
-    return [*np.stack([states[starts], np.diff(starts, append=len(states))], axis=1).tolist()]
+def _to_record(utterance_id: str, alignment: Alignment) -> dict[str, Any]:
+    return {
+        "id": utterance_id,
+        "words": alignment.words,
+        "states": _run_length_encode(alignment.states),
+        "format_version": FORMAT_VERSION,
+    }
+
+
+def _run_length_encode(states: NDArray[np.int16]) -> list[list[int]]:
+    """Turn a state per frame, shape (frames,), into [state, number of frames] pairs."""
+    run_starts = np.flatnonzero(np.diff(states, prepend=_NO_STATE))
+    run_lengths = np.diff(run_starts, append=len(states))
+    runs = np.stack([states[run_starts], run_lengths], axis=1)
+    return list(runs.tolist())

@@ -1,41 +1,37 @@
-"""From what a corpus lists to checked sets. Every clip is decoded once, and none is lost."""
+"""Building checked train, dev and test sets from the clips that a corpus lists.
 
-import math
+Every clip is decoded once. Each ends up in a set, or among the rejected clips with a reason.
+"""
+
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from asrlab.audio.loading import decode_audio
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import digest_bytes
 from asrlab.core.progress import map_in_threads
-from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
-from asrlab.data.splits import SetsConfig, Splitter, map_subsets, role_of
+from asrlab.data.clip_checks import MeasuredClip, find_doubt, measure_clip, reject
+from asrlab.data.manifest import SPLITS, Rejected, Utterance
+from asrlab.data.splits import SetsConfig, Splitter, map_subsets
+from asrlab.data.subsets import standard_set
 from asrlab.text.normalize import TextConfig, find_tags, normalize
 
-MIN_CLIP_SECONDS = 0.05
-MAX_TEXT_CHARACTERS = 20_000
-_MAX_OVERRUN_SECONDS = 0.5  # of a segment past the end of its file
-_MAX_CHARACTERS_PER_SECOND = 40  # fast speech has about 25
-_MAX_SECONDS_PER_CHARACTER = 10
-_UNWRITTEN_SPEECH = ("inaudible", "unintelligible", "indistinct", "crosstalk", "foreign", "unk")
+_CLIPS_PER_TASK = 64  # that a thread decodes at a time
+_MAX_OVERLAP_SECONDS = 0.1  # that a training clip may share with a scored clip
 
-
-class _Measured(NamedTuple):
-    clip: Utterance
-    problem: str = ""
-    rate: int = 0
-    silent: bool = False
+# Returns (a clip's set, ""), or (None, the reason why the clip is in no set).
+_AssignSet = Callable[[Utterance], tuple[str | None, str]]
 
 
 @dataclass
 class Assembly:
-    sets: dict[str, list[Utterance]]
+    """A checked corpus: the clips of each set, and everything that was left out."""
+
+    sets: dict[str, list[Utterance]]  # by set name, each sorted by utterance id
     rejected: list[Rejected] = field(default_factory=list)
-    doubtful: list[Rejected] = field(default_factory=list)  # kept, since they are scored
+    # Scored clips whose transcript may not fit their audio. They stay in their sets.
+    doubtful: list[Rejected] = field(default_factory=list)
     rates: Counter[int] = field(default_factory=Counter)  # clips by their file's sample rate
     problem: str | None = None  # why the pipeline cannot go on
 
@@ -48,158 +44,178 @@ def assemble(
     frozen: Mapping[str, Collection[str]],
     threads: int,
 ) -> Assembly:
-    result = Assembly({name: [] for name in ("train", *config.scored)})
-    clips, given = _select(list(items), config, result.rejected)
-    measured = list(map_in_threads(partial(_measure, root), clips, threads, "checking audio", 64))
-    clips.clear()
+    """Check every clip of a corpus, normalise its transcript, and put it in its set.
+
+    A corpus that cannot be trained on gives a result with a `problem`, not an error, so that the
+    caller can still show what was rejected.
+
+    Args:
+        root: The folder that the audio paths are relative to.
+        items: What the corpus's importer read.
+        text: How to normalise transcripts.
+        config: The `sets` params.
+        frozen: The utterance ids that `sets.dev_file` and `sets.test_file` list, by set.
+        threads: How many threads decode audio.
+    """
+    corpus = Assembly(sets={name: [] for name in ("train", *config.scored)})
+    clips, corpus_sets = _select_subsets(list(items), config, corpus.rejected)
+    measure = partial(measure_clip, root)
+    measured = list(map_in_threads(measure, clips, threads, "checking audio", _CLIPS_PER_TASK))
+    del clips  # a corpus can have a million, and `measured` holds copies
+
+    assign_set: _AssignSet
     try:
-        place = Splitter([m.clip for m in measured if not m.problem], given, frozen, config).place
+        usable = [entry.clip for entry in measured if not entry.fault]
+        assign_set = Splitter(usable, corpus_sets, frozen, config).assign
     except AsrlabError as error:
-        result.problem = str(error)
-        place = lambda clip: (clip.split, "")  # noqa: E731
-    for name, ids in frozen.items():
-        absent = {*ids} - {m.clip.id for m in measured} - {item.id for item in result.rejected}
-        reason = f"sets.{name}_file lists it, but the corpus does not"
-        result.rejected += [Rejected(key, reason, None, name) for key in absent]
-    rates = {}
-    measured.reverse()
-    while measured:  # used up as it goes, since a corpus can have a million clips
-        found = measured.pop()
-        target, reason = place(found.clip)
-        clip = replace(found.clip, split=target)
-        if not target:
-            result.rejected.append(_reject(clip, reason, spare=True))
-        else:
-            _admit(clip, found, text, result)
-            rates[clip.audio_digest] = found.rate
-    _drop_repeats(result)
-    _drop_overlaps(result)
-    result.rates.update(rates[c.audio_digest] for kept in result.sets.values() for c in kept)
-    for listed in (result.rejected, result.doubtful):
-        listed.sort(key=lambda item: (item.id, item.reason))
-    result.problem = _too_many_faults(result, config) or result.problem or _empty_set(result)
-    return result
+        corpus.problem = str(error)
+        assign_set = _keep_set
+    del usable
+
+    _reject_absent_frozen_ids(frozen, measured, corpus)
+    rate_of_digest = {entry.clip.audio_digest: entry.sample_rate for entry in measured}
+    _fill_sets(measured, assign_set, text, corpus)
+    _drop_duplicates(corpus)
+    _drop_overlaps(corpus)
+
+    for kept in corpus.sets.values():
+        corpus.rates.update(rate_of_digest[clip.audio_digest] for clip in kept)
+    for records in (corpus.rejected, corpus.doubtful):
+        records.sort(key=lambda record: (record.id, record.reason))
+    corpus.problem = _too_many_faults(corpus, config) or corpus.problem or _empty_set(corpus)
+    return corpus
 
 
-def _select(
+def _select_subsets(
     items: list[Utterance | Rejected], config: SetsConfig, rejected: list[Rejected]
 ) -> tuple[list[Utterance], set[str]]:
-    """The clips of the subsets in use, under the name of their set; and the sets given."""
+    """Return the clips of the subsets in use, and the names of the sets that those provide.
+
+    Each clip's `split` changes from its subset to its set. All other items go to `rejected`.
+    """
     subsets = {item.split for item in items if item.split}
-    sets, clips = map_subsets(subsets, config), []
+    set_of_subset = map_subsets(subsets, config)
+    clips = []
     for item in items:
-        if item.split not in sets:
+        if item.split not in set_of_subset:
             reason = f"`sets` does not use its subset, {item.split}"
-            meant = bool(role_of(item.split) or config.train)  # or else it may be a slip
-            rejected.append(Rejected(item.id, reason, item.audio_filepath, spare=meant))
-        elif isinstance(item, Rejected):
-            rejected.append(replace(item, split=item.split and sets[item.split]))
+            # An unknown name may be a typing error, unless the user chose the training subsets.
+            is_deliberate = bool(standard_set(item.split) or config.train)
+            rejected.append(Rejected(item.id, reason, item.audio_filepath, spare=is_deliberate))
+        elif isinstance(item, Utterance):
+            clips.append(replace(item, split=set_of_subset[item.split]))
+        elif item.split:
+            rejected.append(replace(item, split=set_of_subset[item.split]))
         else:
-            clips.append(replace(item, split=sets[item.split]))
-    return clips, set(sets.values())
+            rejected.append(item)
+    return clips, set(set_of_subset.values())
 
 
-def _measure(root: Path, clip: Utterance) -> _Measured:
-    """Measure and digest the decoded samples, since headers can be wrong and tags do not matter."""
-    path, whole = root / clip.audio_filepath, clip.offset is None
-    asked = min(MAX_CLIP_SECONDS + 1, math.inf if whole else clip.duration)
-    try:
-        samples, rate = decode_audio(path, clip.offset or 0.0, asked, clip.channel)
-    except AsrlabError as error:
-        return _Measured(clip, str(error).removeprefix(f"{path}: "))
-    seconds = len(samples) / rate
-    if not whole and (not seconds or seconds + _MAX_OVERRUN_SECONDS < asked == clip.duration):
-        return _Measured(clip, "the segment goes past the end of its file")
-    if not MIN_CLIP_SECONDS <= seconds <= MAX_CLIP_SECONDS:
-        problem = f"the audio is not between {MIN_CLIP_SECONDS} and {MAX_CLIP_SECONDS} s long"
-        hint = "; give it times, or set corpora.custom.aligner" * (whole and seconds > 1)
-        return _Measured(clip, problem + hint)
-    if len(clip.text) > MAX_TEXT_CHARACTERS:
-        return _Measured(clip, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long")
-    digest = digest_bytes(f"{rate}:".encode() + samples.tobytes())
-    clip = replace(clip, duration=round(seconds, 5), audio_digest=digest)
-    return _Measured(clip, "", rate, samples.min() == samples.max())
+def _keep_set(clip: Utterance) -> tuple[str | None, str]:
+    """Leave a clip in the set of its subset, for a corpus that is too small to split."""
+    return clip.split, ""
 
 
-def _reject(clip: Utterance, reason: str, spare: bool = False) -> Rejected:
-    return Rejected(clip.id, reason, clip.audio_filepath, clip.split, spare)
+def _reject_absent_frozen_ids(
+    frozen: Mapping[str, Collection[str]], measured: list[MeasuredClip], corpus: Assembly
+) -> None:
+    """Record a fault for each id that a frozen set lists and the corpus no longer has."""
+    for set_name, ids in frozen.items():
+        absent = set(ids)
+        absent.difference_update(entry.clip.id for entry in measured)
+        absent.difference_update(record.id for record in corpus.rejected)
+        reason = f"sets.{set_name}_file lists it, but the corpus does not"
+        for utterance_id in absent:
+            corpus.rejected.append(Rejected(utterance_id, reason, split=set_name))
 
 
-def _admit(clip: Utterance, found: _Measured, config: TextConfig, result: Assembly) -> None:
-    """A doubtful clip is not trained on, but is scored: leaving it out would flatter the model."""
-    if found.problem:
-        result.rejected.append(_reject(clip, found.problem))
-        return
-    tags, clip = find_tags(clip.text, config), replace(clip, text=normalize(clip.text, config))
-    doubt = None
-    if tag := next((t for t in tags if t[1:].lower().startswith(_UNWRITTEN_SPEECH)), None):
-        doubt = _reject(clip, f"it has speech that is not written down: {tag}", spare=True)
-    elif tags and not clip.text:
-        doubt = _reject(clip, "the transcript has only tags", spare=True)
-    elif reason := "the audio is silent" if found.silent else _mismatch(clip):
-        doubt = _reject(clip, reason)
-    if doubt:
-        (result.rejected if clip.split == "train" else result.doubtful).append(doubt)
-    if not doubt or clip.split != "train":
-        result.sets[clip.split or ""].append(clip)
+def _fill_sets(
+    measured: list[MeasuredClip], assign_set: _AssignSet, text: TextConfig, corpus: Assembly
+) -> None:
+    """Move each measured clip to its set or to the rejected clips, in order.
+
+    `measured` is emptied on the way, so that a large corpus is not in memory twice.
+    """
+    measured.reverse()
+    while measured:
+        entry = measured.pop()
+        set_name, reason = assign_set(entry.clip)
+        clip = replace(entry.clip, split=set_name)
+        if not set_name:
+            corpus.rejected.append(reject(clip, reason, spare=True))
+            continue
+        if entry.fault:
+            corpus.rejected.append(reject(clip, entry.fault))
+            continue
+
+        tags = find_tags(clip.text, text)
+        clip = replace(clip, text=normalize(clip.text, text))
+        doubt = find_doubt(clip, tags, entry.is_silent)
+        if doubt and set_name == "train":
+            corpus.rejected.append(doubt)
+            continue
+        if doubt:  # it is still scored, since leaving it out would flatter the model
+            corpus.doubtful.append(doubt)
+        corpus.sets[set_name].append(clip)
 
 
-def _mismatch(clip: Utterance) -> str:
-    if not clip.text:
-        return "the transcript is empty"
-    if len(clip.text) > _MAX_CHARACTERS_PER_SECOND * clip.duration + 10:
-        return "the transcript does not match the audio: it is too long"
-    if len(clip.text) * _MAX_SECONDS_PER_CHARACTER < clip.duration:
-        return "the transcript does not match the audio: it is too short"
-    return ""
+def _drop_duplicates(corpus: Assembly) -> None:
+    """Reject repeated audio in any sets, and repeated ids within a set, and sort each set by id.
 
-
-def _drop_repeats(result: Assembly) -> None:
-    """An id and a recording may occur once. Test wins over further sets, and those over dev."""
-    ids: dict[str, str] = {}
-    recordings: dict[str, Utterance] = {}
-    further = [name for name in result.sets if name not in ("train", "dev", "test")]
-    for name in ("test", *further, "dev", "train"):
-        kept = []
-        for clip in sorted(result.sets[name], key=lambda clip: clip.id):
-            first = recordings.setdefault(clip.audio_digest, clip)
-            if first is not clip:
-                reason = f"the same audio as {first.split} clip {first.id}"
-                result.rejected.append(_reject(clip, reason))
-            elif ids.get(clip.id) == name:
-                del recordings[clip.audio_digest]
-                result.rejected.append(_reject(clip, "another clip has the same id"))
+    Where clips have the same audio, test keeps its copy before further scored sets, dev and train.
+    """
+    further_sets = [name for name in corpus.sets if name not in SPLITS]
+    kept_by_digest: dict[str, Utterance] = {}
+    for set_name in ("test", *further_sets, "dev", "train"):
+        kept_by_id: dict[str, Utterance] = {}
+        for clip in sorted(corpus.sets[set_name], key=lambda clip: clip.id):
+            original = kept_by_digest.get(clip.audio_digest)
+            if original:
+                reason = f"the same audio as {original.split} clip {original.id}"
+                corpus.rejected.append(reject(clip, reason))
+            elif clip.id in kept_by_id:
+                corpus.rejected.append(reject(clip, "another clip has the same id"))
             else:
-                ids[clip.id] = name
-                kept.append(clip)
-        result.sets[name] = kept
+                kept_by_digest[clip.audio_digest] = clip
+                kept_by_id[clip.id] = clip
+        corpus.sets[set_name] = list(kept_by_id.values())
 
 
-def _drop_overlaps(result: Assembly) -> None:
-    """Training must not hear part of a scored clip, as when two speakers talk at once."""
-    scored: dict[str, list[Utterance]] = {}
-    for clip in (c for name, clips in result.sets.items() if name != "train" for c in clips):
-        scored.setdefault(clip.audio_filepath, []).append(clip)
-
-    def overlap(a: Utterance, b: Utterance) -> bool:
-        end = min((clip.offset or 0) + clip.duration for clip in (a, b))
-        shared = end - max(a.offset or 0, b.offset or 0)
-        return shared > 0.1 and (a.channel == b.channel or None in (a.channel, b.channel))
+def _drop_overlaps(corpus: Assembly) -> None:
+    """Reject training clips that share audio with a scored clip, as when speakers talk at once."""
+    scored_by_file: dict[str, list[Utterance]] = {}
+    for set_name, clips in corpus.sets.items():
+        if set_name != "train":
+            for clip in clips:
+                scored_by_file.setdefault(clip.audio_filepath, []).append(clip)
 
     kept = []
-    for clip in result.sets["train"]:
-        same_file = scored.get(clip.audio_filepath, ())
-        if other := next((c for c in same_file if overlap(clip, c)), None):
-            reason = f"it overlaps {other.split} clip {other.id}"
-            result.rejected.append(_reject(clip, reason, spare=True))
+    for clip in corpus.sets["train"]:
+        scored_clips = scored_by_file.get(clip.audio_filepath, ())
+        overlapped = next((scored for scored in scored_clips if _overlap(clip, scored)), None)
+        if overlapped:
+            reason = f"it overlaps {overlapped.split} clip {overlapped.id}"
+            corpus.rejected.append(reject(clip, reason, spare=True))
         else:
             kept.append(clip)
-    result.sets["train"] = kept
+    corpus.sets["train"] = kept
 
 
-def _too_many_faults(result: Assembly, config: SetsConfig) -> str | None:
-    faulty = [item for item in result.rejected if not item.spare]
-    total = len(faulty) + sum(map(len, result.sets.values()))
+def _overlap(first: Utterance, second: Utterance) -> bool:
+    """Tell whether two clips of one file share too much time on a common channel."""
+    first_start = first.offset or 0
+    second_start = second.offset or 0
+    shared_end = min(first_start + first.duration, second_start + second.duration)
+    shared_seconds = shared_end - max(first_start, second_start)
+    one_is_downmix = first.channel is None or second.channel is None
+    shares_channel = one_is_downmix or first.channel == second.channel
+    return shares_channel and shared_seconds > _MAX_OVERLAP_SECONDS
+
+
+def _too_many_faults(corpus: Assembly, config: SetsConfig) -> str | None:
+    """Return a message if more clips are faulty than `sets.max_rejected` allows."""
+    faulty = [record for record in corpus.rejected if not record.spare]
+    total = len(faulty) + sum(len(clips) for clips in corpus.sets.values())
     if len(faulty) <= config.max_rejected * total:
         return None
     return (
@@ -208,6 +224,9 @@ def _too_many_faults(result: Assembly, config: SetsConfig) -> str | None:
     )
 
 
-def _empty_set(result: Assembly) -> str | None:
-    empty = next((name for name, clips in result.sets.items() if not clips), None)
-    return empty and f"the {empty} set has no usable clip"
+def _empty_set(corpus: Assembly) -> str | None:
+    """Return a message if a set has no clips."""
+    for set_name, clips in corpus.sets.items():
+        if not clips:
+            return f"the {set_name} set has no usable clip"
+    return None

@@ -1,86 +1,136 @@
-"""The record that every corpus becomes, and its JSON-lines file."""
+"""Manifests: the utterance record that every corpus is read into, and its JSON-lines file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from asrlab.core.errors import AsrlabError, check_version
-from asrlab.core.files import read_jsonl, write_jsonl
+from asrlab.core.files import digest_bytes, read_jsonl, write_jsonl
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 FORMAT_VERSION = 1
-MAX_CLIP_SECONDS = 300  # a clip is encoded whole, and attention grows with its square
+MAX_CLIP_SECONDS = 300  # a clip is encoded whole, and attention grows with its length squared
 
 SPLITS = ("train", "dev", "test")
+
+_SECONDS_PER_HOUR = 3600
 
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """An importer gives `duration` only with an `offset`, where infinity means to the end."""
+    """One clip with its transcript: a whole audio file, or a segment of one.
+
+    A corpus importer sets `split` to the corpus's name for the subset, such as `dev-clean`. It
+    sets `duration` only for a segment, where infinity means "to the end of the file". Checking
+    the corpus then measures `duration`, fills in `audio_digest`, and changes `split` to the set.
+    """
 
     id: str
     audio_filepath: str  # relative to the corpus, with forward slashes
     text: str
     speaker: str  # empty if unknown
-    split: str | None = None  # from an importer the corpus's own subset, and later the set
+    split: str | None = None
     duration: float = 0.0  # seconds
-    audio_digest: str = ""
-    offset: float | None = None  # seconds into the file; None means that the clip is the whole file
-    channel: int | None = None
+    audio_digest: str = ""  # see `digest_audio`
+    offset: float | None = None  # seconds into the file; None: the clip is the whole file
+    channel: int | None = None  # counted from 0; None: the mean of all channels
 
     @property
     def extent(self) -> tuple[float, float | None, int | None]:
-        """The offset, duration and channel to ask the audio loader for."""
-        return self.offset or 0.0, None if self.offset is None else self.duration, self.channel
+        """The audio loader's arguments for this clip: offset (s), duration (s) and channel."""
+        if self.offset is None:
+            return 0.0, None, self.channel
+        return self.offset, self.duration, self.channel
 
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    id: str
+    """A clip, or a row of a list, that is left out, with the reason to show to the user."""
+
+    id: str  # the utterance id, or a place such as "train.csv, line 7"
     reason: str
     audio_filepath: str | None = None
     split: str | None = None
-    spare: bool = False  # left out by a rule or a setting, not for a fault
+    # True: a rule or a setting left it out. False: it is faulty, and counts towards
+    # `sets.max_rejected`.
+    spare: bool = False
 
 
-_STORED = [field.name for field in fields(Utterance) if field.name != "split"]
+# Each set has a manifest of its own, so `split` is not stored.
+_STORED_FIELDS = [field.name for field in fields(Utterance) if field.name != "split"]
+_REQUIRED_FIELDS = ("id", "audio_filepath", "text", "speaker", "duration")
+
+
+def digest_audio(samples: "NDArray[np.float32]", rate: int) -> str:
+    """Return the `audio_digest` of a clip.
+
+    `samples` is the decoded mono clip, shape (samples,), at its file's own `rate` in Hz, before
+    any resampling. The digest therefore ignores the file's name, container and tags.
+    """
+    return digest_bytes(f"{rate}:".encode() + samples.tobytes())
 
 
 def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
-    rows = ({name: getattr(u, name) for name in _STORED} for u in utterances)
-    version = {"format_version": FORMAT_VERSION}
-    write_jsonl(path, ({k: v for k, v in row.items() if v is not None} | version for row in rows))
+    """Write one JSON line per utterance, leaving out the fields that are None."""
+    write_jsonl(path, _manifest_records(utterances))
+
+
+def _manifest_records(utterances: Iterable[Utterance]) -> Iterator[dict[str, Any]]:
+    for utterance in utterances:
+        record = {}
+        for name in _STORED_FIELDS:
+            value = getattr(utterance, name)
+            if value is not None:
+                record[name] = value
+        record["format_version"] = FORMAT_VERSION
+        yield record
 
 
 def write_rejected(path: Path, rejected: Iterable[Rejected]) -> None:
+    """Write one JSON line per rejected clip."""
     write_jsonl(path, map(asdict, rejected))
 
 
 def read_manifest(path: Path) -> list[Utterance]:
+    """Read a manifest's utterances, in order. Their `split` is None."""
     utterances = []
-    for number, row in read_jsonl(path):
-        where = f"{path}, line {number}"
-        check_version(row.get("format_version", 1), FORMAT_VERSION, where)
-        for name in ("id", "audio_filepath", "text", "speaker", "duration"):
-            if name not in row:
+    for line_number, record in read_jsonl(path):
+        where = f"{path}, line {line_number}"
+        check_version(record.get("format_version", 1), FORMAT_VERSION, where)
+        for name in _REQUIRED_FIELDS:
+            if name not in record:
                 raise AsrlabError(f"{where}: has no `{name}`")
-        utterances.append(Utterance(**{name: row[name] for name in _STORED if name in row}))
+        values = {name: record[name] for name in _STORED_FIELDS if name in record}
+        utterances.append(Utterance(**values))
     return utterances
 
 
 def hours(utterances: Iterable[Utterance]) -> float:
-    return sum(utterance.duration for utterance in utterances) / 3600
+    """Return the total duration of the utterances, in hours."""
+    return sum(utterance.duration for utterance in utterances) / _SECONDS_PER_HOUR
 
 
 def count_speakers(utterances: Iterable[Utterance]) -> int:
-    """Of those that are known."""
+    """Count the distinct speakers, ignoring utterances whose speaker is unknown."""
     return len({utterance.speaker for utterance in utterances} - {""})
 
 
 def corpus_root(path: Path) -> Path:
-    """What `audio_filepath` is relative to, for a corpus's folder or its one list."""
-    return path.parent if path.is_file() else path
+    """Return the folder that `audio_filepath` is relative to.
+
+    `path` is the `corpus_dir` param, which names a folder or a single list file.
+    """
+    if path.is_file():
+        return path.parent
+    return path
 
 
 def corpus_list(path: Path) -> str:
-    """The name of that one list; empty for a folder."""
-    return path.name if path.is_file() else ""
+    """Return the file name if `corpus_dir` names a single list file, or "" for a folder."""
+    if path.is_file():
+        return path.name
+    return ""

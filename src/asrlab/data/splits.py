@@ -1,9 +1,13 @@
-"""Which set each clip is in: the corpus's own subsets, frozen lists, or a stable hash."""
+"""Assigning each clip to a set: by the corpus's own subsets, by frozen lists, or by a hash.
+
+A *subset* is a part of a corpus under the corpus's own name for it, such as `dev-clean`. A *set*
+is train, dev, test, or a further scored set. A *frozen* set is one whose utterance ids the user
+has fixed in `sets.dev_file` or `sets.test_file`.
+"""
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -12,180 +16,261 @@ from asrlab.core.config import Settings, option
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.seeds import derive_seed
-from asrlab.data.manifest import Utterance, count_speakers
+from asrlab.data.manifest import SPLITS, Utterance, count_speakers
+from asrlab.data.subsets import standard_set
 
+# What `split_by: auto` needs in order to hold out whole speakers, or else whole recordings.
 MIN_SPEAKERS = 10
-_ROLES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
-}
-_FILE_ENDINGS = re.compile(r"(\.(csv|tsv|psv|tab|xlsx|jsonl?|txt|list|lst|manifest|gz))+$")
+MIN_RECORDINGS = 3
+
+_SET_NAME = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)
+_RESERVED_SET_NAMES = ("train", "rejected")  # these have files in the manifests' folder already
+_HASH_STEPS = 10**9
+_MAX_SUBSETS_LOGGED = 20
 
 
 class SetsConfig(Settings):
-    train: list[str] = option([], "subsets of the corpus; empty: those whose names say so")
-    dev: str | None = option(None, "the subset that drives choices; null: likewise")
-    test: str | None = None
-    scored: list[str] = option(["dev", "test"], "add subsets to report under their own names")
+    """The `sets` section of the params: which clips are trained on and which are scored."""
+
+    train: list[str] = option([], "corpus subsets to train on; empty: those named like train")
+    dev: str | None = option(None, "corpus subset to tune on; null: those named like dev or val")
+    test: str | None = option(None, "corpus subset to test on; null: those named like test or eval")
+    scored: list[str] = option(
+        ["dev", "test"], "sets to score: dev, test, then any further corpus subsets"
+    )
     split_by: Literal["auto", "speaker", "recording", "clip"] = option(
-        "auto", "auto, speaker, recording, clip: where the corpus has no dev or test"
+        "auto", "unit held out for a missing dev or test: auto, speaker, recording, clip"
     )
-    dev_share: float = option(0.1, gt=0, lt=0.5)
-    test_share: float = option(0.1, gt=0, lt=0.5)
+    dev_share: float = option(
+        0.1, "share of training data held out if the corpus has no dev set", gt=0, lt=0.5
+    )
+    test_share: float = option(
+        0.1, "share of training data held out if the corpus has no test set", gt=0, lt=0.5
+    )
     dev_file: str | None = option(
-        None, "freeze the set: its ids, or a copy of its manifest", tracked="file"
+        None, "file that freezes the dev set: its ids, or a copy of its manifest", tracked="file"
     )
-    test_file: str | None = option(None, "the same for the test set", tracked="file")
-    max_rejected: float = option(0.05, "stop if a larger share of the clips is faulty", ge=0, le=1)
+    test_file: str | None = option(
+        None, "file that freezes the test set: its ids, or a copy of its manifest", tracked="file"
+    )
+    max_rejected: float = option(
+        0.05, "largest share of faulty clips; with more, the run stops", ge=0, le=1
+    )
+
+    @property
+    def further_sets(self) -> list[str]:
+        """The subsets that are scored under their own names, beside dev and test."""
+        return self.scored[2:]
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_names(self) -> Self:
+        """Refuse a set name that cannot be a file name, and a subset that is in two sets."""
         if self.scored[:2] != ["dev", "test"]:
             raise ValueError("scored must start with dev and test")
-        for name in self.scored[2:]:
-            if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.A) or name in ("train", "rejected"):
+        for name in self.further_sets:
+            if not _SET_NAME.fullmatch(name) or name in _RESERVED_SET_NAMES:
                 raise ValueError(
                     f"scored: '{name}' cannot name a set; use letters, digits, _ and -"
                 )
-        named = [*self.train, *filter(None, [self.dev, self.test]), *self.scored[2:]]
-        if len({*named}) < len(named) or len({*self.scored}) < len(self.scored):
+        dev_and_test = [name for name in (self.dev, self.test) if name]
+        subsets = self.train + dev_and_test + self.further_sets
+        if _has_duplicates(subsets) or _has_duplicates(self.scored):
             raise ValueError("a subset is named twice, but can be in one set only")
         return self
 
 
-def role_of(subset: str | None) -> str | None:
-    """`train`, `dev` or `test`, if a name says so: `dev-other`, `an4_train`, `cv-valid-test`."""
-    roles = {_ROLES.get(word) for word in re.findall("[a-z]+", (subset or "").lower())}
-    return next((role for role in ("train", "test", "dev") if role in roles), None)
-
-
-def subset_in_path(name: str, is_list: bool = False) -> str | None:
-    """The list's own name if it tells a set, or else the nearest folder that does."""
-    folder, file = posixpath.split(name)
-    stem = _FILE_ENDINGS.sub("", file.lower()) if is_list else ""
-    return stem.replace(".", "_") if stem and role_of(stem) else _subset_folder(folder)
-
-
-@lru_cache(maxsize=1024)
-def _subset_folder(folder: str) -> str | None:
-    # The folders above a corpus, and those of its neighbours, say nothing about its sets.
-    parts = [] if folder.startswith("..") else folder.lower().split("/")
-    return next((part for part in reversed(parts) if role_of(part)), None)
+def _has_duplicates(names: Sequence[str]) -> bool:
+    return len(set(names)) < len(names)
 
 
 def map_subsets(subsets: Collection[str], config: SetsConfig) -> dict[str | None, str]:
-    """The set of each subset that is used. Clips in no subset are training clips."""
-    named: dict[str, Sequence[str | None]] = {
-        "train": config.train,
-        "dev": [config.dev],
-        "test": [config.test],
-    }
-    named |= {name: [name] for name in config.scored[2:]}
-    sets: dict[str | None, str] = {None: "train"}
-    for target, names in named.items():
-        for name in filter(None, names):
-            if name not in subsets:
-                key = target if target in ("train", "dev", "test") else "scored"
-                hint = suggest(name, sorted(subsets)) if subsets else "it has none at all"
-                raise AsrlabError(f"sets.{key}: the corpus has no subset '{name}'; {hint}")
-            sets[name] = target
+    """Map each of the corpus's `subsets` that is used to its set.
+
+    A set for which `config` names no subset takes every subset that is named after it. The key
+    None stands for the clips that are in no subset, which are training clips.
+    """
+    configured = _configured_subsets(config)
+    set_of_subset: dict[str | None, str] = {None: "train"}
+    for set_name, names in configured.items():
+        for subset in names:
+            _require_subset(subset, subsets, set_name)
+            set_of_subset[subset] = set_name
+
     for subset in subsets:
-        if (role := role_of(subset)) and not any(named[role]):
-            sets.setdefault(subset, role)
-    if chosen := sorted(
-        f"{name} for {own}" for name, own in sets.items() if name not in (None, own)
-    ):
-        log.info("subsets: %s", first_few(chosen, 20))
-    return sets
+        guessed_set = standard_set(subset)
+        if guessed_set and not configured[guessed_set]:
+            set_of_subset.setdefault(subset, guessed_set)
+
+    choices = sorted(
+        f"{subset} for {set_name}"
+        for subset, set_name in set_of_subset.items()
+        if subset not in (None, set_name)
+    )
+    if choices:
+        log.info("subsets: %s", first_few(choices, _MAX_SUBSETS_LOGGED))
+    return set_of_subset
+
+
+def _configured_subsets(config: SetsConfig) -> dict[str, list[str]]:
+    """Return the subsets that the params name for each set; an empty list where they name none."""
+    configured = {
+        "train": list(filter(None, config.train)),
+        "dev": list(filter(None, [config.dev])),
+        "test": list(filter(None, [config.test])),
+    }
+    for name in config.further_sets:
+        configured[name] = [name]
+    return configured
+
+
+def _require_subset(subset: str, subsets: Collection[str], set_name: str) -> None:
+    """Refuse a subset that the params name for the set `set_name`, but the corpus lacks."""
+    if subset in subsets:
+        return
+    key = set_name if set_name in SPLITS else "scored"
+    hint = "it has none at all"
+    if subsets:
+        hint = suggest(subset, sorted(subsets))
+    raise AsrlabError(f"sets.{key}: the corpus has no subset '{subset}'; {hint}")
 
 
 class Splitter:
-    """Gives each clip its set, or None and the reason why it is in none."""
+    """Decides the final set of each clip, holding dev and test out of train where they are missing.
+
+    Training clips are held out in whole *groups*: speakers, recordings or single clips. A hash of
+    the group's name decides its set, so adding data to the corpus moves no old clip.
+    """
 
     def __init__(
         self,
         usable: Sequence[Utterance],
-        given: Collection[str],
+        corpus_sets: Collection[str],
         frozen: Mapping[str, Collection[str]],
         config: SetsConfig,
     ) -> None:
-        """`given` names the sets that the corpus has; `frozen` has the ids of dev or test."""
+        """Plan the split.
+
+        Args:
+            usable: The clips without faults, each with the set of its subset in `split`.
+            corpus_sets: The sets that the corpus's own subsets provide.
+            frozen: The utterance ids of each frozen set, under "dev" or "test".
+            config: The `sets` params.
+        """
         self._frozen = frozen
-        self._groups: dict[str, str | None] = {}
-        shares = {"test": config.test_share, "dev": config.dev_share}
-        self._open = {n: share for n, share in shares.items() if n not in {*given, *frozen}}
-        # Lists for different sets may number their ids alike.
-        self._at_home = {clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())}
-        pool = [clip for clip in usable if clip.split == "train"]
-        unit = _choose_unit(pool, config.split_by)
-        self._group = _GROUPS[unit]
-        for clip in pool:
-            if self._frozen_in(clip):
-                self._groups[self._group(clip)] = None
-        if self._open:
-            log.info("%s: held out by %s", " and ".join(self._open), unit)
-            self._fill_empty_sets({*map(self._group, pool)} - self._groups.keys(), unit)
+        # The share of the training groups that goes to each set that is still missing.
+        self._held_out_shares = {
+            name: share
+            for name, share in (("test", config.test_share), ("dev", config.dev_share))
+            if name not in corpus_sets and name not in frozen
+        }
+        # The lists of two sets may use the same ids. A frozen id that has a clip in the frozen set
+        # means that clip, and not its namesake in another set.
+        self._ids_in_frozen_set = {
+            clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())
+        }
+        training_clips = [clip for clip in usable if clip.split == "train"]
+        self._unit = _choose_unit(training_clips, config.split_by)
 
-    def _by_hash(self, group: str) -> str:
-        """Test takes the low end of the hash and dev the high end, so each share moves alone."""
-        if _position(group) < self._open.get("test", 0):
-            return "test"
-        return "dev" if 1 - _position(group) <= self._open.get("dev", 0) else "train"
+        # The groups whose set the hash does not decide. None leaves a group out, because some of
+        # its clips are in a frozen set.
+        self._overrides: dict[str, str | None] = {}
+        for clip in training_clips:
+            if self._frozen_set_of(clip):
+                self._overrides[self._group_of(clip)] = None
 
-    def _fill_empty_sets(self, groups: set[str], unit: str) -> None:
-        if len(groups) <= len(self._open):
-            raise AsrlabError(
-                f"the corpus has {len(groups)} usable {unit}s to share out, too few for train, "
-                f"{' and '.join(self._open)}. Add data, change sets.split_by, or name the "
-                "training subsets in sets.train."
-            )
-        ordered = sorted(groups, key=_position)
-        wanted = {"test": ordered[0], "dev": ordered[-1], "train": ordered[len(ordered) // 2]}
-        if len(ordered) == 2:
-            wanted["train"] = ordered[0 if "dev" in self._open else 1]
-        for _ in range(2):  # a move can empty another set
-            for name in (*self._open, "train"):
-                if all(self._groups.get(g, self._by_hash(g)) != name for g in ordered):
-                    self._groups[wanted[name]] = name
-                    log.warning(
-                        "so little data left %s empty, and it was given one %s, which more data "
-                        "may move; sets.dev_file and sets.test_file prevent that",
-                        *(name, unit),
-                    )
+        if self._held_out_shares:
+            log.info("%s: held out by %s", " and ".join(self._held_out_shares), self._unit)
+            groups = {self._group_of(clip) for clip in training_clips}
+            self._fill_empty_sets(groups - self._overrides.keys())
 
-    def _frozen_in(self, clip: Utterance) -> str | None:
-        names = [name for name, ids in self._frozen.items() if clip.id in ids]
-        if clip.split in names:
-            return clip.split
-        return names[0] if names and clip.id not in self._at_home else None
-
-    def place(self, clip: Utterance) -> tuple[str | None, str]:
-        if name := self._frozen_in(clip):
-            return name, ""
+    def assign(self, clip: Utterance) -> tuple[str | None, str]:
+        """Return (the clip's set, ""), or (None, the reason why the clip is in no set)."""
+        frozen_set = self._frozen_set_of(clip)
+        if frozen_set:
+            return frozen_set, ""
         if clip.split in self._frozen:
             return None, f"sets.{clip.split}_file does not list it"
-        if clip.split != "train" or not (self._open or self._groups):
+        splits_training_clips = self._held_out_shares or self._overrides
+        if clip.split != "train" or not splits_training_clips:
             return clip.split, ""
-        group = self._group(clip)
-        own = self._groups.get(group, self._by_hash(group))
-        return own, "" if own else "its speaker or recording is in a frozen set"
+        set_name = self._set_of_group(self._group_of(clip))
+        if set_name is None:
+            return None, "its speaker or recording is in a frozen set"
+        return set_name, ""
+
+    def _frozen_set_of(self, clip: Utterance) -> str | None:
+        """Return the frozen set whose list of ids means this clip, if there is one."""
+        listed_in = [name for name, ids in self._frozen.items() if clip.id in ids]
+        if clip.split in listed_in:
+            return clip.split
+        if listed_in and clip.id not in self._ids_in_frozen_set:
+            return listed_in[0]
+        return None
+
+    def _group_of(self, clip: Utterance) -> str:
+        """Return the name of the clip's group. A clip of unknown speaker goes by its recording."""
+        if self._unit == "clip":
+            return clip.id
+        if self._unit == "speaker" and clip.speaker:
+            return clip.speaker
+        path = clip.audio_filepath.replace("../", "")
+        return posixpath.splitext(path)[0]
+
+    def _set_of_group(self, group: str) -> str | None:
+        """Return the set of a group of training clips, or None if the group is left out.
+
+        Test takes the low end of the hash's range and dev the high end, so changing the share of
+        one leaves the other as it is.
+        """
+        if group in self._overrides:
+            return self._overrides[group]
+        position = _hash_position(group)
+        if position < self._held_out_shares.get("test", 0):
+            return "test"
+        if 1 - position <= self._held_out_shares.get("dev", 0):
+            return "dev"
+        return "train"
+
+    def _fill_empty_sets(self, groups: set[str]) -> None:
+        """Give one of `groups` to each set that the hash leaves empty, as in a small corpus."""
+        held_out_sets = list(self._held_out_shares)
+        if len(groups) <= len(held_out_sets):
+            raise AsrlabError(
+                f"the corpus has {len(groups)} usable {self._unit}s to share out, too few for "
+                f"train, {' and '.join(held_out_sets)}. Add data, change sets.split_by, or name "
+                "the training subsets in sets.train."
+            )
+        # Each set's fallback is the group whose hash is nearest to that set's range.
+        ordered = sorted(groups, key=_hash_position)
+        fallback = {"test": ordered[0], "dev": ordered[-1], "train": ordered[len(ordered) // 2]}
+        if len(ordered) == 2 and "dev" in held_out_sets:
+            fallback["train"] = ordered[0]  # the middle group is dev's
+
+        for _ in range(2):  # moving a group can empty the set that it came from
+            for set_name in (*held_out_sets, "train"):
+                if any(self._set_of_group(group) == set_name for group in ordered):
+                    continue
+                self._overrides[fallback[set_name]] = set_name
+                log.warning(
+                    "so little data left %s empty, and it was given one %s, which more data "
+                    "may move; sets.dev_file and sets.test_file prevent that",
+                    set_name,
+                    self._unit,
+                )
 
 
-_GROUPS: dict[str, Callable[[Utterance], str]] = {
-    "speaker": lambda clip: clip.speaker or _GROUPS["recording"](clip),
-    "recording": lambda clip: posixpath.splitext(clip.audio_filepath.replace("../", ""))[0],
-    "clip": lambda clip: clip.id,
-}
+def _hash_position(group: str) -> float:
+    """Hash a group's name to a number in [0, 1) that is the same in every run and release."""
+    return derive_seed("split", group) % _HASH_STEPS / _HASH_STEPS
 
 
-def _position(group: str) -> float:
-    return derive_seed("split", group) % 10**9 / 10**9
-
-
-def _choose_unit(clips: Sequence[Utterance], asked: str) -> str:
-    if asked != "auto":
-        return asked
+def _choose_unit(clips: Sequence[Utterance], split_by: str) -> str:
+    """Return the unit to hold out. `auto` takes the largest that `clips` have enough of."""
+    if split_by != "auto":
+        return split_by
     if count_speakers(clips) >= MIN_SPEAKERS:
         return "speaker"
-    return "recording" if len({clip.audio_filepath for clip in clips}) >= 3 else "clip"
+    recordings = {clip.audio_filepath for clip in clips}
+    if len(recordings) >= MIN_RECORDINGS:
+        return "recording"
+    return "clip"

@@ -1,103 +1,132 @@
-"""Audio files with a transcript or subtitles of the same name beside them."""
+"""The `beside` layout: each audio file has a transcript or subtitles of the same name."""
 
-import html
 import posixpath
 import re
 from collections.abc import Iterator
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_lines, read_text
-from asrlab.corpora.layouts.folder import Folder, fold, is_audio, without_ending
+from asrlab.core.files import read_text
+from asrlab.corpora.layouts.folder import CorpusFolder, fold_name, is_audio, strip_audio_extension
 from asrlab.corpora.layouts.rows import make_utterance
+from asrlab.corpora.layouts.subtitles import read_subtitles
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.data.splits import subset_in_path
+from asrlab.data.subsets import subset_in_path
 
-_ENDINGS = (".srt", ".vtt", ".txt", ".lab")  # the earlier one is used where there are several
-_NOT_TRANSCRIPTS = re.compile(r"readme|licen[cs]e|copying|speakers|chapters", re.IGNORECASE)
-_TIMING = re.compile(r"(\S+?)\s*-->\s*(\S+).*")
-_TIMED_LINE = re.compile(r"\d+\s+\d{4,}\s+(.*)")
-_VOICE = re.compile(r"<v(?:\.\S+)?\s+([^<>]*)>")
-_MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
+_SUBTITLE_EXTENSIONS = (".srt", ".vtt")
+_TRANSCRIPT_EXTENSIONS = (*_SUBTITLE_EXTENSIONS, ".txt", ".lab")  # in order of preference
+_DOCUMENTATION_NAME = re.compile(r"readme|licen[cs]e|copying|speakers|chapters", re.IGNORECASE)
+_TIMED_LABEL = re.compile(r"\d+\s+\d{4,}\s+(?P<label>.*)")  # START END LABEL, as in HTK and TIMIT
+_SILENCE_LABELS = ("sil", "sp", "pau")
+
+# The transcript files of each audio file that has any. More than one means that it is ambiguous.
+TranscriptFiles = dict[str, list[str]]
 
 
-def find_transcripts(folder: Folder) -> tuple[dict[str, list[str]], list[str]]:
-    """The best transcript files of each audio file that has any, and those that have no audio."""
-    audio: dict[str, list[str]] = {}
-    for name in filter(is_audio, folder.files):
-        audio.setdefault(fold(without_ending(name)), []).append(name)
-    options: dict[str, list[tuple[tuple[int, int], str]]] = {}
+def find_transcripts(folder: CorpusFolder) -> tuple[TranscriptFiles, list[str]]:
+    """Match audio files with transcript files by name.
+
+    Returns the best matches of each audio file, and the orphans: transcript files without audio.
+    """
+    audio_by_stem: dict[str, list[str]] = {}
+    for audio_file in folder.audio_files:
+        stem = fold_name(strip_audio_extension(audio_file))
+        audio_by_stem.setdefault(stem, []).append(audio_file)
+
+    transcripts, orphans = _match_in_same_folder(folder.files, audio_by_stem)
+    unmatched_audio = [name for name in folder.audio_files if name not in transcripts]
+    across_folders = _match_across_folders(unmatched_audio, orphans)
+    adopted = {names[0] for names in across_folders.values()}
+    return transcripts | across_folders, [name for name in orphans if name not in adopted]
+
+
+def _match_in_same_folder(
+    files: list[str], audio_by_stem: dict[str, list[str]]
+) -> tuple[TranscriptFiles, list[str]]:
+    """Match `talk.wav` with `talk.txt`, `talk.wav.txt` or `talk.en.srt`, and list the orphans.
+
+    A transcript ranks by its extension, and then an exact stem comes before one with a suffix.
+    """
+    by_rank: dict[str, dict[tuple[int, bool], list[str]]] = {}
     orphans = []
-    for name in folder.files:
-        stem, ending = posixpath.splitext(fold(name))
-        if ending not in _ENDINGS:
+    for name in files:
+        stem, extension = posixpath.splitext(fold_name(name))
+        if extension not in _TRANSCRIPT_EXTENSIONS:
             continue
-        # Also `talk.wav.txt` and `talk.en.srt`.
-        for file in (files := audio.get(stem) or audio.get(posixpath.splitext(stem)[0], [])):
-            options.setdefault(file, []).append(((_ENDINGS.index(ending), stem not in audio), name))
-        if not files and not _NOT_TRANSCRIPTS.match(posixpath.basename(name)):
+        has_suffix = stem not in audio_by_stem
+        if has_suffix:
+            stem = posixpath.splitext(stem)[0]
+        rank = (_TRANSCRIPT_EXTENSIONS.index(extension), has_suffix)
+        audio_files = audio_by_stem.get(stem, [])
+        for audio_file in audio_files:
+            candidates = by_rank.setdefault(audio_file, {})
+            candidates.setdefault(rank, []).append(name)
+        if not audio_files and not _DOCUMENTATION_NAME.match(posixpath.basename(name)):
             orphans.append(name)
-    paired = {file: [n for rank, n in own if rank == min(own)[0]] for file, own in options.items()}
-    # Folders side by side, such as `wav/` and `txt/`, pair up where a name occurs once in each.
-    lonely: dict[str, list[str]] = {}
-    for name in [*orphans, *(f for files in audio.values() for f in files if f not in paired)]:
-        lonely.setdefault(posixpath.splitext(posixpath.basename(fold(name)))[0], []).append(name)
-    for names in lonely.values():
-        same_set = len({subset_in_path(name) for name in names}) == 1
-        if list(map(is_audio, names)) == [False, True] and same_set:
-            paired[names[1]] = names[:1]
-    taken = {name for names in paired.values() for name in names}
-    return paired, [name for name in orphans if name not in taken]
+    best = {audio_file: candidates[min(candidates)] for audio_file, candidates in by_rank.items()}
+    return best, orphans
+
+
+def _match_across_folders(audio_files: list[str], orphans: list[str]) -> TranscriptFiles:
+    """Match `wav/a.wav` with `txt/a.txt`, if the stem occurs once in each and in one subset."""
+    names_by_stem: dict[str, list[str]] = {}
+    for name in orphans + audio_files:
+        stem = posixpath.splitext(posixpath.basename(fold_name(name)))[0]
+        names_by_stem.setdefault(stem, []).append(name)
+
+    transcripts = {}
+    for names in names_by_stem.values():
+        if len(names) != 2:
+            continue
+        transcript, audio_file = names
+        is_one_of_each = is_audio(audio_file) and not is_audio(transcript)
+        if is_one_of_each and subset_in_path(transcript) == subset_in_path(audio_file):
+            transcripts[audio_file] = [transcript]
+    return transcripts
 
 
 def read_beside(
-    folder: Folder, paired: dict[str, list[str]], orphans: list[str]
+    folder: CorpusFolder, transcripts: TranscriptFiles, orphans: list[str]
 ) -> Iterator[Utterance | Rejected]:
-    for file in filter(is_audio, folder.files):
+    """Yield the utterances of every audio file, and reject the transcript files in `orphans`."""
+    for audio_file in folder.audio_files:
         try:
-            if file not in paired:
-                raise AsrlabError("no transcript")
-            name, *others = paired[file]
-            if others:
-                raise AsrlabError(f"both {name} and {others[0]} could be its transcript")
-            if name.lower().endswith(_ENDINGS[:2]):
-                yield from _read_subtitles(folder, name, file)
-            else:
-                yield make_utterance(
-                    file, "", {"text": _without_times(read_text(folder.root / name))}
-                )
+            yield from _read_transcript(folder, audio_file, transcripts.get(audio_file, []))
         except AsrlabError as error:
-            reason = str(error).replace(f"{folder.root}/", "")
-            yield Rejected(without_ending(file), reason, file, subset_in_path(file))
-    yield from (Rejected(name, "no audio file", None, subset_in_path(name)) for name in orphans)
+            utterance_id = strip_audio_extension(audio_file)
+            reason = folder.error_text(error)
+            yield Rejected(utterance_id, reason, audio_file, subset_in_path(audio_file))
+    for name in orphans:
+        yield Rejected(name, "no audio file", split=subset_in_path(name))
 
 
-def _without_times(text: str) -> str:
-    """HTK's and TIMIT's lines are `start end words`, from 0."""
-    rows = [_TIMED_LINE.fullmatch(line.strip()) for line in text.strip().split("\n")]
-    if not (text.lstrip().startswith("0") and all(rows)):
+def _read_transcript(
+    folder: CorpusFolder, audio_file: str, candidates: list[str]
+) -> Iterator[Utterance | Rejected]:
+    """Yield an utterance per subtitle cue, or one for the whole file from a plain transcript."""
+    if not candidates:
+        raise AsrlabError("no transcript")
+    if len(candidates) > 1:
+        raise AsrlabError(f"both {candidates[0]} and {candidates[1]} could be its transcript")
+    name = candidates[0]
+    if name.lower().endswith(_SUBTITLE_EXTENSIONS):
+        yield from read_subtitles(folder, name, audio_file)
+    else:
+        text = _strip_label_times(read_text(folder.root / name))
+        yield make_utterance(audio_file, list_file="", fields={"text": text})
+
+
+def _strip_label_times(text: str) -> str:
+    """Return the words of an HTK or TIMIT label file, or `text` itself if it is not one.
+
+    In a label file every line is `START END LABEL`, and the first starts at 0.
+    """
+    if not text.lstrip().startswith("0"):
         return text
-    return " ".join(row[1] for row in rows if row and row[1] not in ("sil", "sp", "pau"))
-
-
-def _read_subtitles(folder: Folder, name: str, file: str) -> Iterator[Utterance | Rejected]:
-    lines = dict(read_lines(folder.root / name))
-    if not (timings := [number for number, line in lines.items() if "-->" in line]):
-        raise AsrlabError(f"{name} has no cues")
-    numbers = list(lines)
-    places = {number: index for index, number in enumerate(numbers)}
-    for number, following in zip(timings, [*timings[1:], None], strict=True):
-        own = numbers[places[number] + 1 : following and places[following]]
-        if following and own[-1:] == [following - 1]:
-            label = lines[own[-1]].isdecimal() or own[-1] - 1 not in lines
-            own = own[:-1] if label else own  # the next cue's number or name
-        if name.lower().endswith(".vtt"):  # a blank line ends the cue; comments may follow
-            own = [line for index, line in enumerate(own, 1) if line == number + index]
-        text, where = " ".join(lines[line] for line in own), f"{name}, line {number}"
-        try:
-            if not (timing := _TIMING.fullmatch(lines[number])):
-                raise AsrlabError("expected START --> END")
-            voice = _VOICE.search(text)
-            cells = {"start": timing[1], "end": timing[2], "speaker": voice and voice[1]}
-            yield make_utterance(file, "", cells | {"text": html.unescape(_MARKUP.sub("", text))})
-        except AsrlabError as error:
-            yield Rejected(where, str(error), file, subset_in_path(file))
+    words = []
+    for line in text.strip().split("\n"):
+        timed = _TIMED_LABEL.fullmatch(line.strip())
+        if not timed:
+            return text
+        if timed["label"] not in _SILENCE_LABELS:
+            words.append(timed["label"])
+    return " ".join(words)

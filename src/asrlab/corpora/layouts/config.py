@@ -1,4 +1,4 @@
-"""Settings of the `custom` corpus."""
+"""The params of the `custom` corpus."""
 
 from typing import Literal
 
@@ -8,30 +8,51 @@ Format = Literal["auto", "table", "jsonl", "kaldi", "lhotse", "beside"]
 
 
 class Columns(Settings):
-    path: str | int | None = None
-    text: str | int | None = None
-    id: str | int | None = None
-    speaker: str | int | None = None
-    start: str | int | None = None
-    end: str | int | None = None
-    duration: str | int | None = None
-    channel: str | int | None = None
-    split: str | int | None = None
+    """Which column of a table, or key of JSON lines, holds each field of an utterance.
+
+    A value is a name, or a position counted from 1. None looks for the field's usual names.
+    """
+
+    path: str | int | None = option(None, "column of the audio file's path")
+    text: str | int | None = option(None, "column of the transcript")
+    id: str | int | None = option(None, "column of the utterance id")
+    speaker: str | int | None = option(None, "column of the speaker")
+    start: str | int | None = option(None, "column of a segment's start time")
+    end: str | int | None = option(None, "column of a segment's end time")
+    duration: str | int | None = option(None, "column of a segment's duration")
+    channel: str | int | None = option(None, "column of the audio channel")
+    split: str | int | None = option(None, "column of the subset, such as train or dev")
 
 
 class AlignerConfig(Settings):
+    """How long recordings whose transcripts have no times are force-aligned and cut into clips."""
+
     model_from: str | None = option(
-        None, "a bundle; null: long recordings need times", tracked="bundle"
+        None, "bundle that aligns them; null: long recordings need times", tracked="bundle"
     )
-    over_seconds: float = option(30.0, "cut recordings longer than this", ge=1, le=300)
-    clip_seconds: float = option(12.0, "into clips of at most this", ge=2, le=300)
-    least_score: float = option(0.6, "1 - the aligner's CER on a clip", ge=0, le=1)
+    over_seconds: float = option(
+        30.0, "recordings longer than this many seconds are cut", ge=1, le=300
+    )
+    clip_seconds: float = option(12.0, "longest clip to cut, in seconds", ge=2, le=300)
+    least_score: float = option(
+        0.6, "reject a cut clip if 1 - the aligner's CER on it is lower", ge=0, le=1
+    )
 
 
 class CustomConfig(Settings):
-    format: Format = option("auto", "auto, table, jsonl, kaldi, lhotse, beside")
-    lists: dict[str, str] = option({}, "such as {train: a.csv, test: b.csv}; empty: find them")
-    columns: Columns = option(Columns(), "a name, or a position from 1; null: the usual names")
-    first_channel: Literal[0, 1] | None = option(None, "0, 1: how a table counts; null: tell")
-    run_commands: bool = option(False, "run the piped commands of a Kaldi or Lhotse list")
-    aligner: AlignerConfig = option(AlignerConfig(), "for transcripts without times")
+    """How to find and read the transcripts of the user's own corpus."""
+
+    format: Format = option("auto", "corpus layout: auto, table, jsonl, kaldi, lhotse, beside")
+    lists: dict[str, str] = option(
+        {}, "list file of each subset, as {train: a.csv}; empty: search for lists"
+    )
+    columns: Columns = option(
+        Columns(), "each field's column, by name or position from 1; null: usual names"
+    )
+    first_channel: Literal[0, 1] | None = option(
+        None, "number of the first channel in a table: 0, 1; null: detect it"
+    )
+    run_commands: bool = option(False, "run the piped shell commands of a Kaldi or Lhotse list")
+    aligner: AlignerConfig = option(
+        AlignerConfig(), "cuts long recordings whose transcripts have no times"
+    )

@@ -1,204 +1,204 @@
-"""Telling which layout a corpus is in, and reading it."""
+"""Detecting the layout of a corpus, and reading it.
 
-import gzip
+Lists that the user names come first. Otherwise the folder is searched for Kaldi directories, then
+for other lists, and then for transcripts beside the audio.
+"""
+
 import posixpath
 import re
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from asrlab.core.errors import AsrlabError, blame
-from asrlab.core.files import read_start
+from asrlab.core.errors import AsrlabError
 from asrlab.corpora.layouts.beside import find_transcripts, read_beside
-from asrlab.corpora.layouts.cells import workbook_sheets
 from asrlab.corpora.layouts.config import CustomConfig
-from asrlab.corpora.layouts.folder import Folder, is_audio, without_ending
-from asrlab.corpora.layouts.jsonl import find_cells, read_jsonl, read_records
-from asrlab.corpora.layouts.kaldi import read_kaldi
-from asrlab.corpora.layouts.lhotse import is_lhotse, read_lhotse
-from asrlab.corpora.layouts.table import open_tables, read_table
+from asrlab.corpora.layouts.folder import CorpusFolder, is_audio, strip_audio_extension
+from asrlab.corpora.layouts.lists import TranscriptList, open_list, open_named_list
+from asrlab.corpora.layouts.unreadable import mentions_audio, require_no_lost_audio
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.data.splits import role_of, subset_in_path
+from asrlab.data.subsets import standard_set, subset_in_path
 
-_LIST_ENDINGS = (".csv", ".tsv", ".psv", ".xlsx", ".jsonl", ".xls", ".ods")
-_POSSIBLE_LIST_ENDINGS = (".json", ".list", ".lst", ".manifest", ".txt", ".tab")
-_KALDI = re.compile(r"(^|/)wav\.scp$")
-_JOB = re.compile(r"(^|/)split\d+(utt)?/")  # Kaldi's shares for parallel jobs repeat a directory
-_WORD = re.compile(r"[\w.-]+", re.ASCII)
-_MAX_STRAY_TEXT_FILES = 200  # that are opened to see whether they are lists
+_LIST_EXTENSIONS = (".csv", ".tsv", ".psv", ".xlsx", ".jsonl", ".xls", ".ods")
+_POSSIBLE_LIST_EXTENSIONS = (".json", ".list", ".lst", ".manifest", ".tab")
+_EXCEL_LOCK_PREFIX = "~$"
+_KALDI_JOB_FOLDER = re.compile(r"(^|/)split\d+(utt)?/")  # repeats a directory for parallel jobs
+_MAX_TEXT_FILES_TRIED = 200  # `.txt` files without audio that are opened as possible lists
+_MAX_LISTS_ANNOUNCED = 10
+_MAX_ERRORS_SHOWN = 5
 
-Items = Iterator[Utterance | Rejected]
-Say = Callable[[str], object]
-
-
-@dataclass(frozen=True)
-class _List:
-    name: str
-    kind: str
-    items: Items
-    has_header: bool = True
+# Takes a line that tells the user what was detected.
+Announce = Callable[[str], object]
 
 
-def read_corpus(folder: Folder, only: str, config: CustomConfig, say: Say) -> Items:
-    """`only` is a list file that the user named in place of a folder, or empty."""
-    if named := config.lists or ({"": only} if only else {}):
-        for subset, name in named.items():
-            found = _open_named(folder, name, config)
-            say(f"{found.name} is {found.kind}")
-            yield from (replace(item, split=subset) if subset else item for item in found.items)
-        return
-    paired, orphans = find_transcripts(folder)
-    lists, problems = _find_lists(folder, orphans, config)
-    if config.format == "auto" and 2 * len(paired) >= sum(map(is_audio, folder.files)) > 0:
-        lists = [found for found in lists if found.has_header]  # the others are notes or scores
-    if lists:
-        if paired:
-            say(f"the transcripts beside {len(paired):,} audio files are not used, but lists are")
-        yield from _read_lists(folder, lists, say)
-        _require_unneeded(folder, problems, folder.used)
-        for file in filter(is_audio, folder.files):
-            if file not in folder.used:
-                yield Rejected(without_ending(file), "no list names it", file, spare=True)
-    elif paired and config.format in ("auto", "beside"):
-        say(f"{len(paired):,} audio files have a transcript or subtitles beside them")
-        _require_unneeded(folder, problems, paired)
-        yield from read_beside(folder, paired, [name for name in orphans if name not in problems])
-    elif likely := [p for n, p in problems.items() if _is_expected(n) or _mentions(folder, n)[0]]:
-        raise AsrlabError("\n".join(likely[:5]))
+def read_corpus(
+    folder: CorpusFolder, single_list: str, config: CustomConfig, announce: Announce
+) -> Iterator[Utterance | Rejected]:
+    """Yield every utterance of a corpus, and a rejection for each bad row or unlisted file.
+
+    `single_list` is the list file that `corpus_dir` names, or "" if it names a folder.
+    """
+    if config.lists:
+        for subset, name in config.lists.items():
+            yield from _read_named_list(folder, name, subset, config, announce)
+    elif single_list:
+        yield from _read_named_list(folder, single_list, "", config, announce)
     else:
-        raise AsrlabError(
-            f"{folder.root} has {sum(map(is_audio, folder.files)):,} audio files, and no "
-            f"transcripts{'' if config.format == 'auto' else f' as {config.format}'}. Put a .txt "
-            "file beside each, or add a CSV file with the columns `path` and `text`."
-        )
+        yield from _detect_and_read(folder, config, announce)
 
 
-def _open_named(folder: Folder, name: str, config: CustomConfig) -> _List:
-    name = name.replace("\\", "/")
-    if (folder.root / name).is_dir():
-        name = posixpath.join(name, "wav.scp")
-    if not (found := _open(folder, name, config)):
-        raise AsrlabError(f"{name}: lists recordings only; name the supervisions or the cuts")
-    return found
+def _read_named_list(
+    folder: CorpusFolder, name: str, subset: str, config: CustomConfig, announce: Announce
+) -> Iterator[Utterance | Rejected]:
+    """Read a list that the user named. A `subset` other than "" overrides that of its rows."""
+    transcript_list = open_named_list(folder, name, config)
+    announce(f"{transcript_list.name} is {transcript_list.description}")
+    for item in transcript_list.items:
+        if subset:
+            item = replace(item, split=subset)
+        yield item
 
 
-def _open(folder: Folder, name: str, config: CustomConfig) -> _List | None:
-    """None for Lhotse's recordings, which are read with their supervisions."""
-    if name.lower().endswith((".xls", ".ods")):
-        raise AsrlabError(f"{name}: this kind of spreadsheet is not read; save it as XLSX or CSV")
-    kind: str = config.format
-    if kind in ("auto", "beside"):
-        kind = "kaldi" if posixpath.basename(name) == "wav.scp" else "table"
-        if name.lower().removesuffix(".gz").endswith(".jsonl"):
-            kind = "jsonl"
-        elif not name.lower().endswith(".xlsx"):
-            kind = "jsonl" if re.match(r"\[?\s*\{", read_start(folder.open(name))) else kind
-    if kind == "kaldi":
-        return _List(name, "a Kaldi directory", read_kaldi(folder, name))
-    if kind == "table":
-        tables = open_tables(folder, name, config)
-        items = chain.from_iterable(read_table(folder, table, config) for table in tables)
-        return _List(
-            name, "; ".join(table.describe() for table in tables), items, tables[0].has_header
-        )
-    records = [
-        r for _, r in islice(read_records(folder.open(name), name), 20) if isinstance(r, dict)
+def _detect_and_read(
+    folder: CorpusFolder, config: CustomConfig, announce: Announce
+) -> Iterator[Utterance | Rejected]:
+    """Search the folder, and read its lists or else the transcripts beside its audio."""
+    transcripts, orphans = find_transcripts(folder)
+    lists, errors = _find_lists(folder, orphans, config)
+    audio_count = len(folder.audio_files)
+    half_have_transcripts = audio_count > 0 and len(transcripts) >= audio_count / 2
+    if config.format == "auto" and half_have_transcripts:
+        # In such a corpus, a table without a header holds notes or scores.
+        lists = [transcript_list for transcript_list in lists if transcript_list.has_header]
+
+    if lists:
+        if transcripts:
+            announce(
+                f"the transcripts beside {len(transcripts):,} audio files are not used, "
+                "but lists are"
+            )
+        yield from _merge_lists(lists, announce)
+        require_no_lost_audio(folder, errors, folder.used_files)
+        for file in folder.audio_files:
+            if file not in folder.used_files:
+                yield Rejected(strip_audio_extension(file), "no list names it", file, spare=True)
+    elif transcripts and config.format in ("auto", "beside"):
+        announce(f"{len(transcripts):,} audio files have a transcript or subtitles beside them")
+        require_no_lost_audio(folder, errors, transcripts)
+        orphans = [name for name in orphans if name not in errors]
+        yield from read_beside(folder, transcripts, orphans)
+    else:
+        raise AsrlabError(_explain_no_transcripts(folder, errors, config))
+
+
+def _explain_no_transcripts(
+    folder: CorpusFolder, errors: dict[str, str], config: CustomConfig
+) -> str:
+    """Return the errors of the files that were probably meant as lists, or else general advice."""
+    likely_errors = [
+        error
+        for name, error in errors.items()
+        if _has_list_name(name) or mentions_audio(folder, name)
     ]
-    if not records:
-        raise AsrlabError(f"{name}: expected one JSON object on each line")
-    if "sources" in records[0]:
-        return None
-    if kind == "lhotse" or (config.format != "jsonl" and is_lhotse(records[0])):
-        return _List(name, "a Lhotse manifest", read_lhotse(folder, name))
-    with blame(name):
-        find_cells(
-            {key: value for record in records for key, value in record.items()}, config.columns
-        )
-    return _List(name, "JSON lines", read_jsonl(folder, name, config))
-
-
-def _is_expected(name: str) -> bool:
-    file = posixpath.basename(name).lower().removesuffix(".gz")
-    return file.endswith(_LIST_ENDINGS) or file.startswith("manifest")
+    if likely_errors:
+        return "\n".join(likely_errors[:_MAX_ERRORS_SHOWN])
+    lacking = "transcripts"
+    if config.format != "auto":
+        lacking += f" as {config.format}"
+    return (
+        f"{folder.root} has {len(folder.audio_files):,} audio files, and no {lacking}. Put a .txt "
+        "file beside each, or add a CSV file with the columns `path` and `text`."
+    )
 
 
 def _find_lists(
-    folder: Folder, orphans: list[str], config: CustomConfig
-) -> tuple[list[_List], dict[str, str]]:
-    """The lists, and why each other file that might have been one is not."""
-    kaldi = [name for name in folder.files if _KALDI.search(name) and not _JOB.search(name)]
-    kaldi = [n for n in kaldi if (folder.root / n).with_name("text").is_file()] or kaldi
-    if config.format in ("kaldi", "beside") or (config.format == "auto" and kaldi):
-        return [_open_named(folder, n, config) for n in kaldi if config.format != "beside"], {}
-    lists: list[_List] = []
-    problems, strays = {}, set(sorted(orphans, key=len)[:_MAX_STRAY_TEXT_FILES])
+    folder: CorpusFolder, orphans: list[str], config: CustomConfig
+) -> tuple[list[TranscriptList], dict[str, str]]:
+    """Open the folder's lists. Return them, and the error of each file that failed to be one.
+
+    `orphans` are the transcript files without audio, among which a `.txt` file may be a list.
+    """
+    if config.format == "beside":
+        return [], {}
+    wav_scps = _find_wav_scps(folder)
+    if config.format == "kaldi" or (config.format == "auto" and wav_scps):
+        return [open_named_list(folder, name, config) for name in wav_scps], {}
+
+    # The shortest paths are nearest to the top of the folder, where lists usually are.
+    text_files_to_try = set(sorted(orphans, key=len)[:_MAX_TEXT_FILES_TRIED])
+    lists = []
+    errors = {}
     for name in folder.files:
-        file = posixpath.basename(name).lower().removesuffix(".gz")
-        possible = (
-            name in strays if file.endswith(".txt") else file.endswith(_POSSIBLE_LIST_ENDINGS)
-        )
-        if not (possible or _is_expected(name)) or file.startswith("~$") or is_audio(file):
+        if not _may_be_list(name, text_files_to_try):
             continue
         try:
-            lists += filter(None, [_open(folder, name, config)])
+            transcript_list = open_list(folder, name, config)
         except AsrlabError as error:
-            problems[name] = str(error)
-    return lists, problems
+            errors[name] = str(error)
+            continue
+        if transcript_list:
+            lists.append(transcript_list)
+    return lists, errors
 
 
-def _read_lists(folder: Folder, lists: list[_List], say: Say) -> Items:
-    """Lists named after a set come first. A row that an earlier list has is passed over."""
-    subsets = {found.name: subset_in_path(found.name, is_list=True) for found in lists}
-    has_train = "train" in map(role_of, subsets.values())
-    seen: dict[object, tuple[str, str | None]] = {}
-    for index, found in enumerate(sorted(lists, key=lambda found: not subsets[found.name])):
-        if index < 10:
-            say(f"{found.name} is {found.kind}")
-        for item in found.items:
+def _find_wav_scps(folder: CorpusFolder) -> list[str]:
+    """Return the `wav.scp` of each Kaldi directory; only those beside a `text`, if any is."""
+    wav_scps = [
+        name
+        for name in folder.files
+        if posixpath.basename(name) == "wav.scp" and not _KALDI_JOB_FOLDER.search(name)
+    ]
+    with_text = [name for name in wav_scps if (folder.root / name).with_name("text").is_file()]
+    return with_text or wav_scps
+
+
+def _plain_file_name(name: str) -> str:
+    """Return a file's name in lower case, without its folder and without `.gz`."""
+    return posixpath.basename(name).lower().removesuffix(".gz")
+
+
+def _has_list_name(name: str) -> bool:
+    """Tell whether a file's name alone says that it is a list."""
+    file_name = _plain_file_name(name)
+    return file_name.endswith(_LIST_EXTENSIONS) or file_name.startswith("manifest")
+
+
+def _may_be_list(name: str, text_files_to_try: set[str]) -> bool:
+    """Tell whether a file is worth opening to see if it is a list."""
+    file_name = _plain_file_name(name)
+    if is_audio(file_name) or file_name.startswith(_EXCEL_LOCK_PREFIX):
+        return False
+    if _has_list_name(name):
+        return True
+    if file_name.endswith(".txt"):
+        return name in text_files_to_try
+    return file_name.endswith(_POSSIBLE_LIST_EXTENSIONS)
+
+
+def _merge_lists(lists: list[TranscriptList], announce: Announce) -> Iterator[Utterance | Rejected]:
+    """Read several lists as one, so that an `all.csv` does not repeat `train.csv` and `test.csv`.
+
+    Lists that are named after a set come first. A row that an earlier list has is skipped, unless
+    the lists of two subsets both have it: that leak is reported when the audio is checked. Once
+    there is a training list, a row in no subset is left out.
+    """
+    subset_of_list = {each.name: subset_in_path(each.name, is_list=True) for each in lists}
+    has_training_list = any(standard_set(subset) == "train" for subset in subset_of_list.values())
+    set_lists_first = sorted(lists, key=lambda each: subset_of_list[each.name] is None)
+
+    first_seen: dict[object, tuple[str, str | None]] = {}  # each row's first list and subset
+    for index, transcript_list in enumerate(set_lists_first):
+        name = transcript_list.name
+        is_set_list = subset_of_list[name] is not None
+        if index < _MAX_LISTS_ANNOUNCED:
+            announce(f"{name} is {transcript_list.description}")
+        for item in transcript_list.items:
             if isinstance(item, Utterance) and len(lists) > 1:
-                key = (item.audio_filepath, item.offset, item.channel, item.text)
-                owner, split = seen.setdefault(key, (found.name, item.split))
-                if owner != found.name and (item.split == split or not subsets[found.name]):
+                row = (item.audio_filepath, item.offset, item.channel, item.text)
+                first_list, first_subset = first_seen.setdefault(row, (name, item.split))
+                in_two_subsets = is_set_list and item.split != first_subset
+                if first_list != name and not in_two_subsets:
                     continue
-            if has_train and not subsets[found.name] and not item.split:
-                reason = f"only {found.name} lists it, and that is not named after a set"
+            if has_training_list and not is_set_list and not item.split:
+                reason = f"only {name} lists it, and that is not named after a set"
                 item = Rejected(item.id, reason, item.audio_filepath, spare=True)
             yield item
-
-
-def _mentions(folder: Folder, name: str) -> tuple[set[str], set[str]]:
-    """The names of audio files in a file that could not be read, and all of its words."""
-    path = folder.root / name
-    try:
-        if name.lower().endswith(".xlsx"):
-            rows = chain.from_iterable(workbook_sheets(path).values())
-            text = " ".join(cell for _, cells in rows for cell in cells or ())
-        else:
-            with (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
-                text = file.read(1 << 22).replace(b"\0", b"").decode("latin-1").rpartition("\n")[0]
-    except (AsrlabError, OSError, EOFError, zlib.error):
-        return set(), set()
-    words = set(_WORD.findall(text.lower()))
-    return set(filter(is_audio, words)), words
-
-
-def _require_unneeded(folder: Folder, problems: dict[str, str], used: Collection[str]) -> None:
-    """A file that is no list can be passed over, unless it names audio that nothing else does."""
-
-    def last_word(file: str) -> str:
-        return "".join(_WORD.findall(file.lower())[-1:])
-
-    covered = set(map(last_word, used)) if problems else set()
-    left = {
-        last_word(file) for file in folder.files if problems and is_audio(file) and file not in used
-    }
-    for name, problem in problems.items():
-        files, words = _mentions(folder, name)
-        ids = {stem for stem in map(without_ending, left) if len(stem) > 4}
-        subset = subset_in_path(name, is_list=True)
-        is_a_set = subset and (subset.isalpha() or files & left)  # test.csv, not test_results.csv
-        if files - covered or words & ids or (files and is_a_set):
-            raise AsrlabError(
-                f"{problem}. If it is no list, name the lists in corpora.custom.lists."
-            )

@@ -1,4 +1,4 @@
-"""The files of a corpus, and finding the one that a list means."""
+"""The folder of a corpus: listing its files, and finding the audio file that a list refers to."""
 
 import hashlib
 import os
@@ -12,103 +12,162 @@ from pathlib import Path
 from asrlab.audio.containers import AUDIO_ENDINGS
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import atomic, files_under
-from asrlab.data.splits import subset_in_path
+from asrlab.data.subsets import subset_in_path
 
-COMMAND_FOLDER = ".asrlab-piped"
+COMMAND_FOLDER = ".asrlab-piped"  # in the corpus's folder; keeps the output of piped commands
+
+_COMMAND_HASH_CHARACTERS = 20
+_MAX_PATH_CHARACTERS = 4096
 
 
 def is_audio(name: str) -> bool:
+    """Tell whether a file name has the extension of an audio format."""
     return posixpath.splitext(name)[1].lower() in AUDIO_ENDINGS
 
 
-def without_ending(name: str) -> str:
-    return posixpath.splitext(name)[0] if is_audio(name) else name
+def strip_audio_extension(name: str) -> str:
+    """Remove an audio format's extension. Any other stays, since an id may contain dots."""
+    if is_audio(name):
+        return posixpath.splitext(name)[0]
+    return name
 
 
-def fold(name: str) -> str:
-    """Equal for names that Windows or macOS would take for one."""
+def fold_name(name: str) -> str:
+    """Fold case and Unicode form, so that names which Windows or macOS take for one are equal."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class Folder:
-    """Names are relative to `root`, with forward slashes, and may lead out of it."""
+class CorpusFolder:
+    """Access to the files of a corpus, which records the files that the corpus depends on.
 
-    def __init__(self, root: Path, run_commands: bool = False, dry: bool = False) -> None:
+    File names are relative to `root`, have forward slashes, and may lead out of it with `..`.
+    """
+
+    def __init__(self, root: Path, run_commands: bool = False, dry_run: bool = False) -> None:
+        """Open a folder. `run_commands` allows piped commands; `dry_run` only pretends to run."""
         self.root = root
-        self.used: set[str] = set()  # every file that was read or asked for, even if it is absent
-        self._top = os.path.realpath(root)
+        self.used_files: set[str] = set()  # every file that was asked for, even an absent one
+        self._real_root = os.path.realpath(root)
         self._run_commands = run_commands
-        self._dry = dry
+        self._dry_run = dry_run
 
     @cached_property
     def files(self) -> list[str]:
-        return sorted(path[len(self._top) :].lstrip("/") for path in files_under(self._top))
+        """The sorted names of all files that are not hidden, at any depth."""
+        paths = files_under(self._real_root)
+        return sorted(path.removeprefix(self._real_root).lstrip("/") for path in paths)
+
+    @cached_property
+    def audio_files(self) -> list[str]:
+        """The sorted names of the audio files."""
+        return [name for name in self.files if is_audio(name)]
 
     @cached_property
     def _audio_by_stem(self) -> dict[str, list[str]]:
+        """The audio files, by their folded name without folder or extension."""
         index = defaultdict(list)
-        for name in filter(is_audio, self.files):
-            index[fold(without_ending(posixpath.basename(name)))].append(name)
+        for name in self.audio_files:
+            stem = strip_audio_extension(posixpath.basename(name))
+            index[fold_name(stem)].append(name)
         return index
 
-    def open(self, name: str) -> Path:
-        self.used.add(name)
+    def use(self, name: str) -> Path:
+        """Record that the corpus depends on the file `name`, and return its path."""
+        self.used_files.add(name)
         return self.root / name
 
-    def find(self, written: str, listing: str) -> str:
-        """The file that `listing` calls `written`, or where it should have been."""
-        written, base = written.strip().replace("\\", "/"), posixpath.dirname(listing)
-        if "\0" in written or len(written) > 4096:
-            raise AsrlabError("the path is not a valid one")
-        places = [self._relative(posixpath.join(folder, written)) for folder in (base, "")]
-        found = next((p for p in places if os.path.isfile(f"{self._top}/{p}")), None)
-        if found is None:
-            is_local = any(os.path.isdir(f"{self._top}/{posixpath.dirname(p)}") for p in places)
-            found = self._search(written, listing, is_local) or places[0]
-            self.used.update(places)
-        self.used.add(found)
-        return found
+    def error_text(self, error: AsrlabError) -> str:
+        """Return an error's message with relative paths, so that it can be stored in a result."""
+        return str(error).replace(f"{self.root}/", "")
 
-    def _relative(self, name: str) -> str:
-        if not name.startswith("/"):
-            return posixpath.normpath(name)
-        inside = name.removeprefix(f"{os.path.abspath(self.root)}/")
-        return posixpath.normpath(inside) if inside != name else os.path.relpath(name, self._top)
+    def resolve(self, listed_path: str, list_file: str) -> str:
+        """Return the name of the file that `list_file` refers to as `listed_path`.
 
-    def _search(self, written: str, listing: str, is_local: bool) -> str | None:
-        """For a bare id, a path from another machine, another ending, or another case.
-
-        A path whose folder is here was not written for another place, so all of it must match.
+        The path is tried relative to the list, then relative to the corpus, and then loosely. If
+        no file matches, the result is where it should have been, and decoding it reports that.
         """
-        wanted = "/" + fold(without_ending(posixpath.normpath(written))).lstrip("/")
-        subset, fitting = subset_in_path(listing, is_list=True), []
-        for name in self._audio_by_stem.get(posixpath.basename(wanted), ()):
-            own = "/" + fold(without_ending(name))
-            in_another_set = subset and subset_in_path(name) not in (None, subset)
-            if (wanted.endswith(own) and not is_local) or (
-                own.endswith(wanted) and not in_another_set
-            ):
-                fitting.append(name)
-        base, ending = posixpath.dirname(listing) + "/", fold(posixpath.splitext(written)[1])
-        fitting = [name for name in fitting if name.startswith(base)] or fitting
-        fitting = [name for name in fitting if fold(name).endswith(ending)] or fitting
-        if len(fitting) > 1:
-            raise AsrlabError(f"'{written}' could be any of {first_few(fitting)}")
-        return fitting[0] if fitting else None
+        listed_path = listed_path.strip().replace("\\", "/")
+        if "\0" in listed_path or len(listed_path) > _MAX_PATH_CHARACTERS:
+            raise AsrlabError("the path is not a valid one")
+        beside_list = posixpath.join(posixpath.dirname(list_file), listed_path)
+        candidates = [self._relative_name(beside_list), self._relative_name(listed_path)]
+        for name in candidates:
+            if os.path.isfile(f"{self._real_root}/{name}"):
+                self.used_files.add(name)
+                return name
 
-    def run(self, command: str) -> str:
-        """The file that keeps the output of a piped command, which runs in the corpus's folder."""
+        folder_exists = any(
+            os.path.isdir(f"{self._real_root}/{posixpath.dirname(name)}") for name in candidates
+        )
+        name = self._match_loosely(listed_path, list_file, folder_exists) or candidates[0]
+        self.used_files.update(candidates)  # creating one of them would change the result
+        self.used_files.add(name)
+        return name
+
+    def _relative_name(self, path: str) -> str:
+        """Normalise a relative or absolute path into a name relative to the corpus's folder."""
+        if not path.startswith("/"):
+            return posixpath.normpath(path)
+        root_prefix = f"{os.path.abspath(self.root)}/"
+        if path.startswith(root_prefix):
+            return posixpath.normpath(path.removeprefix(root_prefix))
+        return os.path.relpath(path, self._real_root)
+
+    def _match_loosely(self, listed_path: str, list_file: str, folder_exists: bool) -> str | None:
+        """Find the one audio file whose path ends like `listed_path`, in any case or extension.
+
+        That covers a bare id, and a path from another machine. `folder_exists` says that the listed
+        folder is here, so the path is not from elsewhere and none of it may be ignored.
+        """
+        listed = "/" + fold_name(strip_audio_extension(posixpath.normpath(listed_path))).lstrip("/")
+        list_subset = subset_in_path(list_file, is_list=True)
+        matches = []
+        for name in self._audio_by_stem.get(posixpath.basename(listed), ()):
+            actual = "/" + fold_name(strip_audio_extension(name))
+            in_other_subset = list_subset and subset_in_path(name) not in (None, list_subset)
+            has_foreign_prefix = listed.endswith(actual) and not folder_exists
+            is_abbreviation = actual.endswith(listed) and not in_other_subset
+            if has_foreign_prefix or is_abbreviation:
+                matches.append(name)
+
+        # Among several, prefer those under the list's folder, then those with the listed extension.
+        list_folder = posixpath.dirname(list_file) + "/"
+        matches = [name for name in matches if name.startswith(list_folder)] or matches
+        extension = fold_name(posixpath.splitext(listed_path)[1])
+        matches = [name for name in matches if fold_name(name).endswith(extension)] or matches
+        if len(matches) > 1:
+            raise AsrlabError(f"'{listed_path}' could be any of {first_few(matches)}")
+        if matches:
+            return matches[0]
+        return None
+
+    def run_command(self, command: str) -> str:
+        """Run a Kaldi-style piped command once, and return the name of the file with its output."""
         if not self._run_commands:
             raise AsrlabError(
                 "its audio comes from a command; set corpora.custom.run_commands: true to run it"
             )
-        name = f"{COMMAND_FOLDER}/{hashlib.sha256(command.encode()).hexdigest()[:20]}.wav"
-        if not self._dry and name not in self.used:
-            with atomic(self.root / name) as partial, partial.open("wb") as output:
-                streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.PIPE}
-                done = subprocess.run(command, shell=True, cwd=self.root, **streams)  # type: ignore[call-overload]
-                if done.returncode:
-                    last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-                    raise AsrlabError(f"its command ended with status {done.returncode}: {last}")
-            self.used.add(name)
+        command_hash = hashlib.sha256(command.encode()).hexdigest()[:_COMMAND_HASH_CHARACTERS]
+        name = f"{COMMAND_FOLDER}/{command_hash}.wav"
+        if not self._dry_run and name not in self.used_files:
+            self._save_output(command, self.root / name)
+            self.used_files.add(name)
         return name
+
+    def _save_output(self, command: str, path: Path) -> None:
+        """Run a shell command in the corpus's folder, and write its standard output to `path`."""
+        with atomic(path) as partial, partial.open("wb") as output:
+            process = subprocess.run(
+                command,
+                shell=True,
+                cwd=self.root,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+            )
+            if process.returncode:
+                errors = process.stderr.decode(errors="replace").strip()
+                last_line = errors.rpartition("\n")[2]
+                raise AsrlabError(
+                    f"its command ended with status {process.returncode}: {last_line}"
+                )

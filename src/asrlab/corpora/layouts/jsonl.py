@@ -1,4 +1,4 @@
-"""JSON lines as NeMo, WeNet, Hugging Face and the three generations of Paddle write them."""
+"""The `jsonl` layout: JSON lines as NeMo, WeNet, Hugging Face and PaddleSpeech write them."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,67 +7,88 @@ from typing import Any
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import parse_json, parse_json_object, read_lines, read_start, read_text
+from asrlab.corpora.layouts.columns import find_columns, require_columns
 from asrlab.corpora.layouts.config import Columns, CustomConfig
-from asrlab.corpora.layouts.folder import Folder
-from asrlab.corpora.layouts.rows import (
-    bad_row,
-    choose_columns,
-    make_utterance,
-    pick_cells,
-    require_columns,
-)
+from asrlab.corpora.layouts.folder import CorpusFolder
+from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
 from asrlab.data.manifest import Rejected, Utterance
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
-_columns = lru_cache(maxsize=64)(choose_columns)
+# Each line has keys of its own, but nearly all lines have the same ones.
+_find_columns_cached = lru_cache(maxsize=64)(find_columns)
 
 
-def read_records(path: Path, listing: str) -> Iterator[tuple[str, Record | Rejected]]:
-    """Each line's place and object; or those of each item, if the file is one array."""
+def read_records(path: Path, list_file: str) -> Iterator[tuple[str, JsonObject | Rejected]]:
+    """Yield (location, object) for each line, or for each item if the file is one JSON array.
+
+    What is not a JSON object gives a `Rejected` in its place. `list_file` is the file's name in
+    the corpus, for the locations.
+    """
     if read_start(path).startswith("["):
-        for number, item in enumerate(parse_json(read_text(path), listing), 1):
-            where = f"{listing}, item {number}"
-            yield (
-                where,
-                item if isinstance(item, dict) else bad_row(where, "not an object", listing),
-            )
+        items = parse_json(read_text(path), list_file)
+        for number, item in enumerate(items, 1):
+            where = f"{list_file}, item {number}"
+            if isinstance(item, dict):
+                yield where, item
+            else:
+                yield where, reject_row(where, "not an object", list_file)
         return
     for number, line in read_lines(path):
-        where = f"{listing}, line {number}"
+        where = f"{list_file}, line {number}"
         try:
             yield where, parse_json_object(line, where)
         except AsrlabError as error:
-            yield where, bad_row(where, str(error).removeprefix(f"{where}: "), listing)
+            reason = str(error).removeprefix(f"{where}: ")
+            yield where, reject_row(where, reason, list_file)
 
 
-def read_jsonl(
-    folder: Folder, listing: str, config: CustomConfig
+def read_jsonl_list(
+    folder: CorpusFolder, list_file: str, config: CustomConfig
 ) -> Iterator[Utterance | Rejected]:
-    for where, record in read_records(folder.open(listing), listing):
+    """Yield an utterance for each record of a list, or the reason why the record is bad."""
+    for where, record in read_records(folder.use(list_file), list_file):
+        if isinstance(record, Rejected):
+            yield record
+            continue
         try:
-            if isinstance(record, Rejected):
-                yield record
-                continue
-            cells = find_cells(record, config.columns)
-            if "text_filepath" in cells:
-                cells["text"] = read_text(folder.open(folder.find(cells["text_filepath"], listing)))
-            yield make_utterance(folder.find(cells["path"], listing), listing, cells)
+            fields = record_fields(record, config.columns)
+            if "text_filepath" in fields:
+                text_file = folder.resolve(fields["text_filepath"], list_file)
+                fields["text"] = read_text(folder.use(text_file))
+            audio_file = folder.resolve(fields["path"], list_file)
+            yield make_utterance(audio_file, list_file, fields)
         except AsrlabError as error:
-            yield bad_row(where, str(error).replace(f"{folder.root}/", ""), listing)
+            yield reject_row(where, folder.error_text(error), list_file)
 
 
-def find_cells(record: Record, given: Columns) -> Record:
-    for part in ("input", "output"):  # PaddleSpeech's current form
-        if isinstance(inner := record.get(part), list) and inner and isinstance(inner[0], dict):
-            record = inner[0] | record
-    in_file = isinstance(record.get("text_filepath"), str) and "text" not in record
-    record = record | {"text": ""} if in_file else record
-    columns, values = _columns(tuple(record), given), list(record.values())
-    require_columns(columns, list(record), given)
-    cells = pick_cells(values, list(record), columns)
-    if isinstance(cells["path"], dict):  # Hugging Face's audio feature
-        cells["path"] = cells["path"].get("path")
-    if not isinstance(cells["path"], str) or not cells["path"]:
+def record_fields(record: JsonObject, configured: Columns) -> dict[str, Any]:
+    """Return a record's values by field, matching its keys as if they were a table's columns.
+
+    If the transcript is in a file of its own, as NeMo allows, the result has `text_filepath` too.
+    """
+    record = _flatten_paddle_record(record)
+    text_is_in_file = isinstance(record.get("text_filepath"), str) and "text" not in record
+    if text_is_in_file:
+        record = record | {"text": ""}
+
+    keys = list(record)
+    positions = _find_columns_cached(tuple(keys), configured)
+    require_columns(positions, keys, configured)
+    fields = extract_fields(list(record.values()), keys, positions)
+    if isinstance(fields["path"], dict):  # Hugging Face's audio feature
+        fields["path"] = fields["path"].get("path")
+    if not isinstance(fields["path"], str) or not fields["path"]:
         raise AsrlabError("names no audio file")
-    return cells | ({"text_filepath": record["text_filepath"]} if in_file else {})
+    if text_is_in_file:
+        fields["text_filepath"] = record["text_filepath"]
+    return fields
+
+
+def _flatten_paddle_record(record: JsonObject) -> JsonObject:
+    """Lift the keys of `input[0]` and `output[0]`, where PaddleSpeech has the path and the text."""
+    for key in ("input", "output"):
+        nested = record.get(key)
+        if isinstance(nested, list) and nested and isinstance(nested[0], dict):
+            record = nested[0] | record
+    return record

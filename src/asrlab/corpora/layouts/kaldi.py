@@ -1,58 +1,84 @@
-"""A Kaldi data directory: `wav.scp`, `text`, and perhaps `utt2spk` and `segments`."""
+"""The `kaldi` layout: a data directory with `wav.scp`, `text`, and any `utt2spk` and `segments`."""
 
 import posixpath
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
-from asrlab.corpora.layouts.folder import Folder
-from asrlab.corpora.layouts.rows import make_utterance
+from asrlab.corpora.layouts.folder import CorpusFolder
+from asrlab.corpora.layouts.rows import is_channel_number, make_utterance
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.data.splits import subset_in_path
+from asrlab.data.subsets import subset_in_path
+
+_REQUIRED_FILES = ("wav.scp", "text")
 
 
-def read_kaldi(folder: Folder, listing: str) -> Iterator[Utterance | Rejected]:
-    """`listing` is its `wav.scp`."""
-    base, subset = posixpath.dirname(listing), subset_in_path(listing)
+def read_kaldi(folder: CorpusFolder, wav_scp: str) -> Iterator[Utterance | Rejected]:
+    """Yield the utterances of the data directory that holds the file `wav_scp`."""
+    duplicates: list[Rejected] = []
+    recordings = _read_id_map(folder, wav_scp, "wav.scp", duplicates)
+    texts = _read_id_map(folder, wav_scp, "text", duplicates)
+    speakers = _read_id_map(folder, wav_scp, "utt2spk", duplicates)
+    segments = _read_id_map(folder, wav_scp, "segments", duplicates)
+    yield from duplicates
 
-    def table(name: str) -> Generator[Rejected, None, dict[str, str]]:
-        path = folder.open(posixpath.join(base, name))
-        values: dict[str, str] = {}
-        for number, line in (
-            read_lines(path) if name in ("wav.scp", "text") or path.exists() else ()
-        ):
-            key, *value = line.split(maxsplit=1)
-            if key in values:
-                yield Rejected(key, f"line {number} of {name} repeats the id", None, subset)
-            values.setdefault(key, "".join(value))
-        return values
-
-    recordings = yield from table("wav.scp")
-    texts = yield from table("text")
-    speakers = yield from table("utt2spk")
-    segments = yield from table("segments")
-    for key in {**(segments or recordings), **texts}:
+    # Without `segments`, each recording is one utterance of the same id.
+    ids_with_audio = segments or recordings
+    for utterance_id in dict.fromkeys([*ids_with_audio, *texts]):
+        fields: dict[str, Any] = {"id": utterance_id, "text": texts.get(utterance_id)}
+        speaker = speakers.get(utterance_id)
+        if speaker != utterance_id:  # Kaldi gives the utterance's own id for an unknown speaker
+            fields["speaker"] = speaker
         try:
-            cells: dict[str, Any] = {"id": key, "text": texts.get(key)}
-            cells["speaker"] = None if speakers.get(key) == key else speakers.get(key)
-            recording = _segment(segments.get(key), cells) if segments else key
-            if not (source := recordings.get(recording)):
-                raise AsrlabError(f"wav.scp has no recording {recording}")
-            is_command = source.endswith("|")
-            file = folder.run(source[:-1]) if is_command else folder.find(source, listing)
-            yield make_utterance(file, listing, cells)
+            recording_id = utterance_id
+            if segments:
+                recording_id, segment_fields = _parse_segment(segments.get(utterance_id, ""))
+                fields |= segment_fields
+            source = recordings.get(recording_id)
+            if not source:
+                raise AsrlabError(f"wav.scp has no recording {recording_id}")
+            yield make_utterance(_audio_file(folder, wav_scp, source), wav_scp, fields)
         except AsrlabError as error:
-            yield Rejected(key, str(error), None, subset)
+            yield Rejected(utterance_id, str(error), split=subset_in_path(wav_scp))
 
 
-def _segment(line: str | None, cells: dict[str, Any]) -> str:
-    """Puts the times into `cells`, and returns the recording."""
-    if line is None or len(fields := line.split()) not in (3, 4):
-        raise AsrlabError("segments does not give its recording, start and end")
-    cells["start"], cells["end"] = fields[1:3]
-    if fields[3:]:
-        cells["channel"] = (
-            int(fields[3]) if fields[3].isdecimal() and len(fields[3]) < 4 else fields[3]
-        )
-    return fields[0]
+def _read_id_map(
+    folder: CorpusFolder, wav_scp: str, file_name: str, duplicates: list[Rejected]
+) -> dict[str, str]:
+    """Read the `ID VALUE` lines of a file beside `wav_scp`. An absent optional file gives {}.
+
+    The first line of an id counts, and each later one is added to `duplicates`.
+    """
+    path = folder.use(posixpath.join(posixpath.dirname(wav_scp), file_name))
+    if file_name not in _REQUIRED_FILES and not path.exists():
+        return {}
+    values: dict[str, str] = {}
+    for line_number, line in read_lines(path):
+        key, *rest = line.split(maxsplit=1)
+        if key in values:
+            reason = f"line {line_number} of {file_name} repeats the id"
+            duplicates.append(Rejected(key, reason, split=subset_in_path(wav_scp)))
+        else:
+            values[key] = "".join(rest)
+    return values
+
+
+def _parse_segment(value: str) -> tuple[str, dict[str, Any]]:
+    """Split `RECORDING START END [CHANNEL]` into the recording id and the utterance's fields."""
+    match value.split():
+        case [recording_id, start, end]:
+            return recording_id, {"start": start, "end": end}
+        case [recording_id, start, end, channel]:
+            fields: dict[str, Any] = {"start": start, "end": end, "channel": channel}
+            if is_channel_number(channel):
+                fields["channel"] = int(channel)
+            return recording_id, fields
+    raise AsrlabError("segments does not give its recording, start and end")
+
+
+def _audio_file(folder: CorpusFolder, wav_scp: str, source: str) -> str:
+    """Return the audio file for a value of `wav.scp`: a path, or a command that ends in `|`."""
+    if source.endswith("|"):
+        return folder.run_command(source.removesuffix("|"))
+    return folder.resolve(source, wav_scp)

@@ -1,197 +1,266 @@
-"""CSV, TSV and XLSX tables, `path<TAB>text` lists and LJSpeech's pipes."""
+"""The `table` layout: CSV, TSV and XLSX files, `path<TAB>text` lists and LJSpeech's pipes."""
 
 import contextlib
-import difflib
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from asrlab.audio.loading import count_channels
 from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.corpora.layouts.cells import DELIMITERS, Row, text_rows, workbook_sheets
-from asrlab.corpora.layouts.config import CustomConfig
-from asrlab.corpora.layouts.folder import Folder, is_audio
-from asrlab.corpora.layouts.rows import (
-    bad_row,
-    choose_columns,
-    make_utterance,
-    pick_cells,
+from asrlab.corpora.layouts.cells import DELIMITERS, TableRow, read_delimited_rows, read_workbook
+from asrlab.corpora.layouts.columns import (
+    MAX_NAMES_IN_MESSAGE,
+    TIME_FIELDS,
+    find_columns,
     require_columns,
 )
+from asrlab.corpora.layouts.config import Columns, CustomConfig
+from asrlab.corpora.layouts.folder import CorpusFolder, is_audio
+from asrlab.corpora.layouts.headers import find_header, infer_columns
+from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
 from asrlab.data.manifest import Rejected, Utterance
-from asrlab.data.splits import role_of
+from asrlab.data.subsets import standard_set
 
 _ROWS_SEARCHED = 30  # for the header
+_ROWS_FOR_MESSAGE = 3  # among which the likeliest header is chosen, for an error message
 
 
 @dataclass
-class Table:
-    listing: str
-    delimiter: str  # empty in a workbook
-    names: list[str]
-    columns: dict[str, int]
-    rows: Iterable[Row]
+class TranscriptTable:
+    """A text file or a sheet whose columns are known, with its data rows still to be read."""
+
+    list_file: str
+    delimiter: str  # empty for a sheet
+    sheet: str  # the sheet's title; empty for a text file
+    column_names: list[str]
+    positions: dict[str, int]  # each field's column, from 0
     has_header: bool
-    sheet: str = ""
+    rows: Iterable[TableRow]
 
     def describe(self) -> str:
-        used = ", ".join(f"{field} from '{self.names[i]}'" for field, i in self.columns.items())
-        return f"a table ({used})"
+        """Say which column each field is read from, for the log."""
+        sources = [
+            f"{field} from '{self.column_names[index]}'" for field, index in self.positions.items()
+        ]
+        return f"a table ({', '.join(sources)})"
 
 
-def open_tables(folder: Folder, listing: str, config: CustomConfig) -> list[Table]:
-    """One for a text file, and one for each sheet of a workbook that has the columns."""
-    path = folder.open(listing)
-    ways: dict[str, Iterable[Row]]
-    if is_workbook := listing.lower().endswith(".xlsx"):
-        ways = dict(workbook_sheets(path))
-    else:
-        ways = {delimiter: text_rows(path, delimiter) for delimiter in DELIMITERS}
-    tables: list[Table] = []
-    starts = {}
-    for way, found in ways.items():
-        rows = (row for row in found if row[1] is None or any(row[1]))
-        starts[way] = list(islice(rows, _ROWS_SEARCHED)), rows
-    with blame(listing):
-        for find in (_with_header, _without_header):
-            for way, (start, rest) in starts.items():
-                if (is_workbook or not tables) and (head := find(start, folder, listing, config)):
-                    names, columns, skipped = head
-                    require_columns(columns, names, config.columns)
-                    delimiter, sheet = ("", way) if is_workbook else (way, "")
-                    body = chain(start[skipped:], rest)
-                    tables.append(
-                        Table(listing, delimiter, names, columns, body, find is _with_header, sheet)
-                    )
+class _Candidate(NamedTuple):
+    """Rows that may form a table: a text file split at one delimiter, or one sheet."""
+
+    delimiter: str
+    sheet: str
+    first_rows: list[TableRow]
+    later_rows: Iterator[TableRow]
+
+
+def open_tables(
+    folder: CorpusFolder, list_file: str, config: CustomConfig
+) -> list[TranscriptTable]:
+    """Detect the delimiter and the columns of a list, or raise an error that says what it lacks.
+
+    A text file gives one table, and a workbook one for each sheet that has a path and a text.
+    """
+    candidates = _read_candidates(folder.use(list_file))
+    with blame(list_file):
+        for expect_header in (True, False):
+            tables = _find_tables(candidates, expect_header, folder, list_file, config.columns)
             if tables:
-                _check_tables(
-                    tables, {way: start for way, (start, _) in starts.items() if is_workbook}
-                )
+                _require_no_skipped_sheet(candidates, tables)
+                _require_segment_ends(tables)
                 return tables
-        firsts = [cells for start, _ in starts.values() for _, cells in start[:3] if cells]
-        names = max(firsts, key=len, default=["nothing"])
-        require_columns(choose_columns(names, config.columns), names, config.columns)
+        # There is no table. If a column is missing, that makes the more helpful message.
+        names = _likeliest_header(candidates)
+        require_columns(find_columns(names, config.columns), names, config.columns)
         raise AsrlabError("has no rows that name audio files")
 
 
-def _check_tables(tables: list[Table], sheets: dict[str, list[Row]]) -> None:
-    for sheet in sheets.keys() - {table.sheet for table in tables}:
-        if any(is_audio(cell) for _, cells in sheets[sheet] for cell in cells or ()):
-            raise AsrlabError(f"sheet '{sheet}' names audio, but has no path or no text column")
-    for table in tables:
-        if "start" in table.columns and not table.columns.keys() & {"end", "duration"}:
+def _read_candidates(path: Path) -> list[_Candidate]:
+    """Start reading each sheet of a workbook, or a text file with each possible delimiter."""
+    if path.name.lower().endswith(".xlsx"):
+        sheets = read_workbook(path)
+        return [_start_reading(rows, sheet=title) for title, rows in sheets.items()]
+    return [
+        _start_reading(read_delimited_rows(path, delimiter), delimiter=delimiter)
+        for delimiter in DELIMITERS
+    ]
+
+
+def _start_reading(rows: Iterable[TableRow], delimiter: str = "", sheet: str = "") -> _Candidate:
+    """Read as many rows as the search for a header needs. Blank rows are dropped."""
+    filled_rows = (row for row in rows if row.cells is None or any(row.cells))
+    first_rows = list(islice(filled_rows, _ROWS_SEARCHED))
+    return _Candidate(delimiter, sheet, first_rows, later_rows=filled_rows)
+
+
+def _find_tables(
+    candidates: list[_Candidate],
+    expect_header: bool,
+    folder: CorpusFolder,
+    list_file: str,
+    configured: Columns,
+) -> list[TranscriptTable]:
+    """Return every sheet whose columns can be told, or a text file at its first such delimiter."""
+    tables = []
+    for candidate in candidates:
+        if expect_header:
+            columns = find_header(candidate.first_rows, configured)
+        else:
+            columns = infer_columns(candidate.first_rows, configured, folder, list_file)
+        if columns is None:
+            continue
+        require_columns(columns.positions, columns.names, configured)
+        table = TranscriptTable(
+            list_file=list_file,
+            delimiter=candidate.delimiter,
+            sheet=candidate.sheet,
+            column_names=columns.names,
+            positions=columns.positions,
+            has_header=columns.has_header,
+            rows=chain(candidate.first_rows[columns.first_data_row :], candidate.later_rows),
+        )
+        tables.append(table)
+        if candidate.delimiter:
+            break
+    return tables
+
+
+def _require_no_skipped_sheet(candidates: list[_Candidate], tables: list[TranscriptTable]) -> None:
+    """Refuse a workbook with a sheet that names audio files but did not become a table."""
+    sheets_read = {table.sheet for table in tables}
+    for candidate in candidates:
+        if candidate.sheet in sheets_read:
+            continue
+        cells = chain.from_iterable(row.cells or () for row in candidate.first_rows)
+        if any(is_audio(cell) for cell in cells):
             raise AsrlabError(
-                f"has a start, but no end or duration among {first_few(table.names, 12)}; "
+                f"sheet '{candidate.sheet}' names audio, but has no path or no text column"
+            )
+
+
+def _require_segment_ends(tables: list[TranscriptTable]) -> None:
+    """Refuse a table that says where its segments start, but not where they end."""
+    for table in tables:
+        has_end = "end" in table.positions or "duration" in table.positions
+        if "start" in table.positions and not has_end:
+            names = first_few(table.column_names, MAX_NAMES_IN_MESSAGE)
+            raise AsrlabError(
+                f"has a start, but no end or duration among {names}; "
                 "name it in corpora.custom.columns.end"
             )
 
 
-Head = tuple[list[str], dict[str, int], int] | None  # names, columns and rows before the data
-
-
-def _with_header(rows: list[Row], folder: Folder, listing: str, config: CustomConfig) -> Head:
-    for index, (_, cells) in enumerate(rows):
-        if cells and any(map(is_audio, cells)):
-            break
-        columns = choose_columns(cells or [], config.columns)
-        by_position = isinstance(config.columns.path, int) and isinstance(config.columns.text, int)
-        if cells and {"path", "text"} <= columns.keys() and not by_position:
-            return cells, columns, index + 1
-    return None
-
-
-def _without_header(rows: list[Row], folder: Folder, listing: str, config: CustomConfig) -> Head:
-    columns = {"path": 0} | choose_columns([], config.columns)
-
-    def is_data(cells: list[str] | None) -> bool:
-        if not cells or len(cells) < max(2, columns["path"] + 1):
-            return False
-        name = cells[columns["path"]]
-        with contextlib.suppress(AsrlabError):
-            return is_audio(name) or is_audio(folder.find(name, listing))
-        return False
-
-    if not (data := [cells for _, cells in rows if cells and is_data(cells)]):
-        return None
-    width = min(map(len, data))
-    first = next(i for i, (_, cells) in enumerate(rows) if cells is None or len(cells) >= width)
-    if first < len(rows) - 1 and not is_data(rows[first][1]) and "text" not in columns:
-        return None  # a header, with names that we do not know
-    if "text" not in columns:
-        # LJSpeech has the text twice, the second time with its numbers spelt out.
-        twice = width == 3 and any(difflib.get_close_matches(r[1], r[2:], 1, 0.8) for r in data)
-        if width > 2 and not twice:
-            raise AsrlabError(
-                f"has {width} columns and no header; add one, or give the position of the "
-                "transcript in corpora.custom.columns.text"
-            )
-        if all(re.fullmatch(r"\d*[.,]\d+", cells[-1]) for cells in data):
-            return None  # durations or scores
-        columns["text"] = width - 1
-    return [f"column {i + 1}" for i in range(width)], columns, first
+def _likeliest_header(candidates: list[_Candidate]) -> list[str]:
+    """Return the cells of the widest row near the top, under any delimiter or in any sheet."""
+    top_rows = []
+    for candidate in candidates:
+        top_rows += [row.cells for row in candidate.first_rows[:_ROWS_FOR_MESSAGE] if row.cells]
+    return max(top_rows, key=len, default=["nothing"])
 
 
 def read_table(
-    folder: Folder, table: Table, config: CustomConfig
+    folder: CorpusFolder, table: TranscriptTable, config: CustomConfig
 ) -> Iterator[Utterance | Rejected]:
+    """Yield an utterance for each data row of a table, or the reason why the row is bad."""
     rows = table.rows
-    first_channel: int | None = config.first_channel
-    if "channel" in table.columns and first_channel is None:
+    first_channel: int = config.first_channel or 0
+    if "channel" in table.positions and config.first_channel is None:
         rows = list(rows)
-        first_channel = _first_channel(folder, table, rows)
+        first_channel = _detect_first_channel(folder, table, rows)
+
     for number, cells in rows:
-        if cells and table.has_header and sorted(cells) == sorted(table.names):  # joined files
-            table = replace(table, names=cells, columns=choose_columns(cells, config.columns))
+        if cells and table.has_header and sorted(cells) == sorted(table.column_names):
+            # Files that were concatenated repeat the header, perhaps in another order.
+            positions = find_columns(cells, config.columns)
+            table = replace(table, column_names=cells, positions=positions)
             continue
-        where = f"{table.listing}, {table.sheet + ', row' if table.sheet else 'line'} {number}"
         try:
-            values = _values(table, cells, first_channel or 0)
-            yield make_utterance(folder.find(values["path"], table.listing), table.listing, values)
+            fields = _row_fields(table, cells, first_channel)
+            audio_file = folder.resolve(fields["path"], table.list_file)
+            yield make_utterance(audio_file, table.list_file, fields)
         except AsrlabError as error:
-            split = table.columns.get("split")
-            own = (
-                cells[split]
-                if cells and split is not None and len(cells) == len(table.names)
-                else None
-            )
-            yield bad_row(
-                where, error, table.listing, own or (table.sheet if role_of(table.sheet) else None)
-            )
+            subset = _subset_of_bad_row(table, cells)
+            yield reject_row(_row_location(table, number), error, table.list_file, subset)
 
 
-def _values(table: Table, cells: list[str] | None, first_channel: int) -> dict[str, Any]:
+def _row_fields(
+    table: TranscriptTable, cells: list[str] | None, first_channel: int
+) -> dict[str, Any]:
+    """Return a row's values by field. A sheet that is named after a set gives the subset."""
     if cells is None:
         raise AsrlabError("a quote is never closed")
-    width, text_is_last = len(table.names), table.columns["text"] == len(table.names) - 1
-    if any(cells[width:]) or (len(cells) > width and not text_is_last):
-        # Where there are times, the extra comma may be a decimal one.
-        timed = table.delimiter == "," and table.columns.keys() & {"start", "end", "duration"}
-        if not text_is_last or timed or table.delimiter not in (",", ";"):
-            raise AsrlabError(f"has {len(cells)} cells, not {width}; put quotes around its text")
-        cells = [*cells[: width - 1], f"{table.delimiter} ".join(filter(None, cells[width - 1 :]))]
-    values = pick_cells(cells, table.names, table.columns, first_channel)
-    if not values.get("path"):
+    if len(cells) > len(table.column_names):
+        cells = _rejoin_unquoted_text(table, cells)
+    fields = extract_fields(cells, table.column_names, table.positions, first_channel)
+    if not fields.get("path"):
         raise AsrlabError("names no audio file")
-    if role_of(table.sheet):
-        values.setdefault("split", table.sheet)
-    return values
+    if standard_set(table.sheet):
+        fields.setdefault("split", table.sheet)
+    return fields
 
 
-def _first_channel(folder: Folder, table: Table, rows: list[Row]) -> int:
-    """Channel 1 is the left one to some people, and the right one to others."""
-    channel, path = table.columns["channel"], table.columns["path"]
-    full = [cells for _, cells in rows if cells and len(cells) > max(channel, path)]
-    files = {cells[channel].removesuffix(".0"): cells[path] for cells in full}
-    if "0" in files or not any(map(str.isdecimal, files)):
+def _rejoin_unquoted_text(table: TranscriptTable, cells: list[str]) -> list[str]:
+    """Mend a row with too many cells, whose text had commas or semicolons but no quotes.
+
+    That is safe only if the text is the last column. Otherwise the row is refused.
+    """
+    width = len(table.column_names)
+    text_is_last = table.positions["text"] == width - 1
+    if text_is_last and not any(cells[width:]):
+        return cells  # only trailing delimiters
+    has_times = any(field in table.positions for field in TIME_FIELDS)
+    may_be_decimal_comma = table.delimiter == "," and has_times
+    if not text_is_last or may_be_decimal_comma or table.delimiter not in (",", ";"):
+        raise AsrlabError(f"has {len(cells)} cells, not {width}; put quotes around its text")
+    text_parts = [cell for cell in cells[width - 1 :] if cell]
+    return [*cells[: width - 1], f"{table.delimiter} ".join(text_parts)]
+
+
+def _row_location(table: TranscriptTable, number: int) -> str:
+    if table.sheet:
+        return f"{table.list_file}, {table.sheet}, row {number}"
+    return f"{table.list_file}, line {number}"
+
+
+def _subset_of_bad_row(table: TranscriptTable, cells: list[str] | None) -> str | None:
+    """Return a bad row's subset: its `split` cell if its cells line up, or else its sheet's."""
+    if cells and "split" in table.positions and len(cells) == len(table.column_names):
+        subset = cells[table.positions["split"]]
+        if subset:
+            return subset
+    if standard_set(table.sheet):
+        return table.sheet
+    return None
+
+
+def _detect_first_channel(
+    folder: CorpusFolder, table: TranscriptTable, rows: list[TableRow]
+) -> int:
+    """Tell whether a table counts channels from 0 or from 1, and refuse it if it does not show.
+
+    A channel 0 means from 0. A channel 2, or a channel 1 of a mono file, means from 1.
+    """
+    from asrlab.audio.loading import count_channels  # imports numpy
+
+    channel_column = table.positions["channel"]
+    path_column = table.positions["path"]
+    example_paths = {}  # an audio path for each channel label
+    for _, cells in rows:
+        if cells and len(cells) > max(channel_column, path_column):
+            label = cells[channel_column].removesuffix(".0")
+            example_paths[label] = cells[path_column]
+
+    if "0" in example_paths or not any(label.isdecimal() for label in example_paths):
         return 0
-    if "2" in files:
+    if "2" in example_paths:
         return 1
-    with contextlib.suppress(AsrlabError, KeyError):
-        if count_channels(folder.root / folder.find(files["1"], table.listing)) == 1:
-            return 1
+    if "1" in example_paths:
+        with contextlib.suppress(AsrlabError):
+            audio_file = folder.resolve(example_paths["1"], table.list_file)
+            if count_channels(folder.root / audio_file) == 1:
+                return 1
     raise AsrlabError(
-        f"{table.listing}: its channels may count from 0 or from 1; "
+        f"{table.list_file}: its channels may count from 0 or from 1; "
         "say which in corpora.custom.first_channel"
     )

@@ -1,0 +1,101 @@
+"""Checks on a single clip: that its audio decodes, and that its transcript can fit the audio."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from asrlab.audio.loading import decode_audio
+from asrlab.core.errors import AsrlabError
+from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance, digest_audio
+
+MIN_CLIP_SECONDS = 0.05
+MAX_TEXT_CHARACTERS = 20_000
+
+_MAX_DECODED_SECONDS = MAX_CLIP_SECONDS + 1  # enough to show that a clip is too long
+_MAX_OVERRUN_SECONDS = 0.5  # how far a segment may end past the end of its file
+_DURATION_DECIMALS = 5
+_MAX_CHARACTERS_PER_SECOND = 40  # fast speech has about 25
+_EXTRA_CHARACTERS = 10  # allowed on top of that rate, for very short clips
+_MAX_SECONDS_PER_CHARACTER = 10
+# A tag that starts with one of these, such as [inaudible 0:12], stands for untranscribed speech.
+_UNTRANSCRIBED_TAGS = ("inaudible", "unintelligible", "indistinct", "crosstalk", "foreign", "unk")
+
+
+class MeasuredClip(NamedTuple):
+    """What decoding a clip showed."""
+
+    clip: Utterance  # with its true duration and its digest, unless there is a fault
+    fault: str = ""  # why the clip cannot be used; empty if it can
+    sample_rate: int = 0  # of the clip's file, in Hz
+    is_silent: bool = False  # all samples are equal
+
+
+def measure_clip(root: Path, clip: Utterance) -> MeasuredClip:
+    """Decode a clip of the corpus at `root`, and measure and digest its samples.
+
+    The duration comes from the samples, since a file's header can be wrong.
+    """
+    path = root / clip.audio_filepath
+    is_segment = clip.offset is not None
+    seconds_to_decode: float = _MAX_DECODED_SECONDS
+    if is_segment:
+        seconds_to_decode = min(seconds_to_decode, clip.duration)
+    try:
+        samples, rate = decode_audio(path, clip.offset or 0.0, seconds_to_decode, clip.channel)
+    except AsrlabError as error:
+        return MeasuredClip(clip, fault=str(error).removeprefix(f"{path}: "))
+
+    seconds = len(samples) / rate
+    fault = _length_fault(clip, seconds)
+    if fault:
+        return MeasuredClip(clip, fault)
+    duration = round(seconds, _DURATION_DECIMALS)
+    clip = replace(clip, duration=duration, audio_digest=digest_audio(samples, rate))
+    return MeasuredClip(clip, sample_rate=rate, is_silent=samples.min() == samples.max())
+
+
+def _length_fault(clip: Utterance, seconds: float) -> str:
+    """Say what is wrong with the length of a clip that decoded to `seconds`; "" if nothing is."""
+    is_segment = clip.offset is not None
+    if is_segment:
+        was_decoded_in_full = clip.duration <= _MAX_DECODED_SECONDS
+        falls_short = seconds + _MAX_OVERRUN_SECONDS < clip.duration
+        if seconds == 0 or (was_decoded_in_full and falls_short):
+            return "the segment goes past the end of its file"
+    if not MIN_CLIP_SECONDS <= seconds <= MAX_CLIP_SECONDS:
+        fault = f"the audio is not between {MIN_CLIP_SECONDS} and {MAX_CLIP_SECONDS} s long"
+        if seconds > MAX_CLIP_SECONDS and not is_segment:
+            fault += "; give it times, or set corpora.custom.aligner"
+        return fault
+    if len(clip.text) > MAX_TEXT_CHARACTERS:
+        return f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long"
+    return ""
+
+
+def reject(clip: Utterance, reason: str, spare: bool = False) -> Rejected:
+    """Return the record that leaves `clip` out. `spare` means by a rule, and not for a fault."""
+    return Rejected(clip.id, reason, clip.audio_filepath, clip.split, spare)
+
+
+def find_doubt(clip: Utterance, tags: Sequence[str], is_silent: bool) -> Rejected | None:
+    """Return a reason to doubt that the transcript is what the audio says, or None.
+
+    `clip.text` is normalised, and `tags` are the bracketed tags, such as `[laughs]`, that the
+    transcript had before.
+    """
+    for tag in tags:
+        if tag[1:].lower().startswith(_UNTRANSCRIBED_TAGS):
+            return reject(clip, f"it has speech that is not written down: {tag}", spare=True)
+    if tags and not clip.text:
+        return reject(clip, "the transcript has only tags", spare=True)
+    if is_silent:
+        return reject(clip, "the audio is silent")
+    if not clip.text:
+        return reject(clip, "the transcript is empty")
+    characters = len(clip.text)
+    if characters > _MAX_CHARACTERS_PER_SECOND * clip.duration + _EXTRA_CHARACTERS:
+        return reject(clip, "the transcript does not match the audio: it is too long")
+    if characters * _MAX_SECONDS_PER_CHARACTER < clip.duration:
+        return reject(clip, "the transcript does not match the audio: it is too short")
+    return None
