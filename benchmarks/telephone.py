@@ -10,7 +10,7 @@ from pathlib import Path
 
 import soundfile
 
-from asrlab.data.dataset import load_clip
+from asrlab.data.clips import load_clip
 from asrlab.data.manifest import SPLITS, read_manifest, write_manifest
 from asrlab.pipeline.project import Project
 from asrlab.stages import paths

@@ -16,7 +16,7 @@ import soundfile
 
 from asrlab import Recognizer, Word
 from asrlab.corpora.layouts.config import AlignerConfig, CustomConfig
-from asrlab.data.dataset import load_clip
+from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.pipeline.project import Project
 from asrlab.stages import paths

@@ -1,6 +1,8 @@
 """Corpus importers and the manifests stage."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +134,14 @@ def test_synthetic_audio_is_the_same_each_time(tmp_path):
     first, second = ([f.read_bytes() for f in sorted(tmp_path.glob(f"{n}/*/*.wav"))] for n in "ab")
     assert first == second
     assert len(set(first)) == 5
+
+
+def test_importing_every_corpus_loads_no_heavy_library():
+    script = (
+        "import sys; from asrlab.core import registry\n"
+        "for name in registry.names('corpora'): registry.load('corpora', name)\n"
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "asrlab.corpora.synthetic" in loaded
+    assert not loaded & {"numba", "numpy", "openpyxl", "pandas", "soundfile", "torch"}

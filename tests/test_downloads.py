@@ -55,9 +55,10 @@ def pack(files):
     with tarfile.open(fileobj=content, mode="w:gz") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
-            if data is None:
-                member.type, member.linkname = tarfile.SYMTYPE, ".."
-            member.size = len(data or b"")
+            if isinstance(data, tuple):  # a link or a special file
+                member.type, member.linkname = data
+                data = b""
+            member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     return content.getvalue()
 
@@ -108,16 +109,28 @@ def test_wrong_content_is_deleted(mirror, serve):
     assert (fetch(*ONE) / "LibriSpeech/dev-clean").is_dir()
 
 
-@pytest.mark.parametrize("name", ["../../../escaped", "absolute", "link"])
+@pytest.mark.parametrize(
+    "name", ["../../../escaped", "a/../../escaped", "absolute", "link", "inner", "hard", "pipe"]
+)
 def test_an_archive_cannot_write_outside_its_folder(serve, tmp_path, name):
     members = {
         "absolute": {str(tmp_path / "escaped"): b"x"},
-        "link": {"a": None, "a/escaped": b"x"},
+        "link": {"a": (tarfile.SYMTYPE, ".."), "a/escaped": b"x"},
+        "inner": {"escaped": (tarfile.SYMTYPE, "LibriSpeech")},
+        "hard": {"a": b"x", "escaped": (tarfile.LNKTYPE, "a")},
+        "pipe": {"escaped": (tarfile.FIFOTYPE, "")},
     }
     serve("dev-clean", members.get(name, {name: b"x"}))
     with pytest.raises(AsrlabError, match="a link, or a path that leads out"):
         fetch(*ONE)
     assert not [*tmp_path.rglob("escaped"), *tmp_path.rglob("LibriSpeech")]
+    assert not list(tmp_path.rglob("*.tar.gz"))
+
+
+def test_a_path_that_leaves_and_returns_creates_nothing_outside(serve, tmp_path):
+    serve("dev-clean", {"../escaped/../unpacked/a": b"x"})
+    assert (fetch(*ONE) / "LibriSpeech/dev-clean").is_dir()
+    assert not list(tmp_path.rglob("escaped"))
 
 
 def test_only_an_empty_folder_is_filled(mirror, serve, corpus):

@@ -44,18 +44,19 @@ def synthesise_corpus(root: Path, plans: list[ClipPlan], language: str) -> None:
 
     chunk_starts = range(0, len(plans), _CLIPS_PER_PROCESS)
     chunks = [plans[start : start + _CLIPS_PER_PROCESS] for start in chunk_starts]
+    synthesise = partial(synthesise_chunk, root, language=language)
     context = multiprocessing.get_context("spawn")
     with (
         ProcessPoolExecutor(mp_context=context, max_tasks_per_child=1) as pool,
         progress("synthesising clips", len(plans)) as report,
     ):
         clips_done = 0
-        for clip_count in pool.map(partial(_synthesise_chunk, root, language), chunks):
+        for clip_count in pool.map(synthesise, chunks):
             clips_done += clip_count
             report(clips_done)
 
 
-def _synthesise_chunk(root: Path, language: str, plans: list[ClipPlan]) -> int:
+def synthesise_chunk(root: Path, plans: list[ClipPlan], language: str) -> int:
     """Speak the plans in order, write each as a 16-bit WAV file, and return their number."""
     import numpy as np
     import soundfile

@@ -12,11 +12,9 @@ from typing import Literal
 from asrlab.core.config import Settings, option
 from asrlab.core.seeds import derive_seed
 from asrlab.corpora._grammar import sentences_by_template
-from asrlab.corpora._synthesis import SAMPLE_RATE, ClipPlan, synthesise_corpus
+from asrlab.corpora._synthesis import ClipPlan, synthesise_chunk, synthesise_corpus
 from asrlab.corpora.base import stable_order
 from asrlab.data.manifest import SPLITS, Utterance
-
-RATE = SAMPLE_RATE
 
 # espeak-ng's voice variants, which serve as speakers, and its accents for each language.
 _VOICES = """
@@ -42,15 +40,15 @@ class Config(Settings):
 
 def read(root: Path, config: Config) -> Iterator[Utterance]:
     """List the corpus's utterances. They follow from `config` alone, so no file is read."""
-    return (plan.utterance for plan in _plan_clips(config))
+    return (plan.utterance for plan in plan_clips(config))
 
 
 def prepare(root: Path, config: Config) -> None:
     """Synthesise the audio of every utterance into the folder `root`."""
-    synthesise_corpus(root, list(_plan_clips(config)), config.language)
+    synthesise_corpus(root, list(plan_clips(config)), config.language)
 
 
-def _plan_clips(config: Config) -> Iterator[ClipPlan]:
+def plan_clips(config: Config) -> Iterator[ClipPlan]:
     """Draw the text and the voice of each clip, from a seed that is its set and its number."""
     clip_counts = {"train": config.train_clips, "dev": config.dev_clips, "test": config.test_clips}
     all_sentences = sentences_by_template(config.language)
@@ -80,3 +78,8 @@ def _part_for_split(items: list[str], split: str) -> list[str]:
     if split == "test":
         return shuffled[held_out : 2 * held_out]
     return shuffled[2 * held_out :]
+
+
+# The names that benchmarks/hotwords.py uses.
+_plan = plan_clips
+_synthesise = synthesise_chunk

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from asrlab.audio.loading import decode_audio
 from asrlab.core.errors import AsrlabError
-from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance, digest_audio
+from asrlab.data.clips import audio_digest
+from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
 
 MIN_CLIP_SECONDS = 0.05
 MAX_TEXT_CHARACTERS = 20_000
@@ -51,7 +52,7 @@ def measure_clip(root: Path, clip: Utterance) -> MeasuredClip:
     if fault:
         return MeasuredClip(clip, fault)
     duration = round(seconds, _DURATION_DECIMALS)
-    clip = replace(clip, duration=duration, audio_digest=digest_audio(samples, rate))
+    clip = replace(clip, duration=duration, audio_digest=audio_digest(samples, rate))
     return MeasuredClip(clip, sample_rate=rate, is_silent=samples.min() == samples.max())
 
 

@@ -3,14 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asrlab.core.errors import AsrlabError, check_version
-from asrlab.core.files import digest_bytes, read_jsonl, write_jsonl
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from asrlab.core.files import read_jsonl, write_jsonl
 
 FORMAT_VERSION = 1
 MAX_CLIP_SECONDS = 300  # a clip is encoded whole, and attention grows with its length squared
@@ -35,7 +31,7 @@ class Utterance:
     speaker: str  # empty if unknown
     split: str | None = None
     duration: float = 0.0  # seconds
-    audio_digest: str = ""  # see `digest_audio`
+    audio_digest: str = ""  # of the decoded samples and their rate; see `clips.audio_digest`
     offset: float | None = None  # seconds into the file; None: the clip is the whole file
     channel: int | None = None  # counted from 0; None: the mean of all channels
 
@@ -63,15 +59,6 @@ class Rejected:
 # Each set has a manifest of its own, so `split` is not stored.
 _STORED_FIELDS = [field.name for field in fields(Utterance) if field.name != "split"]
 _REQUIRED_FIELDS = ("id", "audio_filepath", "text", "speaker", "duration")
-
-
-def digest_audio(samples: "NDArray[np.float32]", rate: int) -> str:
-    """Return the `audio_digest` of a clip.
-
-    `samples` is the decoded mono clip, shape (samples,), at its file's own `rate` in Hz, before
-    any resampling. The digest therefore ignores the file's name, container and tags.
-    """
-    return digest_bytes(f"{rate}:".encode() + samples.tobytes())
 
 
 def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
