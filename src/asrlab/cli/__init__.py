@@ -1,11 +1,15 @@
-"""The `asrlab` command: arguments, output and exit codes. A command imports only what it uses."""
+"""The `asrlab` command: arguments, output and exit codes.
+
+Each command imports the code that does its work inside its body, so that `--help` and the quick
+commands do not wait for torch, pandas or DVC.
+"""
 
 import io
 import sys
 
 import typer
 
-from asrlab.cli import compare, export, project, speech, training
+from asrlab.cli import compare, export, project, score, speech, training
 from asrlab.core.console import plain_errors, start_logging
 
 app = typer.Typer(
@@ -23,7 +27,7 @@ for command in (
     project.summary,
     speech.transcribe,
     speech.align,
-    project.score,
+    score.score,
     compare.compare,
     training.bench,
     training.bundle,
@@ -34,6 +38,7 @@ for command in (
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names. A user's mistake ends it with status 2."""
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are not ASCII, but a locale can be
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,21 +1,21 @@
-"""Going through many recordings: results to standard output or files, errors to standard error."""
+"""Transcribing or aligning many recordings. A bad one does not stop the rest."""
 
 import os
-import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
-from asrlab.core.console import log
+from asrlab.audio.loading import Samples
+from asrlab.cli.output import Output
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_text, write_bytes
+from asrlab.core.files import read_text
+from asrlab.core.progress import Task, progress
 from asrlab.pipeline.project import Project
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align, require_ctc
 from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
-from asrlab.runtime.formats import FORMATS
 from asrlab.runtime.inputs import Source, find_sources
 from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream, stream_recording
@@ -24,73 +24,29 @@ from asrlab.search.config import DecodingConfig
 
 
 def list_sources(names: Sequence[str], corpus_dir: Path | None) -> list[Source]:
+    """Return the recordings in the files, folders and manifests `names`.
+
+    A manifest's paths are relative to `corpus_dir`. Without it they are tried beside the manifest,
+    in the working folder, and in the corpus of the project there.
+    """
+
     @cache
-    def project_corpus() -> list[Path]:
-        return [Project().corpus_root] if Path("dvc.yaml").is_file() else []
+    def project_corpus() -> Path | None:
+        return Project().corpus_root if Path("dvc.yaml").is_file() else None
 
     def find_audio(manifest: Path, name: str) -> Path:
-        """Beside the manifest, else from here, else in the corpus of the project that we are in."""
         if corpus_dir:
             return corpus_dir / name
         for folder in (manifest.parent, Path()):
             if os.path.exists(folder / name):
                 return folder / name
-        places = (folder / name for folder in project_corpus())
-        return next((path for path in places if os.path.exists(path)), manifest.parent / name)
+        corpus = project_corpus()
+        if corpus and os.path.exists(corpus / name):
+            return corpus / name
+        return manifest.parent / name  # reading it will report that it is missing
 
-    return list(find_sources(names, find_audio))
-
-
-class Output:
-    def __init__(self, name: str, folder: Path | None, sources: Sequence[Source]) -> None:
-        self.name = name
-        self.folder = folder
-        self._format = FORMATS[name]
-        self._failed = False
-        good = [source for source in sources if not source.error]
-        if not folder and not self._format.joins and len(good) > 1:
-            raise AsrlabError(f"{name} holds one recording per file, so name an --output-dir")
-        owners: dict[Path, Source] = {}
-        for source in good if folder or name == "ctm" else ():
-            if (other := owners.setdefault(self._file(source), source)) != source:
-                raise AsrlabError(
-                    f"{other.name} and {source.name} would both be called {source.stem} in the "
-                    "output; name a folder that holds both, or give them ids in a manifest"
-                )
-        if taken := [file for file in owners if folder and os.path.exists(file)]:
-            raise AsrlabError(f"{taken[0]}: exists already; remove it, or name another folder")
-
-    def _file(self, source: Source) -> Path:
-        """An id cannot lead out of the folder."""
-        parts = [re.sub(r"^\.+$|[\0\\]", "_", part) for part in source.stem.split("/")]
-        return Path(self.folder or "", "/".join(parts).lstrip("/") + self._format.ending)
-
-    def write(self, sources: Sequence[Source], results: Sequence[Transcript | AsrlabError]) -> None:
-        """One recording, or its channels."""
-        try:
-            for result in results:
-                if isinstance(result, AsrlabError):
-                    raise result
-            pairs = [(s, r) for s, r in zip(sources, results, strict=True) if isinstance(r, str)]
-            content = self._format.render(pairs)
-            if self.folder:
-                write_bytes(self._file(sources[0]), content.encode(errors="surrogateescape"))
-        except (AsrlabError, OSError) as error:
-            log.error("error: %s", error)
-            self._failed = True
-        else:
-            if not self.folder:
-                show(content)
-
-    def exit(self) -> None:
-        if self._failed:
-            raise SystemExit(2)
-
-
-def show(text: str) -> None:
-    """UTF-8 whatever the locale, and a file's name in the bytes that it came in."""
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-    sys.stdout.buffer.flush()
+    with progress("listing the recordings", None):
+        return list(find_sources(names, find_audio))
 
 
 def transcribe(
@@ -101,48 +57,84 @@ def transcribe(
     chunk: int | None,
     output: Output,
 ) -> None:
+    """Transcribe recordings, and write them in order. A group holds one recording's channels.
+
+    With `stream` each is decoded as if live, `chunk` encoder frames at a time, not in batches.
+    """
     rate = engine.acoustic.rate
-    recordings = (source.read(rate) for group in groups for source in group)
+    with progress("transcribing", len(groups)) as report:
+        reader = _AudioReader(rate, report)
+        recordings = (reader.read(source) for group in groups for source in group)
+        if stream:
+            results = _stream_each(engine, recordings, rate, chunk, nbest)
+        else:
+            results = transcribe_recordings(engine, recordings, DecodingConfig(), nbest)
+        for done, group in enumerate(groups, 1):
+            output.write(group, [next(results) for _ in group])
+            report(done)
 
-    def streamed() -> Iterator[Transcript | AsrlabError]:
-        for blocks in recordings:
-            live = Stream(engine, rate, chunk, ENDPOINT_SECONDS)
-            try:
-                yield stream_recording(live, blocks, nbest)
-            except AsrlabError as error:
-                yield error
 
-    batched = transcribe_recordings(engine, recordings, DecodingConfig(), nbest)
-    results = streamed() if stream else batched
-    for group in groups:
-        output.write(group, [next(results) for _ in group])
+class _AudioReader:
+    """Reads recordings, and shows the total of audio read, so that one long file shows progress."""
+
+    def __init__(self, rate: int, task: Task) -> None:
+        self._rate = rate
+        self._task = task
+        self._samples_read = 0
+
+    def read(self, source: Source) -> Iterator[Samples]:
+        """Yield a recording in blocks of samples, at `rate` Hz."""
+        for block in source.read(self._rate):
+            self._samples_read += len(block)
+            duration = timedelta(seconds=self._samples_read // self._rate)
+            self._task.describe(f"{duration} of audio read")
+            yield block
+
+
+def _stream_each(
+    engine: Engine,
+    recordings: Iterable[Iterable[Samples]],
+    rate: int,
+    chunk: int | None,
+    nbest: int,
+) -> Iterator[Transcript | AsrlabError]:
+    """Feed each recording to a new stream. Yield its transcript, or the error that stopped it."""
+    for blocks in recordings:
+        stream = Stream(engine, rate, chunk, ENDPOINT_SECONDS)
+        try:
+            yield stream_recording(stream, blocks, nbest)
+        except AsrlabError as error:
+            yield error
 
 
 def align_all(
     model: Path, device: str, sources: Sequence[Source], text_file: Path | None, output: Output
 ) -> None:
+    """Force-align each recording with its manifest's text, or a single one with `text_file`."""
     if text_file and len(sources) > 1:
         raise AsrlabError("TEXT_FILE goes with one audio file; a manifest has its own texts")
-    given = read_text(text_file) if text_file else None
-    acoustic = AcousticModel(read_bundle(model), device)
+    given_text = read_text(text_file) if text_file else None
+    with progress("loading the model", None):
+        acoustic = AcousticModel(read_bundle(model), device)
     require_ctc(acoustic)
-    for source in sources:
-        try:
-            if source.error:
-                raise source.error
-            if (text := source.text if given is None else given) is None:
-                raise AsrlabError(
-                    f"{source.name}: has no text; name a TEXT_FILE or a manifest with texts"
-                )
-            output.write([source], [_align(acoustic, source, text)])
-        except AsrlabError as error:
-            output.write([source], [error])
-    output.exit()
+    with progress("aligning", len(sources)) as report:
+        reader = _AudioReader(acoustic.rate, report)
+        for done, source in enumerate(sources, 1):
+            text = source.text if given_text is None else given_text
+            output.write([source], [_align_one(acoustic, reader, source, text)])
+            report(done)
 
 
-def _align(acoustic: AcousticModel, source: Source, text: str) -> Transcript:
+def _align_one(
+    acoustic: AcousticModel, reader: _AudioReader, source: Source, text: str | None
+) -> Transcript | AsrlabError:
+    """Return `text` with the times of its words, or an error that names the recording."""
+    if source.error:
+        return source.error
+    if text is None:
+        return AsrlabError(f"{source.name}: has no text; name a TEXT_FILE or a manifest with texts")
     try:
-        return align(acoustic, source.read(acoustic.rate), text)
+        return align(acoustic, reader.read(source), text)
     except AsrlabError as error:
         message = str(error).removeprefix(f"{source.name}: ")
-        raise AsrlabError(f"{source.name}: {message}") from None
+        return AsrlabError(f"{source.name}: {message}")

@@ -1,42 +1,65 @@
-"""What `asrlab check` found, as lines of text."""
+"""What `asrlab check` found, as lines of text. A `report` is the JSON that `--json` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from asrlab.core.errors import first_few
 
-_SPARE_SHOWN = 10
+_RARE_CHARACTERS_SHOWN = 30
+_RULE_REJECTIONS_SHOWN = 10
 
 
-def format_report(report: dict[str, Any]) -> Iterator[str]:
+def format_report(report: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the corpus's figures, its rejected and doubtful clips, advice and the verdict."""
     yield f"corpus: {report['corpus']}"
-    for name, figures in {"all": report, **report["sets"]}.items():
-        unknown = figures.get("unknown_tokens")
-        yield (
-            f"{name:<12}{figures['utterances']:>9,} clips{figures['hours']:>9.2f} hours"
-            f"{figures['speakers'] or 'unknown':>9} speakers"
-            + ("" if unknown is None else f"{unknown:>7.2f}% unknown tokens")
-        )
-    yield "sample rates: " + ", ".join(f"{r} Hz ({n:,})" for r, n in report["sample_rates"].items())
+    yield _format_set("all", report)
+    for name, figures in report["sets"].items():
+        yield _format_set(name, figures)
+
+    rates = [f"{rate} Hz ({count:,})" for rate, count in report["sample_rates"].items()]
+    yield "sample rates: " + ", ".join(rates)
     yield "seconds: " + ", ".join(f"{name} {value}" for name, value in report["seconds"].items())
     rare = [f"{character!r} ({count})" for character, count in report["rare_characters"].items()]
-    yield f"rare characters in training: {first_few(rare, 30) or 'none'}"
-    spare = [item for item in report["rejected"] if item["spare"]]
-    groups = {
-        "faulty, and left out": [item for item in report["rejected"] if not item["spare"]],
-        "left out by a rule": spare,
-        "doubtful, but scored": report["doubtful"],
-    }
-    for title, items in groups.items():
-        yield f"{title}: {len(items):,}"
-        shown = items[:_SPARE_SHOWN] if items is spare else items
-        for item in shown:
-            where = f" ({item['split']})" if item["split"] else ""
-            line = f"  {item['id']}{where}: {item['reason']}"
-            yield "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        if len(shown) < len(items):
-            yield "  --json lists the rest"
+    yield f"rare characters in training: {first_few(rare, _RARE_CHARACTERS_SHOWN) or 'none'}"
+
+    # The stored key `spare` marks a sound clip that a rule leaves out, such as an unused subset.
+    faulty = [clip for clip in report["rejected"] if not clip["spare"]]
+    left_out_by_rule = [clip for clip in report["rejected"] if clip["spare"]]
+    yield from _format_clips("faulty, and left out", faulty)
+    yield from _format_clips("left out by a rule", left_out_by_rule, _RULE_REJECTIONS_SHOWN)
+    yield from _format_clips("doubtful, but scored", report["doubtful"])
+
     yield from report["advice"]
-    yield (
-        f"The pipeline would stop: {report['problem']}" if report["problem"] else "Ready to train."
+    if report["problem"]:
+        yield f"The pipeline would stop: {report['problem']}"
+    else:
+        yield "Ready to train."
+
+
+def _format_set(name: str, figures: Mapping[str, Any]) -> str:
+    """Return one set's line: its clips, hours, speakers and share of unknown tokens."""
+    line = (
+        f"{name:<12}{figures['utterances']:>9,} clips{figures['hours']:>9.2f} hours"
+        f"{figures['speakers'] or 'unknown':>9} speakers"
     )
+    if figures.get("unknown_tokens") is not None:
+        line += f"{figures['unknown_tokens']:>7.2f}% unknown tokens"
+    return line
+
+
+def _format_clips(
+    title: str, clips: Sequence[Mapping[str, Any]], limit: int | None = None
+) -> Iterator[str]:
+    """Yield a title with the count of `clips`, then the id and reason of the first `limit`."""
+    yield f"{title}: {len(clips):,}"
+    shown = clips[:limit]
+    for clip in shown:
+        split = f" ({clip['split']})" if clip["split"] else ""
+        yield _escape_unprintable(f"  {clip['id']}{split}: {clip['reason']}")
+    if len(shown) < len(clips):
+        yield "  --json lists the rest"
+
+
+def _escape_unprintable(text: str) -> str:
+    """Write control characters as Python escapes, so that a file's name cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

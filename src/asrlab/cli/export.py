@@ -1,14 +1,17 @@
-"""The command that writes a model as ONNX."""
+"""`asrlab export`: writing a model as ONNX."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from asrlab.cli.arguments import NewFolder
+from asrlab.core.progress import progress
+
 
 def export(
     model: Annotated[Path, typer.Argument(help="A bundle, such as results/model.")],
-    out: Annotated[Path, typer.Argument(help="The folder to make.")],
+    out: NewFolder,
     int8: Annotated[bool, typer.Option("--int8", help="8-bit weights: a smaller folder.")] = False,
 ) -> None:
     """Write a bundle as ONNX graphs, checked against PyTorch. `transcribe` takes OUT as MODEL."""
@@ -16,8 +19,9 @@ def export(
 
     for name in ("onnx", "onnxruntime"):
         require_package(name)
-    from asrlab.export.folder import export_bundle
+    with progress("exporting", None):
+        from asrlab.export.folder import export_bundle
 
-    difference = export_bundle(model, out, int8)
-    size = sum(file.stat().st_size for file in out.iterdir()) / 1e6
-    print(f"{out} has {size:.1f} MB, and differs from PyTorch by at most {difference:.1e}.")
+        difference = export_bundle(model, out, int8)
+    megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
+    print(f"{out} has {megabytes:.1f} MB, and differs from PyTorch by at most {difference:.1e}.")

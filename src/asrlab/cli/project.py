@@ -1,4 +1,4 @@
-"""The commands that work on a project and its files."""
+"""The commands that work on a project: `init`, `recipe`, `status`, `summary` and `check`."""
 
 import json
 from pathlib import Path
@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-RecipeArguments = Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")]
+from asrlab.cli.arguments import Json, RecipeArguments
+from asrlab.core.progress import progress
 
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is not there.")],
     update: Annotated[
-        bool, typer.Option("--update", help="Fit a project to the installed version.")
+        bool,
+        typer.Option(
+            "--update", help="Fit a project, or a checkout's params.yaml, to this version."
+        ),
     ] = False,
 ) -> None:
     """Make a pipeline project, in a git repository of its own. Never replaces a file of yours."""
@@ -22,8 +25,10 @@ def init(
     if not update:
         create_project(folder)
         print(f"{folder} is ready. Run `snakemake --cores all` there.")
-    elif names := update_project(folder):
-        print(f"Updated {', '.join(names)}.")
+        return
+    changed_files = update_project(folder)
+    if changed_files:
+        print(f"Updated {', '.join(changed_files)}.")
     else:
         print(f"{folder} is up to date.")
 
@@ -40,10 +45,12 @@ def recipe(arguments: RecipeArguments = None) -> None:
         for name, description in describe_recipes().items():
             print(f"{name:<26}{description}")
         return
-    changes = apply_recipe(*split_arguments(arguments, "default"))
-    for key, values in changes.items():
-        old, new = (json.dumps(value, ensure_ascii=False) for value in values)
-        print(f"{key}: {old} -> {new}")
+    name, overrides = split_arguments(arguments, "default")
+    changes = apply_recipe(name, overrides)
+    for key, (old, new) in changes.items():
+        old_text = json.dumps(old, ensure_ascii=False)
+        new_text = json.dumps(new, ensure_ascii=False)
+        print(f"{key}: {old_text} -> {new_text}")
     if not changes:
         print("No value in params.yaml changed.")
 
@@ -56,7 +63,8 @@ def status() -> None:
 
     project = Project()
     project.check_entries(remember=False)
-    stale = stale_stages(project, scan.compute(project, remember=False))
+    with progress("looking for changes", None):
+        stale = stale_stages(project, scan.compute(project, remember=False))
     for name, reason in stale.items():
         print(f"{name:<{max(map(len, stale)) + 2}}{reason}")
     if not stale:
@@ -68,10 +76,11 @@ def summary(
     units: Annotated[int | None, typer.Option(min=2, help="Size of the text vocabulary.")] = None,
 ) -> None:
     """Show the layers and parameter count of the configured model. Needs no corpus."""
-    from asrlab.pipeline.project import Project
-    from asrlab.project.summary import summarize
+    with progress("building the model", None):
+        from asrlab.pipeline.project import Project
+        from asrlab.project.summary import summarize
 
-    found = summarize(Project(), units)
+        found = summarize(Project(), units)
     if as_json:
         print(json.dumps(found, indent=2))
         return
@@ -94,24 +103,9 @@ def check(
     from asrlab.cli.check_report import format_report
     from asrlab.project.check import check_corpus
 
-    report = check_corpus(path, corpus)
-    print(json.dumps(report, indent=2) if as_json else "\n".join(format_report(report)))
-
-
-def score(
-    ref: Annotated[Path, typer.Argument(help="References: JSON lines, Kaldi text or trn.")],
-    hyp: Annotated[Path, typer.Argument(help="Hypotheses, in any of those formats.")],
-    as_json: Json = False,
-    exact: Annotated[bool, typer.Option("--exact", help="Count case and punctuation.")] = False,
-) -> None:
-    """Word and character error rates of HYP against REF, matched by id."""
-    from asrlab.scoring.files import score_files
-
-    found = score_files(ref, hyp, exact)
+    with progress("reading the corpus", None):
+        report = check_corpus(path, corpus)
     if as_json:
-        print(json.dumps(found, indent=2))
-        return
-    for rate, units, prefix in (("wer", "words", ""), ("cer", "characters", "character_")):
-        kinds = ("substitutions", "deletions", "insertions")
-        edits = ", ".join(f"{found[prefix + kind]} {kind}" for kind in kinds)
-        print(f"{rate.upper()} {found[rate]:.2f}% ({edits}; {found[units]} {units})")
+        print(json.dumps(report, indent=2))
+    else:
+        print("\n".join(format_report(report)))

@@ -1,4 +1,4 @@
-"""The arguments of the commands that use a model. `cli/batch.py` does their work."""
+"""The arguments of `transcribe` and `align`. `batch.py` and `live.py` do their work."""
 
 import os
 import re
@@ -9,6 +9,10 @@ import typer
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
+from asrlab.core.progress import progress
+
+_STANDARD_INPUT = "-"
+_LOOKS_LIKE_A_PATH = re.compile(r"/|\.\w{2,4}$")  # has a folder or a file ending
 
 Model = Annotated[Path, typer.Argument(help="A bundle, such as results/model, or an export.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
@@ -29,7 +33,7 @@ def transcribe(
     output_dir: OutputDir = None,
     decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
     nbest: Annotated[
-        int, typer.Option(min=1, help="Texts in text or JSON, up to the beam's size.")
+        int, typer.Option(min=1, help="Hypotheses to print, up to the beam's size.")
     ] = 1,
     lm: Annotated[Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")] = None,
     lm_weight: Annotated[float | None, typer.Option(help="0 turns the LM off.")] = None,
@@ -49,40 +53,48 @@ def transcribe(
     device: Device = "auto",
 ) -> None:
     """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
-    if not stream and (chunk is not None or "-" in audio):
+    reads_standard_input = _STANDARD_INPUT in audio
+    if not stream and (chunk is not None or reads_standard_input):
         raise AsrlabError("--chunk, and - for standard input, need --stream")
-    if "-" in audio and (len(audio) > 1 or channels == "separate"):
+    if reads_standard_input and (len(audio) > 1 or channels == "separate"):
         raise AsrlabError("standard input is one mono stream, and cannot be mixed with files")
-    if rate is not None and "-" not in audio:
+    if rate is not None and not reads_standard_input:
         raise AsrlabError("--rate is for standard input; a file says its own")
     from asrlab.cli import batch, live
+    from asrlab.cli.output import Output
     from asrlab.runtime.engine import is_beam_search
     from asrlab.runtime.recognizer import load_engine
 
     sources = batch.list_sources(audio, corpus_dir)
-    output = batch.Output(format_name, output_dir, sources)
-    settings = {
+    output = Output(format_name, output_dir, sources)
+    search_options = {
         "lm_weight": lm_weight,
         "word_bonus": word_bonus,
         "known_words": known_words,
         "hotword_bonus": hotword_bonus,
     }
-    given = {key: value for key, value in settings.items() if value is not None}
-    engine = load_engine(model, device, decoder, lm, _read_hotwords(hotwords), **given)
+    given = {key: value for key, value in search_options.items() if value is not None}
+    with progress("loading the model", None):
+        engine = load_engine(model, device, decoder, lm, _read_hotwords(hotwords), **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
-    if audio == ["-"]:
+    if reads_standard_input:
         live.transcribe_input(engine, rate, chunk, nbest, output)
     else:
         groups = [source.channels() if channels == "separate" else [source] for source in sources]
         batch.transcribe(engine, groups, nbest, stream, chunk, output)
-    output.exit()
+    output.exit_if_failed()
 
 
 def _read_hotwords(value: str | None) -> list[str]:
+    """Return the phrases of `--hotwords`: the lines of a file, or the parts between commas.
+
+    A value that looks like a path is read as one, so that a mistyped name is an error.
+    """
     if not value:
         return []
-    if os.path.isfile(value) or ("," not in value and re.search(r"/|\.\w{2,4}$", value)):
+    looks_like_a_path = "," not in value and _LOOKS_LIKE_A_PATH.search(value)
+    if os.path.isfile(value) or looks_like_a_path:
         return [line for _, line in read_lines(Path(value))]
     return value.split(",")
 
@@ -90,16 +102,19 @@ def _read_hotwords(value: str | None) -> list[str]:
 def align(
     model: Model,
     audio: Annotated[str, typer.Argument(help="An audio file, or a .jsonl manifest with texts.")],
-    text_file: Annotated[Path | None, typer.Argument(help="What the audio file says.")] = None,
+    text_file: Annotated[
+        Path | None, typer.Argument(help="The transcript of the audio file.")
+    ] = None,
     format_name: FormatName = "ctm",
     output_dir: OutputDir = None,
     corpus_dir: CorpusDir = None,
     device: Device = "auto",
 ) -> None:
-    """Find when each word of a known text is said. An item that fails does not stop the rest."""
+    """Find when each word of a known text is spoken. An item that fails does not stop the rest."""
     from asrlab.cli import batch
+    from asrlab.cli.output import Output
 
     sources = batch.list_sources([audio], corpus_dir)
-    batch.align_all(
-        model, device, sources, text_file, batch.Output(format_name, output_dir, sources)
-    )
+    output = Output(format_name, output_dir, sources)
+    batch.align_all(model, device, sources, text_file, output)
+    output.exit_if_failed()

@@ -1,12 +1,16 @@
-"""The commands around a training run."""
+"""The commands around a training run: `bench`, `bundle` and `join`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from asrlab.cli.project import Json, RecipeArguments
+from asrlab.cli.arguments import Json, NewFolder, RecipeArguments
 from asrlab.core.errors import AsrlabError
+from asrlab.core.progress import progress
+
+_MIN_CLIP_SECONDS = 0.1
+_MAX_CLIP_SECONDS = 300
 
 
 def bench(
@@ -22,20 +26,25 @@ def bench(
     """
     from asrlab.project.bench import run_bench
 
-    if not 0.1 <= seconds[0] <= seconds[1] <= 300:
-        raise AsrlabError("--seconds takes the shortest clip and then the longest, from 0.1 to 300")
+    shortest, longest = seconds
+    if not _MIN_CLIP_SECONDS <= shortest <= longest <= _MAX_CLIP_SECONDS:
+        raise AsrlabError(
+            "--seconds takes the shortest clip and then the longest, "
+            f"from {_MIN_CLIP_SECONDS} to {_MAX_CLIP_SECONDS}"
+        )
     run_bench(arguments or [], {"steps": steps, "seconds": seconds, "json": as_json})
 
 
 def bundle(
     checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a run's folder of them.")],
-    out: Annotated[Path, typer.Argument(help="The folder to make.")],
+    out: NewFolder,
     lm: Annotated[Path | None, typer.Option(help="An ARPA file; adds beam search.")] = None,
 ) -> None:
     """Make a checkpoint into a bundle that transcribes. Training can go on meanwhile."""
-    from asrlab.project.snapshot import bundle_checkpoint
+    with progress("writing the bundle", None):
+        from asrlab.project.snapshot import bundle_checkpoint
 
-    step = bundle_checkpoint(checkpoint, out, lm)
+        step = bundle_checkpoint(checkpoint, out, lm)
     print(f"{out} has the weights of step {step}.")
 
 

@@ -15,7 +15,7 @@ from asrlab.core.errors import AsrlabError
 log = logging.getLogger("asrlab")
 
 _EXIT_BROKEN_PIPE = 1
-_EXIT_USER_ERROR = 2
+EXIT_USER_ERROR = 2
 _EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
 
 
@@ -62,6 +62,6 @@ def plain_errors() -> Iterator[None]:
         raise SystemExit(_EXIT_BROKEN_PIPE) from None
     except (AsrlabError, OSError) as error:
         log.error("error: %s", error)
-        raise SystemExit(_EXIT_USER_ERROR) from None
+        raise SystemExit(EXIT_USER_ERROR) from None
     except KeyboardInterrupt:
         raise SystemExit(_EXIT_INTERRUPTED) from None
