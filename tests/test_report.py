@@ -80,6 +80,21 @@ def test_the_tables_count_dev_errors(tmp_path):
     assert not re.search("secret|hidden<", "".join(files))
 
 
+def test_the_error_rates_of_a_new_head_are_shown(tmp_path):
+    results = score_run(tmp_path, DEV)
+    scores = json.loads((results / "scores.json").read_text())
+    for figures_by_decoder in scores.values():
+        figures_by_decoder["beam"] |= {"tone_error": 12.5, "tone_error_interval": [10.0, 15.0]}
+    (results / "scores.json").write_text(json.dumps(scores))
+    page = report_run(tmp_path, curves="epoch,dev_loss,dev_blank,dev_tone_error\n1,2,3,4\n")
+
+    assert table(tmp_path, "error_rates")[0][8:11] == [12.5, 10, 15]
+    assert "<th>WER %<th>CER %<th>TONE ERROR %" in page
+    assert "<b>12.50</b> <small>10.00 to 15.00" in page
+    error_plot = re.findall(r'"data:image/svg\+xml;base64,([^"]*)"', page)[1]
+    assert re.findall(rb"dev_\w+", base64.b64decode(error_plot)) == [b"dev_tone_error"]
+
+
 def test_text_stays_text(tmp_path):
     formulas = ["=1+1", "+x", "-x", "@x", " =x", "\tx", "\uff1dx"]
     plain = ["007", "null", 'a,"b"\nc', "<script>x</script>", "{{ 6 * 7 }}", "語"]
@@ -140,7 +155,10 @@ def test_the_page_stays_small(tmp_path, count):
 
 
 def test_the_stage_does_not_import_torch():
-    code = "import sys; sys.modules['torch'] = None; from asrlab.stages import report, score"
+    code = (
+        "import sys; sys.modules['torch'] = None; import asrlab.report.page, asrlab.report.tables"
+    )
+    code += "; from asrlab.stages import report, score"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

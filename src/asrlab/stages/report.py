@@ -1,5 +1,11 @@
-"""One self-contained HTML page about the run, and its tables as CSV."""
+"""Write one self-contained HTML page about the run, and its tables as CSV."""
 
+from asrlab.core.console import log
+from asrlab.core.files import write_bytes
+from asrlab.core.progress import progress
+from asrlab.report.config import ReportConfig
+from asrlab.report.run_files import RunFiles
+from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 
@@ -7,6 +13,24 @@ SPEC = StageSpec()
 
 
 def run(job: Job) -> None:
-    from asrlab.stages import _report
+    """Report on the files that training and scoring left."""
+    from asrlab.report.page import render_page
+    from asrlab.report.tables import gather_tables, write_tables
 
-    _report.run(job)
+    config = job.settings("report", ReportConfig)
+    files = RunFiles(
+        params_file=paths.RUN_PARAMS,
+        scores=paths.SCORES,
+        outcomes=paths.OUTCOMES,
+        curves=paths.CURVES,
+        training_summary=paths.TRAINING_SUMMARY,
+        rejected=paths.REJECTED,
+        manifest=paths.manifest,
+        corpus_root=job.corpus_root,
+    )
+    with progress("writing the report", None):
+        tables = gather_tables(files)
+        write_tables(paths.TABLES, tables)
+        page = render_page(files, tables, config)
+        write_bytes(paths.REPORT, page.encode(errors="backslashreplace"))
+    log.info("wrote %s and %s", paths.REPORT, paths.TABLES)

@@ -1,0 +1,34 @@
+"""The files of a finished run that a report is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from asrlab.scoring.outcomes import Outcome, read_outcomes, read_params
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """Where a run's results are. What both the page and the tables need is read only once."""
+
+    params_file: Path  # the params that led to the scores
+    scores: Path  # error rates by set and decoder
+    outcomes: Path  # each utterance's reference, hypothesis and error counts
+    curves: Path  # a CSV row for each validation during training
+    training_summary: Path
+    rejected: Path  # the clips that importing the corpus left out
+    manifest: Callable[[str], Path]  # of a set, by its name
+    corpus_root: Path  # what the manifests' audio paths are relative to
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The run's params, by dotted key."""
+        return read_params(self.params_file)
+
+    @cached_property
+    def dev_outcomes(self) -> list[Outcome]:
+        """The first decoder's results on dev. Analysing test would steer the next experiment."""
+        first_decoder = self.params["decoders"][0]
+        return read_outcomes(self.outcomes)["dev", first_decoder]

@@ -1,0 +1,155 @@
+"""The report's tables, from the files of a finished run, and their CSV form."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from asrlab.core.files import atomic, read_json, read_jsonl, read_text
+from asrlab.data.manifest import count_speakers, hours, read_manifest
+from asrlab.report.run_files import RunFiles
+from asrlab.scoring import breakdown
+from asrlab.scoring.breakdown import Table
+from asrlab.scoring.outcomes import Outcome
+from asrlab.text.normalize import split_words
+
+_COUNT_COLUMNS = ("utterances", "words", "substitutions", "deletions", "insertions", "resampled")
+_WORST_COLUMNS = ("id", "speaker", "duration", "words", "word_errors", "reference", "hypothesis")
+_CORPUS_COLUMNS = (
+    *("set", "utterances", "hours", "longest_seconds", "speakers"),
+    *("words", "distinct_words", "words_not_in_train", "left_out"),
+)
+
+# A spreadsheet runs a cell that starts like this as a formula, in quotes or not.
+_FORMULA = re.compile("[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+
+
+def gather_tables(files: RunFiles) -> dict[str, Table]:
+    """Return every table of the report, by the name of its CSV file."""
+    scores = read_json(files.scores)
+    training_summary = read_json(files.training_summary)
+    rejected_on_import = [clip for _, clip in read_jsonl(files.rejected)]
+    left_out = rejected_on_import + training_summary.pop("dropped")
+    dev = files.dev_outcomes
+    return {
+        "error_rates": _error_rates(scores),
+        "curves": _read_curves(files.curves),
+        "training": _key_value_table(training_summary),
+        "speakers": breakdown.by_speaker(dev),
+        "durations": breakdown.by_duration(dev),
+        "confusions": breakdown.confusions(dev),
+        "worst": _worst_utterances(dev),
+        "corpus": _corpus_sizes(files, list(scores), left_out),
+        "rejects": _left_out_clips(left_out),
+        "params": _key_value_table(files.params),
+    }
+
+
+def write_tables(folder: Path, tables: Mapping[str, Table]) -> None:
+    """Replace `folder` with a CSV file for each table.
+
+    Text is in quotes and numbers are not, so that `007` and `null` can be read back as text.
+    """
+    with atomic(folder) as partial:
+        partial.mkdir()
+        for name, table in tables.items():
+            rows = [[_escape_formula(cell) for cell in row] for row in table.rows]
+            pd.DataFrame(rows, columns=table.columns, dtype=object).to_csv(
+                partial / f"{name}.csv",
+                index=False,
+                quoting=csv.QUOTE_NONNUMERIC,
+                lineterminator="\n",
+                errors="backslashreplace",  # an id from a file name that is not UTF-8
+            )
+
+
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and _FORMULA.match(cell):
+        return f"'{cell}"
+    return cell
+
+
+def _error_rates(scores: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Return a row for each set and decoder, with each rate in percent and its interval's ends.
+
+    A rate is any figure that has an interval, as `wer` has `wer_interval`. So the rates of a new
+    head need no change here.
+    """
+    rows = []
+    for set_name, figures_by_decoder in scores.items():
+        for decoder, figures in figures_by_decoder.items():
+            row: dict[str, Any] = {"set": set_name, "decoder": decoder}
+            rates = [key.removesuffix("_interval") for key in figures if key.endswith("_interval")]
+            for rate in rates:
+                low, high = figures[f"{rate}_interval"] or (None, None)
+                row |= {rate: figures[rate], f"{rate}_low": low, f"{rate}_high": high}
+            rows.append(row | {key: figures[key] for key in _COUNT_COLUMNS})
+    columns = list(rows[0])
+    return Table(columns, [[row.get(column) for column in columns] for row in rows])
+
+
+def _read_curves(path: Path) -> Table:
+    """Read the training curves, a CSV file of numbers."""
+    columns, *rows = csv.reader(io.StringIO(read_text(path)))
+    return Table(columns, [[_parse_number(cell) for cell in row] for row in rows])
+
+
+def _parse_number(text: str) -> float | None:
+    """Return a cell's number, or None for an empty cell. A whole number stays an integer."""
+    if not text:
+        return None
+    return int(text) if text.isdigit() else float(text)
+
+
+def _key_value_table(values: Mapping[str, Any]) -> Table:
+    """Return a row for each key. A value that is neither text nor a number is written as JSON."""
+    rows = []
+    for key, value in values.items():
+        is_plain = type(value) in (str, int, float)
+        rows.append((key, value if is_plain else json.dumps(value, ensure_ascii=False)))
+    return Table(("key", "value"), rows)
+
+
+def _worst_utterances(outcomes: Sequence[Outcome]) -> Table:
+    """Return the utterances that have errors, those with the most first."""
+    worst = breakdown.worst_first(outcomes)
+    rows = [[getattr(outcome, column) for column in _WORST_COLUMNS] for outcome in worst]
+    return Table(_WORST_COLUMNS, rows)
+
+
+def _left_out_clips(clips: Sequence[Mapping[str, Any]]) -> Table:
+    """Return the clips that were left out: those of scored sets first, and faulty ones first."""
+
+    def order(clip: Mapping[str, Any]) -> tuple[bool, bool]:
+        affects_no_score = clip["split"] in ("train", None)
+        return affects_no_score, clip["spare"]  # `spare`: left out by a rule, not for a fault
+
+    rows = [(clip["id"], clip["split"] or "", clip["reason"]) for clip in sorted(clips, key=order)]
+    return Table(("id", "set", "reason"), rows)
+
+
+def _corpus_sizes(
+    files: RunFiles, scored_sets: Sequence[str], left_out: Sequence[Mapping[str, Any]]
+) -> Table:
+    """Return the amount of audio and text in the training set and in each scored set."""
+    left_out_counts = Counter(clip["split"] for clip in left_out)
+    training_words: set[str] = set()
+    rows = []
+    for name in ("train", *scored_sets):
+        clips = read_manifest(files.manifest(name))
+        word_counts = Counter(word for clip in clips for word in split_words(clip.text))
+        if name == "train":
+            training_words = set(word_counts)
+        unseen = sum(count for word, count in word_counts.items() if word not in training_words)
+        longest = round(max((clip.duration for clip in clips), default=0.0), 2)
+        audio = (len(clips), round(hours(clips), 3), longest, count_speakers(clips) or None)
+        text = (word_counts.total(), len(word_counts), unseen)
+        rows.append((name, *audio, *text, left_out_counts[name]))
+    return Table(_CORPUS_COLUMNS, rows)
