@@ -14,6 +14,7 @@ from asrlab import AsrlabError, Recognizer, Transcript, Word
 from asrlab.audio.loading import load_audio, stream_audio
 from asrlab.audio.pauses import is_silent, split_at_pauses
 from asrlab.cli import main
+from asrlab.core.progress import no_progress
 from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
@@ -33,7 +34,7 @@ def asrlab(by_heart, speech, tmp_path, monkeypatch, capsys):
         command, *arguments = line.split()
         monkeypatch.setattr(sys, "argv", ["asrlab", command, str(by_heart), *arguments])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
-        with pytest.raises(SystemExit) as ended:
+        with pytest.raises(SystemExit) as ended, no_progress():
             main()
         output = capsys.readouterr()
         assert ended.value.code == status, output.err

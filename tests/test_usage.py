@@ -1,6 +1,7 @@
 """What people do with a finished run: the command line and `Recognizer`."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -69,7 +70,8 @@ def test_transcribe_goes_on_after_a_bad_file(bundle, speech):
     file, text = speech / "wav/test/f3/f3-0.wav", read_rows(bundle.parent / "hyp.jsonl")[0]["text"]
     done = asrlab("transcribe", bundle, "absent.wav", file)
     assert (done.returncode, done.stdout) == (2, f"{file}\t{text}\n")
-    assert done.stderr == "error: absent.wav: no such file\n"
+    messages = re.sub(r"(?m)^(loading the model|transcribing): .*\n", "", done.stderr)  # progress
+    assert messages == "error: absent.wav: no such file\n"
 
 
 def test_score_agrees_with_the_metrics(finished):
