@@ -1,7 +1,8 @@
-# The one declaration of every stage's command, inputs, params and outputs. The Snakemake rules
-# take these facts from here. A stage sees only the params listed for it; its file in data/scan
-# stands for its code; `exec` lets it notice that its driver has died. docs/architecture.md
-# explains scan and the stamps.
+# Each stage's command, inputs, params and outputs. docs/architecture.md explains the rest.
+# - A stage can read only the params that are listed for it.
+# - Its file in data/scan has digests of its code and of the files that its params name.
+# - Its file in .stamps records the finished run, so that Snakemake and DVC agree on what is stale.
+# - `exec` makes it a direct child of the driver, so that it notices if the driver dies.
 stages:
   scan:
     cmd: exec python3 workflow/launch.py scan
@@ -80,10 +81,8 @@ stages:
     cmd: exec python3 workflow/launch.py fetch
     deps:
       - data/scan/fetch.json
-    params:
+    params:  # the scan file holds what the family asks to have fetched
       - model
-      - models.pretrained.source
-      - models.pretrained.revision
     outs:
       - data/pretrained
       - .stamps/fetch.json
@@ -189,38 +188,11 @@ stages:
       - data/scan/score.json
       - data/manifests
       - results/decode
-    params:  # all that an earlier stage reads, to record them beside the scores
-      - seed
-      - corpus
-      - corpora.${corpus}
-      - model
-      - models.${model}
-      - lr
-      - epochs
+    params:  # the scan file holds all params of earlier stages, which this one records
       - decoders
-      - device
-      - processes
-      - precision
-      - init_from
-      - continue_from
-      - align
-      - sample_rate
       - sets
       - text
-      - vocab
       - phones
-      - features
-      - normalizer
-      - filters
-      - batching
-      - augment
-      - optimizer
-      - schedule
-      - training
-      - selection
-      - lm
-      - decoding
-      - searches
     outs:
       - results/scores.json
       - results/utterances.jsonl

@@ -1,19 +1,22 @@
 """DVC, Snakemake and the launcher see one graph, and a stage sees only its part of it."""
 
+import ast
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from dvc.repo import Repo
 
 from asrlab import AsrlabError
+from asrlab.core import registry
+from asrlab.core.config import flatten
 from asrlab.core.machine import MachineConfig
-from asrlab.launch.torchrun import run_job
+from asrlab.core.yaml import read_yaml
 from asrlab.pipeline import scan
 from asrlab.pipeline.graph import SCAN
 from asrlab.pipeline.project import Project
 from asrlab.stages.job import Job
+from helpers import REPOSITORY, replace_text
 
 
 @pytest.fixture
@@ -103,15 +106,96 @@ def test_an_undeclared_param_is_an_error():
         job.param("lr")
 
 
-def test_the_scores_record_every_param_that_led_to_them(project):
-    recorded = project.graph["score"].params
-    earlier = (stage for stage in project.graph.values() if stage.rule not in ("fetch", "report"))
-    for key in {key for stage in earlier for key in stage.params}:
-        assert key in recorded or key.split(".")[0] in recorded, f"add {key} to score in dvc.yaml"
+def test_a_stage_runs_after_its_inputs_wherever_it_is_declared(fresh, monkeypatch):
+    monkeypatch.chdir(fresh.path)
+    entry = "  archive:\n    cmd: tar cf model.tar results/model\n    deps: [results/model]\n"
+    replace_text(fresh / "dvc.yaml", "\nstages:\n", f"\nstages:\n{entry}")
+    names = list(Project().graph)
+    assert names.index("archive") == names.index("bundle") + 1
 
 
-def test_scoring_runs_in_one_process_whatever_training_used():
-    params, ran = {"processes": 2, "device": "cpu", "training": {"nodes": 1}}, []
-    job = Job("score", {}, params, "", Path(), Path(), Path(), MachineConfig())
-    run_job(job, SimpleNamespace(run=ran.append))
-    assert ran == [job]
+def test_a_cycle_of_stages_is_refused(fresh, monkeypatch):
+    monkeypatch.chdir(fresh.path)
+    scan_file = "      - data/scan/vocab.json\n"
+    replace_text(fresh / "dvc.yaml", scan_file, f"{scan_file}      - results/model\n")
+    with pytest.raises(AsrlabError, match="cycle of stages"):
+        Project()
+
+
+@pytest.mark.parametrize("name", ["data/scan/lm.json", ".stamps/lm.json"])
+def test_a_stage_cannot_leave_out_its_scan_file_or_its_stamp(fresh, monkeypatch, name):
+    monkeypatch.chdir(fresh.path)
+    replace_text(fresh / "dvc.yaml", f"      - {name}\n", "")
+    with pytest.raises(AsrlabError, match=f"add {name} to the (deps|outs) of stage lm"):
+        Project()
+
+
+def test_scoring_is_handed_every_param_that_led_to_the_scores(project):
+    """Those are all params but the report's, locations, and the unused corpora and families."""
+    expected = project.params.model_dump(exclude={"report", "corpus_dir", "format_version"})
+    expected["corpora"] = {"an4": expected["corpora"]["an4"]}
+    expected["models"] = {"u2": expected["models"]["u2"]}
+    handed = scan.job_params(project, project.graph["score"])
+    assert dict(flatten(handed)) == dict(flatten(expected))
+
+
+def test_other_stages_are_handed_only_what_they_declare(project):
+    assert list(scan.job_params(project, project.graph["lm"])) == ["text", "lm"]
+
+
+@pytest.mark.parametrize("command", ["snakemake --cores all", "dvc repro"])
+def test_a_param_that_changes_no_hypothesis_is_recorded_all_the_same(finished, command):
+    project = finished(command)
+    hypotheses = project / "results/decode/dev-greedy/hyp.jsonl"
+    before = hypotheses.read_bytes()
+    project.set("lm.order=2")  # greedy search uses no language model
+    assert "score" in project.executed(command)
+    assert hypotheses.read_bytes() == before
+    assert project.json("results/params.json")["lm.order"] == 2
+
+
+def _compared_strings(tree):
+    """Yield each comparison that tests for a string, and that string."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            operands = [node.left, *node.comparators]
+        elif isinstance(node, ast.MatchValue):
+            operands = [node.value]
+        else:
+            continue
+        for operand in operands:
+            for item in getattr(operand, "elts", [operand]):  # a tuple, list or set has `elts`
+                if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                    yield node, item.value
+
+
+def _tests_of_names(source, rules, families):
+    """Yield the line and the name of each comparison with the name of a stage or a family."""
+    for node, value in _compared_strings(ast.parse(source)):
+        # `train` is also a set and `lm` a param, so a stage's name is told by what it is held to.
+        is_about_stage = re.search(r"rule|stage|job\.name", ast.unparse(node), re.IGNORECASE)
+        if value in families or (value.partition("@")[0] in rules and is_about_stage):
+            yield node.lineno, value
+
+
+def test_comparisons_with_names_are_found():
+    source = """
+if job.rule != "decode" or params.model in ("u2", "jasper") or clip.split == "train":
+    match name:
+        case "u2": ...
+"""
+    found = _tests_of_names(source, {"train", "decode"}, {"u2", "jasper"})
+    assert sorted(found) == [(2, "decode"), (2, "jasper"), (2, "u2"), (4, "u2")]
+
+
+def test_no_code_outside_a_stage_or_a_family_tests_for_its_name():
+    package = REPOSITORY / "src/asrlab"
+    rules = set(read_yaml(REPOSITORY / "dvc.yaml")["stages"])
+    families = set(registry.names("models"))
+    offenders = []
+    for file in sorted(package.rglob("*.py")):
+        path = file.relative_to(package).as_posix()
+        for line, name in _tests_of_names(file.read_bytes(), rules, families):
+            if not path.startswith((f"stages/{name}.py", f"models/{name}/")):
+                offenders.append(f"{path}:{line} tests for {name}")
+    assert offenders == []

@@ -62,7 +62,7 @@ def status() -> None:
     from asrlab.pipeline.stamps import stale_stages
 
     project = Project()
-    project.check_entries(remember=False)
+    project.check_entries()
     with progress("looking for changes", None):
         stale = stale_stages(project, scan.compute(project, remember=False))
     for name, reason in stale.items():

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from asrlab.launch.warm import thread_variables
+from asrlab.stages.loading import load_stage
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
@@ -22,7 +23,7 @@ def import_stage(rule: str, threads: int) -> ModuleType:
     # Snakemake exports these and DVC does not, and thread count changes the last bits of a sum.
     os.environ.update(thread_variables(threads))
     gc.disable()  # importing torch makes many objects, and no garbage
-    module = importlib.import_module(f"asrlab.stages.{rule}")
+    module = load_stage(rule)
     if module.SPEC.uses_torch:
         importlib.import_module("torch")
     gc.freeze()

@@ -24,7 +24,6 @@ from asrlab.core.locks import try_lock, wait_for_lock
 from asrlab.core.machine import WORKER_VARIABLE, MachineConfig
 from asrlab.launch.process import end_with_parent, exit_status, import_stage
 from asrlab.pipeline.code import INSTALLED
-from asrlab.pipeline.graph import RECORDER
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
 
@@ -57,7 +56,7 @@ class Task:
 def run_job(job: Job, module: ModuleType, log_file: str | None = None) -> None:
     """Run its `module` here, or as the workers that `processes` and `training.nodes` ask for."""
     nodes = job.params.get("training", {}).get("nodes", 1)
-    if job.rule == RECORDER or (processes := _count_processes(job)) * nodes == 1:
+    if module.SPEC.processes == "one" or (processes := _count_processes(job)) * nodes == 1:
         module.run(job)
         return
     task = Task(job, processes, nodes, "", os.getcwd(), str(INSTALLED.parent), log_file)

@@ -1,12 +1,14 @@
-"""The project's corpus before it is read: finding, making or fetching it, and its digest."""
+"""The project's corpus before it is read: finding, generating or downloading it, and its digest.
+
+What a corpus's module may offer (`prepare`, `archives`, `files_outside`) is in `corpora/base.py`.
+"""
 
 import contextlib
 import time
 from types import ModuleType
-from typing import Any
 
 from asrlab.core import registry
-from asrlab.core.config import parse
+from asrlab.core.config import Settings
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import atomic, digest_value, read_json, write_jsonl
@@ -14,83 +16,108 @@ from asrlab.core.locks import wait_for_lock
 from asrlab.corpora._download import STATE as DOWNLOADS
 from asrlab.corpora._download import Archive, fetch, missing
 from asrlab.pipeline.project import PARAMS, STATE, Project
+from asrlab.stages import paths
 
 
-def _module(project: Project) -> tuple[ModuleType, Any]:
-    name = project.params.corpus
-    module = registry.load("corpora", name)
-    with blame(PARAMS):
-        return module, parse(module.Config, project.params.corpora.get(name, {}), f"corpora.{name}")
+def _importer(project: Project) -> ModuleType:
+    """Return the module in `corpora/` that the param `corpus` names."""
+    return registry.load("corpora", project.params.corpus)
+
+
+def _settings(project: Project) -> Settings:
+    """Return the chosen corpus's section of the params."""
+    settings: Settings = project.entry("corpora", project.params.corpus)
+    return settings
 
 
 def check(project: Project) -> None:
-    name, path, (module, _) = project.params.corpus, project.corpus_path, _module(project)
+    """Refuse a `corpus_dir` that does not suit the chosen corpus, or the lack of one."""
+    name = project.params.corpus
+    importer = _importer(project)
+    is_generated = hasattr(importer, "prepare")
     with blame(f"{PARAMS}: corpus_dir"):
         if project.corpus_dir is None:
-            if not hasattr(module, "prepare") and not hasattr(module, "archives"):
+            if not is_generated and not hasattr(importer, "archives"):
                 raise AsrlabError(f"is not set; name the folder that holds the {name} corpus")
-        elif hasattr(module, "prepare"):
+            return
+        if is_generated:
             raise AsrlabError(
                 f"is set, but corpus {name} makes its own audio. Set corpus to custom, or to the "
                 "kind that the folder holds, or corpus_dir to null."
             )
-        elif not (path.is_dir() or (path.is_file() and hasattr(module, "files_outside"))):
+        path = project.corpus_path
+        is_list = path.is_file() and hasattr(importer, "files_outside")
+        if not path.is_dir() and not is_list:
             raise AsrlabError(f"there is no folder {path}")
-        elif (project.home / "data/manifests").resolve().is_relative_to(path.resolve()):
+        if (project.home / paths.MANIFESTS).resolve().is_relative_to(path.resolve()):
             raise AsrlabError(
                 f"{path} holds the pipeline's own outputs; give the corpus a folder of its own"
             )
 
 
-def _to_fetch(project: Project) -> list[Archive]:
-    module, config = _module(project)
-    return (
-        missing(project.corpus_path, module.archives(config)) if hasattr(module, "archives") else []
-    )
+def _missing_archives(project: Project) -> list[Archive]:
+    """Return the archives of the corpus that are still to be downloaded and unpacked."""
+    importer = _importer(project)
+    if not hasattr(importer, "archives"):
+        return []
+    return missing(project.corpus_path, importer.archives(_settings(project)))
 
 
 def is_pending(project: Project) -> bool:
-    """Whether `prepare` has work to do."""
-    return not project.corpus_path.exists() or bool(_to_fetch(project))
+    """Return whether the corpus, or a part of it, is still to be downloaded or generated."""
+    return not project.corpus_path.exists() or bool(_missing_archives(project))
 
 
 def prepare(project: Project) -> None:
+    """Download or generate whatever is missing of the corpus."""
     check(project)
     if not is_pending(project):
         return
-    name, root, (module, config) = project.params.corpus, project.corpus_path, _module(project)
-    lock = root.with_suffix(".lock") if hasattr(module, "prepare") else root / DOWNLOADS / "lock"
+    name = project.params.corpus
+    root = project.corpus_path
+    importer = _importer(project)
+    # A generated folder appears whole or not at all, so its lock cannot be inside it.
+    is_generated = hasattr(importer, "prepare")
+    lock = root.with_suffix(".lock") if is_generated else root / DOWNLOADS / "lock"
     with wait_for_lock(lock, f"preparing corpus {name}"):  # a parallel experiment may do it first
-        for archive in _to_fetch(project):
+        for archive in _missing_archives(project):
             fetch(root, archive)
         if not root.is_dir():
             log.info("preparing corpus %s", name)
             started = time.monotonic()
             with atomic(root) as partial:
-                module.prepare(partial, config)
+                importer.prepare(partial, _settings(project))
             log.info("made its audio in %.1f s", time.monotonic() - started)
 
 
-def digest(project: Project, code: object, remember: bool) -> str | None:
-    """Of the corpus's folder or list, and of the files outside it that its lists name."""
-    cache, (module, config) = project.corpus_files, _module(project)
-    own = cache.digest(project.corpus_path)
-    if not hasattr(module, "files_outside"):
-        return own
+def digest(project: Project, code_digests: object, remember: bool) -> str | None:
+    """Digest the corpus's folder or list, and the files outside it that its lists name.
 
-    def whole(names: list[str]) -> str:
-        outside = {name: cache.file_digest(f"{project.corpus_root}/{name}") for name in names}
-        return digest_value([own, outside])
+    Finding those outside files means reading the lists, so `remember` saves their names. They are
+    reused while the corpus, its settings and `code_digests`, of the code that reads it, hold.
+    """
+    cache = project.corpus_files
+    importer = _importer(project)
+    inside_digest = cache.digest(project.corpus_path)
+    if not hasattr(importer, "files_outside"):
+        return inside_digest
 
-    # Finding those files means reading the lists, so the answer is kept while nothing changes.
-    kept = project.home / STATE / "outside.json"
-    key = digest_value([own, config.model_dump(), code])
-    with contextlib.suppress(AsrlabError, KeyError):
-        known = read_json(kept)
-        if known["key"] == key and whole(known["names"]) == known["digest"]:
-            return str(known["digest"])
-    names = module.files_outside(project.corpus_path, config)
-    found = whole(names)
+    def digest_with(outside_names: list[str]) -> str:
+        root = project.corpus_root
+        outside = {name: cache.file_digest(f"{root}/{name}") for name in outside_names}
+        return digest_value([inside_digest, outside])
+
+    settings = _settings(project)
+    saved_file = project.home / STATE / "outside.json"
+    key = digest_value([inside_digest, settings.model_dump(), code_digests])
+    with contextlib.suppress(AsrlabError, KeyError):  # nothing is saved, or it is damaged
+        saved = read_json(saved_file)
+        # An outside file that changed may be a list, which could now name other files.
+        if saved["key"] == key and digest_with(saved["names"]) == saved["digest"]:
+            return str(saved["digest"])
+    names = importer.files_outside(project.corpus_path, settings)
+    whole_digest = digest_with(names)
     if remember:
-        write_jsonl(kept, [{"key": key, "names": names, "digest": found}])
-    return found
+        # One line of JSON Lines is JSON too, and that writer copes with names that are not UTF-8.
+        write_jsonl(saved_file, [{"key": key, "names": names, "digest": whole_digest}])
+    return whole_digest

@@ -1,4 +1,4 @@
-"""Digests of files and folders, remembered by size and time so that a rescan reads nothing."""
+"""Digests of files and folders, cached by size and time so that a second scan reads nothing."""
 
 import contextlib
 import json
@@ -6,52 +6,68 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from asrlab.core.files import digest_file, digest_value, files_under, write_text
 
-_SETTLED_NS = 2 * 10**9  # a file this new could change again within its clock's resolution
+T = TypeVar("T")
+
+# A file newer than this is not cached: it could change again within one tick of its file system's
+# clock, and keep its size and times.
+_MIN_AGE_NANOSECONDS = 2 * 10**9
 
 
 class FileCache:
-    """Facts about files. Losing it costs only time, so a damaged or unwritable one is ignored."""
+    """Values computed from the content of files, which are kept in a JSON file at `path`.
+
+    Losing the cache costs only time, so a damaged or unwritable one is ignored.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._changed = False
-        self._entries: dict[str, list[Any]] = {}
+        self._has_unsaved_entries = False
+        self._entries: dict[str, list[Any]] = {}  # from "kind:file" to [signature, value]
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._entries = dict(json.loads(path.read_bytes()))
 
-    def remember(self, kind: str, file: str | Path, compute: Callable[[Path], Any]) -> Any:
+    def remember(self, kind: str, file: str | Path, compute: Callable[[Path], T]) -> T:
+        """Return `compute(file)`, from the cache if the file's size and times are unchanged.
+
+        `kind` tells apart the things that are computed from one file. JSON must hold the value.
+        """
         stat = os.stat(file)
         # ctime too: `cp -p` and `rsync -t` can replace a file and keep its size and mtime.
         signature = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         key = f"{kind}:{file}"
-        if (entry := self._entries.get(key)) and entry[0] == signature:
-            return entry[1]
+        entry = self._entries.get(key)
+        if entry and entry[0] == signature:
+            cached: T = entry[1]
+            return cached
         value = compute(Path(file))
-        if time.time_ns() - stat.st_ctime_ns > _SETTLED_NS:
+        if time.time_ns() - stat.st_ctime_ns > _MIN_AGE_NANOSECONDS:
             self._entries[key] = [signature, value]
-            self._changed = True
+            self._has_unsaved_entries = True
         return value
 
     def digest(self, path: Path) -> str | None:
-        """Of a file, or of a folder's names and contents. None if there is nothing there."""
-        if path.is_dir():
-            prefix = len(str(path)) + 1
-            return digest_value({f[prefix:]: self.file_digest(f) for f in files_under(str(path))})
-        return self.file_digest(path)
+        """Digest a file, or the names and contents of a folder's files. None if neither exists."""
+        if not path.is_dir():
+            return self.file_digest(path)
+        # Strings, because making a `Path` for each of a million clips is slow.
+        prefix_length = len(f"{path}/")
+        digests = {file[prefix_length:]: self.file_digest(file) for file in files_under(str(path))}
+        return digest_value(digests)
 
     def file_digest(self, file: str | Path) -> str | None:
+        """Digest a file's bytes. None if it cannot be read."""
         try:
-            digest: str = self.remember("digest", file, digest_file)
+            return self.remember("digest", file, digest_file)
         except OSError:
             return None
-        return digest
 
     def save(self) -> None:
-        if self._changed:
+        """Write the cache's file, if there are new entries."""
+        if self._has_unsaved_entries:
             with contextlib.suppress(OSError):
                 write_text(self._path, json.dumps(self._entries))
-            self._changed = False
+            self._has_unsaved_entries = False

@@ -16,7 +16,7 @@ from asrlab.launch.torchrun import run_job
 from asrlab.pipeline import scan
 from asrlab.pipeline.checkpoint_dirs import using_scratch
 from asrlab.pipeline.dvc_lock import is_recorded
-from asrlab.pipeline.graph import SCAN, Stage, look_up
+from asrlab.pipeline.graph import SCAN, Stage
 from asrlab.pipeline.locks import claiming_gpu, lock_project
 from asrlab.pipeline.output_cache import shelve, shelved_stamp, unshelve
 from asrlab.pipeline.project import PARAMS, Project
@@ -77,9 +77,9 @@ def _launch(project: Project, stage: Stage, run: dict[str, Any] | None) -> None:
 def _execute(project: Project, stage: Stage, inputs: dict[str, Any], key: str) -> None:
     for name in (stage.stamp, *stage.outs):
         remove(Path(name))
-    values, machine = project.params.model_dump(), project.machine
+    machine = project.machine
     checkpoint_dir = input_path(machine.checkpoint_dir, project.home) / f"{stage.rule}-{key}"
-    params = {name: look_up(values, name) for name in stage.params}
+    params = scan.job_params(project, stage)
     corpus, listing = project.corpus_root, corpus_list(project.corpus_path)
     job = Job(
         stage.name, stage.item, params, key, project.home, corpus, checkpoint_dir, machine, listing

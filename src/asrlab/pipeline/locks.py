@@ -11,9 +11,9 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
 from asrlab.core.locks import try_lock, wait_for_lock
-from asrlab.pipeline.graph import RECORDER
 from asrlab.pipeline.project import STATE
 from asrlab.stages.job import Job
+from asrlab.stages.loading import load_stage
 
 _BUSY = (
     "another run is working in this folder. Wait for it to end; to run several at once, "
@@ -60,7 +60,8 @@ def lock_dvc() -> IO[str]:
 @contextlib.contextmanager
 def claiming_gpu(job: Job) -> Iterator[None]:
     """With the local setting `gpus`, experiments that run side by side get one each."""
-    if job.rule == RECORDER or not job.machine.gpus or job.params.get("device", "cpu") == "cpu":
+    wants_gpu = job.machine.gpus and job.params.get("device", "cpu") != "cpu"
+    if not wants_gpu or not load_stage(job.rule).SPEC.uses_device:
         yield
         return
     started, told = time.monotonic(), False

@@ -1,44 +1,50 @@
-"""The `scan` stage: digests of what DVC does not track itself, one small file per stage.
+"""The `scan` stage: digests of what DVC does not track itself, in one small file for each stage.
 
-Those are the corpus, each stage's code, and files that params name. Stages depend on the digests,
-not on where anything is, so a corpus can live outside the repository and move.
+Those are the stage's code, the corpus, the files that its params name, and the params that its
+spec asks for. A stage depends on its file in `data/scan/`, not on where anything is, so a corpus
+can live outside the repository and move.
 """
 
 import contextlib
+import json
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrlab.core import registry
-from asrlab.core.config import flatten
+from asrlab.core.config import FieldMetadata, flatten, walk_fields
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_value, format_json, read_json, remove, write_bytes
-from asrlab.data.augmentation import files_behind
 from asrlab.pipeline import corpus
-from asrlab.pipeline.code import code_digests, package_folder
-from asrlab.pipeline.graph import STAMPS, Stage
+from asrlab.pipeline.code import SourceTree
+from asrlab.pipeline.graph import STAMPS, Stage, is_declared, look_up
 from asrlab.pipeline.project import PARAMS, Project
+from asrlab.pipeline.selection import select_entries
 from asrlab.stages.job import find_input_file, input_path
-
-_ALIGNER = "corpora.custom.aligner.model_from"
+from asrlab.stages.loading import stage_module_name
+from asrlab.stages.params import REGISTRIES
+from asrlab.stages.spec import ScanContext
 
 
 def run(project: Project) -> None:
+    """Check the params, fetch or generate the corpus, and bring `data/scan/` up to date."""
     project.check_entries()
     corpus.prepare(project)
     for name, content in compute(project, remember=True).items():
-        if not Path(name).is_file() or Path(name).read_bytes() != content:
-            write_bytes(Path(name), content)
-    _remove_leftovers(project)
+        path = Path(name)
+        if not path.is_file() or path.read_bytes() != content:
+            write_bytes(path, content)
+    _remove_outputs_of_former_stages(project)
 
 
 def compute(project: Project, remember: bool) -> dict[str, bytes]:
-    """What `run` would write, by path. Writes nothing but, with `remember`, the digest caches."""
+    """Return what `run` would write, by path. Only `remember` writes anything: digest caches."""
     corpus.check(project)
+    sources = SourceTree(project.files)
     contents = {}
-    for path in project.graph.scan_files():
-        stage = next(stage for stage in project.graph.values() if path in stage.deps)
-        contents[path] = _describe(project, stage, remember)
+    for stage in project.graph.values():
+        if stage.scan_file in stage.deps and stage.scan_file not in contents:
+            contents[stage.scan_file] = _scan_stage(project, stage, sources, remember)
     if remember:
         project.corpus_files.save()
         project.files.save()
@@ -46,76 +52,151 @@ def compute(project: Project, remember: bool) -> dict[str, bytes]:
 
 
 def require_unchanged(project: Project, stage: Stage) -> None:
-    """A stage can start hours after the scan, and must not be filed under what was there then."""
-    for path in set(stage.deps) & set(project.graph.scan_files()):
-        if Path(path).read_bytes() != _describe(project, stage, remember=False):
-            raise AsrlabError(
-                f"the code or an input file of {stage.name} has changed since this run began. "
-                "Run again; finished stages are kept."
-            )
+    """Refuse to run a stage whose scan file no longer holds.
+
+    A stage can start hours after the scan, and its outputs are recorded under that scan's digests.
+    """
+    current = _scan_stage(project, stage, SourceTree(project.files), remember=False)
+    if Path(stage.scan_file).read_bytes() != current:
+        raise AsrlabError(
+            f"the code or an input file of {stage.name} has changed since this run began, or "
+            f"{PARAMS} has. Run again; finished stages are kept."
+        )
 
 
-def _describe(project: Project, stage: Stage, remember: bool) -> bytes:
-    code = code_digests(package_folder(Path.cwd()), _modules(project, stage), project.files)
-    facts: dict[str, Any] = {"code": code}
-    if stage.rule == "manifests":
-        facts["corpus"] = corpus.digest(project, code, remember)
-    if not corpus.is_pending(project):  # it may hold files that params name; `run` will look again
-        facts |= _named_files(project, stage)
-    return format_json(facts).encode()
+def job_params(project: Project, stage: Stage) -> dict[str, Any]:
+    """Return all params that a stage may read, by dotted key, with defaults filled in.
+
+    Those are the ones in its entry of `dvc.yaml`, and the ones that its spec asks for.
+    """
+    values = project.params.model_dump()
+    declared = {key: look_up(values, key) for key in stage.params}
+    return _params_from_spec(project, stage) | declared
 
 
-def _modules(project: Project, stage: Stage) -> list[str]:
-    """Its own, and those that the params select, which no import statement names."""
-    params = project.params
-    searching = [f"models.{params.model}.model", *(f"search.{name}" for name in params.decoders)]
-    selected = {
-        "manifests": [f"corpora.{params.corpus}"],
-        "train": [f"models.{params.model}.model"],
-        "tune": searching,
-        "decode": searching,
-    }
-    if stage.rule == "manifests" and dict(flatten(project.declared(stage))).get(_ALIGNER):
-        families = [f"models.{name}.model" for name in registry.names("models")]
-        selected["manifests"] += ["stages.segments", *families]
-    return [f"stages.{stage.rule}", *selected.get(stage.rule, [])]
+def _scan_stage(project: Project, stage: Stage, sources: SourceTree, remember: bool) -> bytes:
+    """Return the content of a stage's scan file: JSON with a digest under each label."""
+    spec = project.spec(stage)
+    digests = _code_digests(project, stage, sources)
+    spec_params = dict(flatten(_params_from_spec(project, stage)))
+    if spec_params:
+        digests["params"] = {key: _digest_param(value) for key, value in spec_params.items()}
+    if spec.reads_corpus:
+        digests["corpus"] = corpus.digest(project, digests["code"], remember)
+    # A corpus that is not there yet may hold files that params name. `run` fetches it first.
+    if not corpus.is_pending(project):
+        digests |= _tracked_file_digests(project, stage)
+        if spec.extra_inputs:
+            digests |= spec.extra_inputs(_context(project))
+    return format_json(digests).encode()
 
 
-def _named_files(project: Project, stage: Stage) -> dict[str, str | None]:
-    """Digests of the user's files that the stage's params lead to."""
-    declared, digest = project.declared(stage), project.corpus_files.digest
-    find = partial(find_input_file, home=project.home, corpus_root=project.corpus_root)
-    facts: dict[str, str | None] = {}
-    for key, value in flatten(declared):
+def _context(project: Project) -> ScanContext:
+    """Return what the functions of a stage's spec are handed."""
+    return ScanContext(
+        params=project.params,
+        home=project.home,
+        find_file=partial(find_input_file, home=project.home, corpus_root=project.corpus_root),
+        digest=lambda path: project.corpus_files.digest(path),  # loads that cache only if called
+    )
+
+
+def _code_digests(project: Project, stage: Stage, sources: SourceTree) -> dict[str, Any]:
+    """Digest a stage's code.
+
+    asrlab's files are under "code", by their paths in the package, so it does not matter where
+    that is installed. The project's own files are beside "code", by their paths in the project.
+    """
+    modules = [stage_module_name(stage.rule)]
+    extra_modules = project.spec(stage).extra_modules
+    if extra_modules:
+        modules += [f"asrlab.{name}" for name in extra_modules(_context(project))]
+    digests: dict[str, Any] = {"code": {}}
+    for file, digest in sources.digests(modules, select_entries(project, stage)).items():
+        if file.is_relative_to(sources.package):
+            digests["code"][file.relative_to(sources.package).as_posix()] = digest
+        else:
+            digests[file.as_posix()] = digest
+    return digests
+
+
+def _params_from_spec(project: Project, stage: Stage) -> dict[str, Any]:
+    """Return the params that a stage records or derives, which `dvc.yaml` does not list for it."""
+    spec = project.spec(stage)
+    params = {}
+    if spec.records_params:
+        values = project.params.model_dump()
+        file_order = list(values)
+        keys = sorted(project.graph.params_leading_to(stage))
+        keys.sort(key=lambda key: file_order.index(key.partition(".")[0]))
+        params = {key: look_up(values, key) for key in keys}
+    if spec.derived_params:
+        params.update(spec.derived_params(_context(project)))
+    return params
+
+
+def _digest_param(value: Any) -> str:
+    """Digest a param's value. As to DVC, 25 and 25.0 are one value."""
+
+    def whole_if_possible(text: str) -> float:
+        number = float(text)
+        return int(number) if number.is_integer() else number
+
+    return digest_value(json.loads(json.dumps(value), parse_float=whole_if_possible))
+
+
+def _tracked_file_digests(project: Project, stage: Stage) -> dict[str, str | None]:
+    """Digest the files and bundles that a stage's `option(tracked=...)` params name, by key."""
+    context = _context(project)
+    digests: dict[str, str | None] = {}
+    for key, value, metadata in _declared_fields(project, stage):
+        if not metadata.tracked or not value:
+            continue
+        names = value if isinstance(value, list) else [value]
         with blame(f"{PARAMS}: {key}"):
-            if key.endswith(("_file", "_files")) and value:
-                names = value if isinstance(value, list) else [value]
-                facts[key] = " ".join(str(digest(find(name))) for name in names)
-            elif key.endswith("_from") and value:
-                facts[key] = _digest_source(project, value)
-    if "augment" in stage.params and (files := files_behind(project.params.augment, find)):
-        facts["augment sounds"] = digest_value([*map(digest, files)])
-    return facts
+            if metadata.tracked == "bundle":
+                paths = [_find_bundle(name, project.home) for name in names]
+            else:
+                paths = [context.find_file(name) for name in names]
+            digests[key] = " ".join(str(context.digest(path)) for path in paths)
+    return digests
 
 
-def _digest_source(project: Project, name: str) -> str | None:
-    """Of a bundle or a checkpoint that a run starts from."""
-    path = input_path(name, project.home)
+def _declared_fields(project: Project, stage: Stage) -> Iterator[tuple[str, Any, FieldMetadata]]:
+    """Yield the dotted key, the value and the metadata of each param that a stage declares."""
+    fields = list(walk_fields(project.params))
+    for section in REGISTRIES:  # `project.params` holds these sections as plain dicts
+        for name in getattr(project.params, section):
+            entry_key = f"{section}.{name}"
+            declares_part = any(is_declared(key, [entry_key]) for key in stage.params)
+            if declares_part or section in stage.params:
+                fields += walk_fields(project.entry(section, name), f"{entry_key}.")
+    for key, value, metadata in fields:
+        if is_declared(key, stage.params):
+            yield key, value, metadata
+
+
+def _find_bundle(name: str, home: Path) -> Path:
+    """Return the path of a bundle or checkpoint that a run reads, and will not overwrite."""
+    path = input_path(name, home)
     if not path.exists():
         raise AsrlabError(f"there is no file or folder {name}")
-    if path.resolve().is_relative_to((project.home / "results").resolve()):
+    if path.resolve().is_relative_to((home / "results").resolve()):
         raise AsrlabError(f"this run would replace {name}; copy it out of results/ first")
-    return project.corpus_files.digest(path)
+    return path
 
 
-def _remove_leftovers(project: Project) -> None:
-    """Outputs of a decoder that is no longer listed would pass for results of the present model."""
-    current = {Path(stage.stamp) for stage in project.graph.values()}
-    wanted = {out for stage in project.graph.values() for out in stage.outs}
-    for stamp in set(Path(STAMPS).glob("[!.]*.json")) - current:
+def _remove_outputs_of_former_stages(project: Project) -> None:
+    """Delete the stamp and the unedited outputs of each stage that the graph no longer has.
+
+    The hypotheses of a decoder that is no longer listed would pass for those of the present model.
+    """
+    current_stamps = {Path(stage.stamp) for stage in project.graph.values()}
+    current_outs = {out for stage in project.graph.values() for out in stage.outs}
+    for stamp in set(Path(STAMPS).glob("[!.]*.json")) - current_stamps:
         for out, digest in read_json(stamp)["outs"].items():
-            if out not in wanted and project.files.digest(Path(out)) == digest:
+            if out not in current_outs and project.files.digest(Path(out)) == digest:
                 remove(Path(out))
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # the folder holds something else
                     Path(out).parent.rmdir()
         remove(stamp)

@@ -48,7 +48,7 @@ class Pipeline:
                 self._changes = _parse_config(config, written)
                 self._project = Project(written | self._changes)
                 remember = not workflow.output_settings.dryrun
-                self._project.check_entries(remember)
+                self._project.check_entries()
                 self._scanned = scan.compute(self._project, remember)
                 self._project.forget_corpus_files()
             else:  # a cluster job reads the Snakefile again, and is told which rule to run

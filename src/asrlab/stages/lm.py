@@ -1,4 +1,4 @@
-"""The n-gram model: from training transcripts and the user's text, or the user's own."""
+"""The `lm` stage: an n-gram language model, estimated from text or imported from an ARPA file."""
 
 from collections.abc import Iterator
 
@@ -18,14 +18,17 @@ from asrlab.text.vocab import SPACE, split_units
 
 SPEC = StageSpec()
 
+_MAX_OUT_OF_VOCABULARY_SHARE = 1 / 2  # of the training text, for an imported model
+
 
 def run(job: Job) -> None:
+    """Write the language model in ARPA format."""
     config = job.settings("lm", LmConfig)
-    texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
+    transcripts = [clip.text for clip in read_manifest(paths.manifest("train"))]
     if config.arpa_file:
-        arpa = _read_own(job, config.arpa_file, texts)
+        arpa = _import_arpa(job, config.arpa_file, transcripts)
     else:
-        sentences = (split_words(text) for text in _all_text(job, config, texts))
+        sentences = (split_words(text) for text in _training_text(job, config, transcripts))
         if config.unit == "char":
             sentences = (split_units(" ".join(words), "char") for words in sentences)
         arpa = estimate(sentences, config)
@@ -34,31 +37,38 @@ def run(job: Job) -> None:
     log.info("language model: %s", ", ".join(counts))
 
 
-def _all_text(job: Job, config: LmConfig, transcripts: list[str]) -> Iterator[str]:
+def _training_text(job: Job, config: LmConfig, transcripts: list[str]) -> Iterator[str]:
+    """Yield the transcripts, and then each normalised line of `lm.text_files`."""
     yield from transcripts
-    text = job.settings("text", TextConfig)
+    text_config = job.settings("text", TextConfig)
     for name in config.text_files:
-        lines = (normalize(line, text) for _, line in read_lines(job.input_file(name)))
-        if not (first := next(filter(None, lines), None)):
+        sentences = (normalize(line, text_config) for _, line in read_lines(job.input_file(name)))
+        first_sentence = next((sentence for sentence in sentences if sentence), None)
+        if first_sentence is None:
             raise AsrlabError(f"{name}: has no sentences")
-        yield first
-        yield from lines
+        yield first_sentence
+        yield from sentences
 
 
-def _read_own(job: Job, name: str, texts: list[str]) -> Arpa:
-    from asrlab.lm.model import build_language_model  # numba, which estimating does not need
+def _import_arpa(job: Job, name: str, transcripts: list[str]) -> Arpa:
+    """Read the user's ARPA file, respell it like the transcripts, and check that it covers them."""
+    from asrlab.lm.model import build_language_model  # imports numba, which estimating can spare
 
     arpa = read_arpa(job.input_file(name))
+    alphabet = set("".join(transcripts))
     with blame(name):
-        arpa = match_spelling(arpa, job.settings("text", TextConfig), {*"".join(texts)})
+        arpa = match_spelling(arpa, job.settings("text", TextConfig), alphabet)
         known = set(build_language_model(arpa).words)
-        units = [
-            u for text in texts for u in split_units(text, "char" if SPACE in known else "word")
-        ]
-        if missing := [unit for unit in units if unit not in known]:
+        is_character_model = SPACE in known
+        units = []
+        for text in transcripts:
+            units += split_units(text, "char" if is_character_model else "word")
+        missing = [unit for unit in units if unit not in known]
+        if missing:
+            share = len(missing) / len(units)
             examples = first_few(list(dict.fromkeys(missing)))
-            message = f"it lacks {len(missing) / len(units):.1%} of the training text: {examples}"
-            if 2 * len(missing) > len(units):
+            message = f"it lacks {share:.1%} of the training text: {examples}"
+            if share > _MAX_OUT_OF_VOCABULARY_SHARE:
                 raise AsrlabError(f"{message}. Is it in other units, or another language?")
             log.warning("%s: %s", name, message)
     return arpa

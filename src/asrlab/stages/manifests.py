@@ -1,7 +1,7 @@
-"""Corpus to manifests, with a reason for each clip left out."""
+"""The `manifests` stage: a manifest for each set of the corpus, and why any clip is left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,55 +26,82 @@ from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
 from asrlab.text.normalize import TextConfig
 
+# The module that cuts long recordings with a trained model. It is imported by this name, which
+# `scan` does not follow, so that the stage depends on model code only when an aligner is set.
+_ALIGNER_MODULE = "stages.segments"
+
 
 def _aligner_modules(context: ScanContext) -> list[str]:
     """Name the code that cuts long recordings, if the corpus's settings give a bundle for that."""
     settings = context.params.corpora.get(context.params.corpus, {})
     if not settings.get("aligner", {}).get("model_from"):
         return []
+    modules = [_ALIGNER_MODULE]
     # The bundle may be of any family and have any encoder.
-    families = [f"models.{name}.model" for name in registry.names("models")]
-    encoders = [f"nn.encoders.{name}.model" for name in registry.names("nn.encoders")]
-    return ["stages.segments", "models.backend", *families, *encoders]
+    packages: tuple[registry.Package, ...] = ("models", "nn.encoders")
+    for package in packages:
+        for name in registry.names(package):
+            modules += [f"{package}.{name}.config", f"{package}.{name}.model"]
+    return modules
 
 
 SPEC = StageSpec(reads_corpus=True, extra_modules=_aligner_modules)
 
 
 def run(job: Job) -> None:
-    name, config = job.param("corpus"), job.settings("sets", SetsConfig)
-    corpus = registry.load("corpora", name)
-    settings = job.settings(f"corpora.{name}", corpus.Config)
-    text, frozen = job.settings("text", TextConfig), read_frozen(config, job.input_file)
-    items = read_items(name, job.corpus_path, settings, job.home, text)
-    found = assemble(job.corpus_root, items, text, config, frozen, job.machine.thread_count())
-    write_rejected(paths.REJECTED, found.rejected)
-    if found.problem:
-        raise AsrlabError(f"{found.problem}\n{paths.REJECTED} lists what was left out, and why.")
-    for split, count in Counter(item.split or "other" for item in found.rejected).items():
-        ids = [item.id for item in found.rejected if item.split == split != "train"]
-        named = f" ({first_few(ids)})" if ids else ""
-        log.warning("%d %s clips are left out%s; %s says why", count, split, named, paths.REJECTED)
-    if doubtful := [f"{item.id} ({item.reason})" for item in found.doubtful]:
+    """Import the corpus, check each clip, assign the clips to sets and write the manifests."""
+    name = job.param("corpus")
+    settings = job.settings(f"corpora.{name}", registry.load("corpora", name).Config)
+    sets_config = job.settings("sets", SetsConfig)
+    text_config = job.settings("text", TextConfig)
+    frozen_ids = read_frozen(sets_config, job.input_file)
+    items = read_items(name, job.corpus_path, settings, job.home, text_config)
+    threads = job.machine.thread_count()
+    corpus = assemble(job.corpus_root, items, text_config, sets_config, frozen_ids, threads)
+
+    write_rejected(paths.REJECTED, corpus.rejected)
+    if corpus.problem:
+        raise AsrlabError(f"{corpus.problem}\n{paths.REJECTED} lists what was left out, and why.")
+    _warn_about_rejected(corpus.rejected)
+    doubtful = [f"{item.id} ({item.reason})" for item in corpus.doubtful]
+    if doubtful:
         log.warning(
             "%d doubtful clips are scored all the same: %s", len(doubtful), first_few(doubtful)
         )
-    for split, clips in found.sets.items():
+    for split, clips in corpus.sets.items():
         write_manifest(paths.manifest(split), clips)
         speakers = count_speakers(clips) or "unknown"
         log.info("%s: %d clips, %.2f hours, %s speakers", split, len(clips), hours(clips), speakers)
 
 
+def _warn_about_rejected(rejected: Sequence[Rejected]) -> None:
+    """Count the clips left out of each set. Those of a scored set are named, as WER misses them."""
+    for split, count in Counter(item.split or "other" for item in rejected).items():
+        ids = [item.id for item in rejected if item.split == split]
+        is_training_set = split == "train"
+        examples = f" ({first_few(ids)})" if ids and not is_training_set else ""
+        log.warning(
+            "%d %s clips are left out%s; %s says why", count, split, examples, paths.REJECTED
+        )
+
+
 def read_items(
     name: str, path: Path, settings: Any, home: Path, text: TextConfig
 ) -> Iterable[Utterance | Rejected]:
+    """Read the corpus at `path` with the importer `name`, whose `Config` is `settings`.
+
+    If the settings name an aligner's bundle, relative to the project `home`, long recordings are
+    cut into clips with it.
+    """
     items: Iterable[Utterance | Rejected] = registry.load("corpora", name).read(path, settings)
-    if (aligner := getattr(settings, "aligner", None)) and aligner.model_from:
-        cut = import_module("asrlab.stages.segments").cut_recordings
-        items = cut(items, corpus_root(path), home, aligner, text)
+    aligner = getattr(settings, "aligner", None)
+    if aligner and aligner.model_from:
+        segments = import_module(f"asrlab.{_ALIGNER_MODULE}")
+        items = segments.cut_recordings(items, corpus_root(path), home, aligner, text)
     return items
 
 
 def read_frozen(config: SetsConfig, find: Callable[[str], Path]) -> dict[str, set[str]]:
+    """Return the clip ids of each set that a file freezes. `find` turns a name into its path."""
     files = {"test": config.test_file, "dev": config.dev_file}
-    return {name: {*read_transcripts(find(file))} for name, file in files.items() if file}
+    return {split: set(read_transcripts(find(file))) for split, file in files.items() if file}

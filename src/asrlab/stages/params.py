@@ -165,9 +165,3 @@ def assumed_units(params: Params, head: str) -> tuple[int, str]:
         return params.vocab.size, "vocab.size"
     phones = 228 if params.phones.source == "pinyin" else 50
     return 29 if head == "text" else phones, "assumed; no vocabulary is built yet"
-
-
-def entries_depend_on(params: Params) -> dict[str, Any]:
-    """All that `parse_entries` reads. While it stays the same, that check need not be repeated."""
-    keys = {"model", "decoders", "align", "phones", "features", "lm", "decoding", *REGISTRIES}
-    return params.model_dump(include=keys)

@@ -1,4 +1,4 @@
-"""The text vocabulary and the phone vocabulary, from training transcripts only."""
+"""The `vocab` stage: the text and phone vocabularies, from the training transcripts alone."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,45 +18,67 @@ from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
 
 SPEC = StageSpec()
 
+_MAX_CHECKED_TEXTS = 10_000  # an imported vocabulary is checked against a sample of this size
+_MAX_UNKNOWN_TOKEN_SHARE = 1 / 3  # of the training text, for an imported vocabulary
+_MAX_UNPRONOUNCED_WORD_SHARE = 1 / 2  # of the distinct training words
+
 
 def run(job: Job) -> None:
+    """Write the text vocabulary, and the phone vocabulary unless `phones.source` is none."""
     texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
     with atomic(paths.VOCAB) as folder:
         vocabulary = text_vocabulary(texts, job.settings("vocab", VocabConfig), job.input_file)
         vocabulary.save(folder / TEXT_FILE)
         log.info("text vocabulary: %d units (%s)", len(vocabulary), vocabulary.unit)
-        config = job.settings("phones", PhoneConfig)
-        if config.source == "none":
-            return
-        phonemizer = make_phonemizer(job)
-        if missing := phonemizer.missing(texts):
-            message = f"{len(missing)} training words have no pronunciation: {first_few(missing)}"
-            if config.source == "lexicon":
-                raise AsrlabError(f"{config.lexicon_file}: {message}. Add them, or use espeak.")
-            if 2 * len(missing) > len({word for text in texts for word in split_words(text)}):
-                raise AsrlabError(f"phones.source: {config.source} does not suit: {message}")
-            log.warning("%s; their phone is <unk>", message)
-        phones = estimate_vocabulary([phonemizer(text) for text in texts], VocabConfig(unit="word"))
-        phones.save(folder / PHONE_FILE)
-        log.info("phone vocabulary: %d units", len(phones))
+        phone_config = job.settings("phones", PhoneConfig)
+        if phone_config.source != "none":
+            phones = _phone_vocabulary(texts, make_phonemizer(job), phone_config)
+            phones.save(folder / PHONE_FILE)
+            log.info("phone vocabulary: %d units", len(phones))
 
 
 def text_vocabulary(
     texts: list[str], config: VocabConfig, find: Callable[[str], Path]
 ) -> Vocabulary:
+    """Build a vocabulary from `texts`, or import the one that `config` names and check its fit.
+
+    `find` turns a file's name in the params into its path.
+    """
     if not config.vocab_file:
         return estimate_vocabulary(texts, config)
-    pieces = find(config.pieces_file) if config.pieces_file else None
-    vocabulary = import_vocabulary(find(config.vocab_file), config.unit, pieces)
-    if (share := vocabulary.unknown_share(texts[:: len(texts) // 10_000 + 1])) > 1 / 3:
+    pieces_file = find(config.pieces_file) if config.pieces_file else None
+    vocabulary = import_vocabulary(find(config.vocab_file), config.unit, pieces_file)
+    stride = len(texts) // _MAX_CHECKED_TEXTS + 1
+    unknown_share = vocabulary.unknown_share(texts[::stride])
+    if unknown_share > _MAX_UNKNOWN_TOKEN_SHARE:
         raise AsrlabError(
-            f"{config.vocab_file}: lacks {share:.0%} of the training text's tokens. Check that "
-            "text.case and vocab.unit are those that it was made with."
+            f"{config.vocab_file}: lacks {unknown_share:.0%} of the training text's tokens. Check "
+            "that text.case and vocab.unit are those that it was made with."
         )
     return vocabulary
 
 
+def _phone_vocabulary(texts: list[str], phonemizer: Phonemizer, config: PhoneConfig) -> Vocabulary:
+    """Collect the phones of `texts`.
+
+    A lexicon must have every word. Any other source may lack some, whose phone is then <unk>.
+    """
+    missing = phonemizer.missing(texts)
+    if missing:
+        message = f"{len(missing)} training words have no pronunciation: {first_few(missing)}"
+        if config.source == "lexicon":
+            raise AsrlabError(f"{config.lexicon_file}: {message}. Add them, or use espeak.")
+        words = {word for text in texts for word in split_words(text)}
+        if len(missing) > _MAX_UNPRONOUNCED_WORD_SHARE * len(words):
+            raise AsrlabError(f"phones.source: {config.source} does not suit: {message}")
+        log.warning("%s; their phone is <unk>", message)
+    # A pronunciation has spaces between its phones, so each phone counts as a word.
+    pronunciations = [phonemizer(text) for text in texts]
+    return estimate_vocabulary(pronunciations, VocabConfig(unit="word"))
+
+
 def make_phonemizer(job: Job) -> Phonemizer:
+    """Return the text-to-phones converter for a stage that declares `phones` and `text`."""
     config = job.settings("phones", PhoneConfig)
     lexicon = job.input_file(config.lexicon_file) if config.lexicon_file else None
     return Phonemizer(config, job.settings("text", TextConfig), lexicon)
