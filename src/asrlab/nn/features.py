@@ -1,168 +1,202 @@
-"""Batched spectral features in torch, on whichever device holds the samples."""
+"""Acoustic features of a padded batch of waveforms: filter banks, MFCCs, spectrograms, deltas.
 
-import math
+The mel and DCT matrices are torchaudio's. Framing and the spectrum are computed here, because
+torchaudio's Kaldi functions take one clip at a time, and its spectrograms call `torch.stft`, whose
+complex output the ONNX exporter does not support.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.audio.config import FeatureConfig
+from asrlab.nn.feature_matrices import kaldi_mel_filters, liftered_dct, slaney_mel_filters
+from asrlab.nn.masks import zero_padding
 from asrlab.nn.tracing import as_size, full_length, pad_time
 
-INT16_SCALE = 32768.0
+INT16_SCALE = 32768.0  # Kaldi works on samples in the range of 16-bit integers
 _PREEMPHASIS = 0.97
+_POVEY_EXPONENT = 0.85  # Kaldi's "Povey" window is a Hann window to this power
+_FILTERS_PER_GROUP = 16  # mel filters that one matrix product applies
+_DELTA_SHIFTS = (-2, -1, 1, 2)  # the neighbouring frames that a delta is computed from
+
+# What each toolkit uses to keep the logarithm of digital silence finite.
+_KALDI_ENERGY_FLOOR = torch.finfo(torch.float32).eps
+_NEMO_ENERGY_OFFSET = 2**-24
+_DENSITY_OFFSET = 1e-14
 
 
 class FeatureExtractor(nn.Module):
-    """Samples (batch, time) in full scale 1 to features (batch, frames, dimension).
+    """Computes the features that `config.kind` names, from audio at `rate` Hz with full scale 1.
 
     A clip's features do not depend on what it is batched with, and padding frames are zero.
     Every clip gives at least one frame. Dither is added in training mode only.
     """
 
-    window: Tensor
-    filters: Tensor
-    paired: Tensor
-    wide_window: Tensor
-    cosines: Tensor
+    # Constants, of which each kind of features has only those that it needs.
+    window: Tensor  # (size,); for Kaldi's kinds (fft_size,), padded with zeros
+    filters: Tensor  # (FFT bins, mels); for Kaldi's kinds each row comes twice
+    dct: Tensor  # (mels, cepstra)
 
     def __init__(self, config: FeatureConfig, rate: int) -> None:
         super().__init__()
         self.config = config
         self.rate = rate
-        self.size = config.window_samples(rate)
-        self.hop = config.hop_samples(rate)
-        self.fft = self.size if config.kind == "spectrogram" else 1 << (self.size - 1).bit_length()
-        window = torch.hann_window(self.size, periodic=False)
-        kaldi = config.kind in ("fbank", "mfcc")
-        filters = (_kaldi_filters if kaldi else _slaney_filters)(config.mels, self.fft, rate)
-        self.register_buffer("window", window**0.85 if kaldi else window, persistent=False)
-        self.register_buffer("filters", filters.float(), persistent=False)
-        # For real and imaginary parts side by side, so that the product also adds those up.
-        self.register_buffer("paired", self.filters.repeat_interleave(2, dim=0), persistent=False)
-        self._bands = []  # a filter is zero in most bins, so a few at a time take only their own
-        for first in range(0, config.mels, 16):
-            used = self.paired[:, first : first + 16].any(dim=1).nonzero().flatten().tolist() or [0]
-            self._bands.append((slice(used[0], used[-1] + 1), slice(first, first + 16)))
-        scaled = F.pad(self.window * INT16_SCALE, (0, self.fft - self.size))
-        self.register_buffer("wide_window", scaled, persistent=False)
-        self.register_buffer(
-            "cosines", _liftered_dct(config.mels, config.cepstra), persistent=False
-        )
+        self.size = config.window_samples(rate)  # samples in a frame's window
+        self.hop = config.hop_samples(rate)  # samples from one frame to the next
+        self.fft_size = self.size
+        if config.kind != "spectrogram":
+            self.fft_size = 1 << (self.size - 1).bit_length()  # rounded up to a power of 2
+
+        hann = torch.hann_window(self.size, periodic=False)
+        if config.kind in ("fbank", "mfcc"):
+            # The window also scales the samples to Kaldi's range, and zero-pads them for the FFT.
+            window = hann**_POVEY_EXPONENT * INT16_SCALE
+            self._add_constant("window", F.pad(window, (0, self.fft_size - self.size)))
+            # With a row for a bin's real part and one for its imaginary part, the product that
+            # applies the filters also adds up the two squares.
+            filters = kaldi_mel_filters(config.mels, self.fft_size, rate)
+            self._add_constant("filters", filters.repeat_interleave(2, dim=0))
+            self._blocks = _nonzero_blocks(self.filters)
+        elif config.kind != "waveform":
+            self._add_constant("window", hann)
+        if config.kind == "mel":
+            self._add_constant("filters", slaney_mel_filters(config.mels, self.fft_size, rate))
+        if config.kind == "mfcc":
+            self._add_constant("dct", liftered_dct(config.mels, config.cepstra))
+
+    def _add_constant(self, name: str, value: Tensor) -> None:
+        """Keep a tensor that moves to the module's device, but is not saved with weights."""
+        self.register_buffer(name, value, persistent=False)
 
     def frame_counts(self, samples: Tensor) -> Tensor:
+        """Return the feature frames (batch,) of clips with these numbers of samples (batch,)."""
         if self.config.kind == "waveform":
             return (samples // self.hop).clamp(min=1)
-        if self.config.kind == "mel":
+        if self.config.kind == "mel":  # windows are centred, and may reach past the clip's ends
             return samples // self.hop + 1
         return (samples - self.size).clamp(min=0) // self.hop + 1
 
     def context_frames(self) -> int:
-        """How many frames at either end of a clip would change if it were longer."""
-        centred = self.size // self.hop + 1 if self.config.kind == "mel" else 0
-        return centred + 2 * self.config.deltas
+        """Return how many frames at either end of a clip would change if the clip were longer."""
+        frames = max(_DELTA_SHIFTS) * self.config.deltas
+        if self.config.kind == "mel":
+            frames += self.size // self.hop + 1
+        return frames
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        longest = as_size(self.frame_counts(full_length(samples, "cpu"))[0])
+        """Return the features (batch, frames, dimension) and each clip's frame count (batch,).
+
+        `samples` is (batch, time) and zero-padded, and `lengths` (batch,) counts samples.
+        """
+        padded_length = full_length(samples, "cpu")
+        max_frames = as_size(self.frame_counts(padded_length)[0])
         samples = pad_time(samples, self.size)
         if self.training and self.config.dither:
             samples = samples + torch.randn_like(samples) * (self.config.dither / INT16_SCALE)
-        if self.config.kind == "waveform":  # rows of samples, a hop each
-            features = F.pad(samples, (0, self.hop)).unfold(1, self.hop, self.hop)
-        elif self.config.kind == "mel":
-            features = self._nemo_mel(samples, lengths)
-        elif self.config.kind == "spectrogram":
-            features = self._power_density(samples)
-        else:
-            features = self._kaldi_fbank(samples)
-            if self.config.kind == "mfcc":
-                features = features @ self.cosines
+        features = self._static_features(samples, lengths)[:, :max_frames]
         counts = self.frame_counts(lengths)
-        orders = [features[:, :longest]]
-        for _ in range(self.config.deltas):
-            orders.append(_deltas(orders[-1], counts))
-        return zero_padding(torch.cat(orders, dim=2) if orders[1:] else orders[0], counts), counts
+        if self.config.deltas:
+            derivatives = [features]
+            for _ in range(self.config.deltas):
+                derivatives.append(_deltas(derivatives[-1], counts))
+            features = torch.cat(derivatives, dim=2)
+        return zero_padding(features, counts), counts
 
-    def _power(self, frames: Tensor) -> Tensor:
-        return _squared_parts(torch.fft.rfft(frames * self.window, n=self.fft)).sum(dim=-1)
+    def _static_features(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        """Return the features without deltas, (batch, frames, bins), with any values as padding."""
+        if self.config.kind == "waveform":  # a frame is one hop of raw samples
+            return F.pad(samples, (0, self.hop)).unfold(1, self.hop, self.hop)
+        if self.config.kind == "mel":
+            return self._nemo_log_mel(samples, lengths)
+        if self.config.kind == "spectrogram":
+            return self._log_power_density(samples)
+        log_mel = self._kaldi_log_mel(samples)
+        if self.config.kind == "mfcc":
+            return log_mel @ self.dct
+        return log_mel
 
-    def _kaldi_fbank(self, samples: Tensor) -> Tensor:
-        """Kaldi centres each frame and then emphasises it. Emphasising the signal once is the same
-        but for a frame's first sample, where the window is zero."""
-        offsets = samples.unfold(1, self.size, self.hop).mean(dim=2, keepdim=True)
-        padded = F.pad(samples, (1, self.fft - self.size))
-        frames = padded[:, 1:].sub(padded[:, :-1], alpha=_PREEMPHASIS).unfold(1, self.fft, self.hop)
-        frames = frames.sub(offsets, alpha=1 - _PREEMPHASIS).mul_(self.wide_window)
-        parts = _squared_parts(torch.fft.rfft(frames)).flatten(2)
-        bands = [parts[..., bins] @ self.paired[bins, mels] for bins, mels in self._bands]
-        energies = torch.cat(bands, dim=2)
-        return energies.clamp_(min=torch.finfo(torch.float32).eps).log_()
+    def _kaldi_log_mel(self, samples: Tensor) -> Tensor:
+        """Return Kaldi's log mel filter bank energies, (batch, frames, mels).
 
-    def _nemo_mel(self, samples: Tensor, lengths: Tensor) -> Tensor:
-        samples = samples - _PREEMPHASIS * F.pad(samples[:, :-1], (1, 0))
-        samples = zero_padding(samples.unsqueeze(2), lengths).squeeze(2)
-        # Centred on zeros: a reflection would differ between a clip alone and a padded one.
-        centred = F.pad(samples, ((self.size + 1) // 2, self.size // 2))
-        return (self._power(centred.unfold(1, self.size, self.hop)) @ self.filters + 2**-24).log()
+        Kaldi removes each frame's DC offset and then pre-emphasises the frame. It is faster to
+        pre-emphasise the signal once, and then remove what that leaves of each offset. The two
+        differ only in a frame's first sample, where the window is zero.
+        """
+        dc_offsets = samples.unfold(1, self.size, self.hop).mean(dim=2, keepdim=True)
+        padded = F.pad(samples, (1, self.fft_size - self.size))
+        emphasised = padded[:, 1:].sub(padded[:, :-1], alpha=_PREEMPHASIS)
+        frames = emphasised.unfold(1, self.fft_size, self.hop)
+        frames = frames.sub(dc_offsets, alpha=1 - _PREEMPHASIS)
+        frames.mul_(self.window)
+        squares = _squared_parts(torch.fft.rfft(frames)).flatten(2)  # (batch, frames, 2 x FFT bins)
+        parts = [squares[..., rows] @ self.filters[rows, mels] for rows, mels in self._blocks]
+        energies = torch.cat(parts, dim=2)
+        return energies.clamp_(min=_KALDI_ENERGY_FLOOR).log_()
 
-    def _power_density(self, samples: Tensor) -> Tensor:
-        power = self._power(samples.unfold(1, self.size, self.hop))
+    def _nemo_log_mel(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        """Return NeMo's log mel spectrogram, (batch, frames, mels), whose windows are centred."""
+        previous = F.pad(samples[:, :-1], (1, 0))
+        emphasised = samples - _PREEMPHASIS * previous
+        # Pre-emphasis carries a clip's last sample into its padding.
+        emphasised = zero_padding(emphasised.unsqueeze(2), lengths).squeeze(2)
+        # Pad with zeros: a reflection would differ between a clip alone and one in a batch.
+        padded = F.pad(emphasised, ((self.size + 1) // 2, self.size // 2))
+        energies = self._power_spectrum(padded) @ self.filters
+        return (energies + _NEMO_ENERGY_OFFSET).log()
+
+    def _log_power_density(self, samples: Tensor) -> Tensor:
+        """Return the log of the one-sided power spectral density, (batch, frames, FFT bins)."""
+        power = self._power_spectrum(samples)
         bins = torch.arange(power.shape[2], device=power.device)
-        mirrored = (bins > 0) & (2 * bins < self.fft)  # all but DC and Nyquist count twice
-        power = power * (1 + mirrored.float())
-        return (power / (self.window.square().sum() * self.rate) + 1e-14).log()
+        # Each bin but DC and Nyquist also stands for its negative frequency, so it counts twice.
+        is_mirrored = (bins > 0) & (2 * bins < self.fft_size)
+        power = power * (1 + is_mirrored.float())
+        density = power / (self.window.square().sum() * self.rate)
+        return (density + _DENSITY_OFFSET).log()
+
+    def _power_spectrum(self, samples: Tensor) -> Tensor:
+        """Cut (batch, time) into windowed frames, and return |FFT|^2 as (batch, frames, bins)."""
+        frames = samples.unfold(1, self.size, self.hop) * self.window
+        spectrum = torch.fft.rfft(frames, n=self.fft_size)
+        return _squared_parts(spectrum).sum(dim=-1)
+
+
+def _nonzero_blocks(filters: Tensor) -> list[tuple[slice, slice]]:
+    """Cover the nonzero part of a (rows, mels) filter bank with blocks, as (rows, mels) slices.
+
+    A mel filter is zero in most FFT bins, so a product with each block saves most of the work.
+    """
+    blocks = []
+    for first_mel in range(0, filters.shape[1], _FILTERS_PER_GROUP):
+        mels = slice(first_mel, first_mel + _FILTERS_PER_GROUP)
+        used_rows = filters[:, mels].any(dim=1).nonzero().flatten().tolist()
+        if not used_rows:  # these filters are so narrow that they all fall between two bins
+            used_rows = [0]
+        blocks.append((slice(used_rows[0], used_rows[-1] + 1), mels))
+    return blocks
 
 
 def _squared_parts(spectrum: Tensor) -> Tensor:
+    """Square the real and imaginary parts of a complex tensor in place, giving (..., 2)."""
     parts = torch.view_as_real(spectrum)
     return parts.mul_(parts)
 
 
-def zero_padding(values: Tensor, lengths: Tensor) -> Tensor:
-    """Zero what lies past each clip's length in (batch, time, dimension)."""
-    steps = torch.arange(values.shape[1], device=values.device)
-    return values * (steps < lengths.unsqueeze(1)).unsqueeze(2)
-
-
 def _deltas(features: Tensor, counts: Tensor) -> Tensor:
-    """Regression over two frames either side, repeating each clip's own first and last frame."""
+    """Return the time derivative of (batch, frames, bins), for clips of `counts` frames.
+
+    It is the slope of a regression over five frames. At its ends, a clip's own first and last
+    frames are repeated, so the result does not depend on the batch's padding.
+
+    torchaudio's `compute_deltas` gives the same for one clip, but cannot be exported to ONNX: it
+    sizes a convolution kernel from its input.
+    """
     steps = torch.arange(features.shape[1], device=features.device)
+    last_steps = counts.unsqueeze(1) - 1
     total = torch.zeros_like(features)
-    for shift in (-2, -1, 1, 2):
-        index = (steps + shift).clamp(min=0).minimum(counts.unsqueeze(1) - 1)
-        total = total + shift * features.gather(1, index.unsqueeze(2).expand_as(features))
-    return total / 10
-
-
-def _triangles(positions: Tensor, corners: Tensor) -> Tensor:
-    """(positions, filters): filter i rises from corner i to i+1 and falls to i+2."""
-    rising = (positions[:, None] - corners[:-2]) / (corners[1:-1] - corners[:-2])
-    falling = (corners[2:] - positions[:, None]) / (corners[2:] - corners[1:-1])
-    return rising.minimum(falling).clamp(min=0)
-
-
-def _kaldi_filters(count: int, fft: int, rate: int) -> Tensor:
-    def mel(hertz: Tensor) -> Tensor:
-        return 1127 * torch.log1p(hertz / 700)
-
-    low, high = mel(torch.tensor([20.0, rate / 2], dtype=torch.float64))
-    corners = torch.linspace(low, high, count + 2, dtype=torch.float64)
-    return _triangles(mel(torch.fft.rfftfreq(fft, 1 / rate, dtype=torch.float64)), corners)
-
-
-def _slaney_filters(count: int, fft: int, rate: int) -> Tensor:
-    """Linear below 1 kHz (15 mels), logarithmic above; each filter has unit area."""
-    step = math.log(6.4) / 27
-    mels = torch.linspace(0, 15 + math.log(rate / 2000) / step, count + 2, dtype=torch.float64)
-    corners = torch.where(mels < 15, mels * 200 / 3, 1000 * torch.exp(step * (mels - 15)))
-    hertz = torch.fft.rfftfreq(fft, 1 / rate, dtype=torch.float64)
-    return _triangles(hertz, corners) * 2 / (corners[2:] - corners[:-2])
-
-
-def _liftered_dct(mels: int, cepstra: int) -> Tensor:
-    """(mels, cepstra): the orthonormal DCT-II followed by Kaldi's lifter of 22."""
-    order = torch.arange(cepstra, dtype=torch.float64)
-    cosines = torch.cos(math.pi / mels * (torch.arange(mels)[:, None] + 0.5).double() * order)
-    cosines *= math.sqrt(2 / mels)
-    cosines[:, 0] /= math.sqrt(2)
-    return (cosines * (1 + 11 * torch.sin(math.pi * order / 22))).float()
+    for shift in _DELTA_SHIFTS:
+        index = (steps + shift).clamp(min=0).minimum(last_steps)
+        neighbours = features.gather(1, index.unsqueeze(2).expand_as(features))
+        total = total + shift * neighbours
+    return total / sum(shift**2 for shift in _DELTA_SHIFTS)

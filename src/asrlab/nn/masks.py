@@ -26,7 +26,11 @@ class AttentionSpan:
     def mask(
         self, end: int, device: torch.device, first_query: int = 0, first_key: int = 0
     ) -> Tensor:
-        """Return the (queries, keys) mask of the frames from the given first ones up to `end`."""
+        """Return the (queries, keys) mask of this span.
+
+        The queries are the frames from index `first_query` to before `end`, and the keys those from
+        `first_key` to before `end`.
+        """
         query_chunks = torch.arange(first_query, end, device=device) // self.chunk
         key_chunks = torch.arange(first_key, end, device=device) // self.chunk
         chunks_ahead = key_chunks.unsqueeze(0) - query_chunks.unsqueeze(1)
@@ -54,6 +58,11 @@ def valid_mask(lengths: Tensor, size: int) -> Tensor:
     return torch.arange(size, device=lengths.device) < lengths.unsqueeze(1)
 
 
+def zero_padding(x: Tensor, lengths: Tensor) -> Tensor:
+    """Return (batch, time, channels) with zeros past each sequence's length."""
+    return x * valid_mask(lengths, x.shape[1]).unsqueeze(2)
+
+
 def attention_mask(valid: Tensor, span: AttentionSpan | None = None) -> Tensor:
     """Return the mask that keeps attention off padding and within `span`.
 
@@ -66,11 +75,18 @@ def attention_mask(valid: Tensor, span: AttentionSpan | None = None) -> Tensor:
     in_span = span.mask(valid.shape[1], valid.device)
     # A padding query may have no real key in its span. It sees itself, which keeps softmax finite.
     steps = torch.arange(valid.shape[1], device=valid.device)
-    return (real_keys & in_span) | (steps == steps.unsqueeze(1))
+    diagonal = steps == steps.unsqueeze(1)
+    return (real_keys & in_span) | diagonal
 
 
 def reverse_each(x: Tensor, lengths: Tensor) -> Tensor:
     """Reverse each sequence of (batch, time, ...) within its length. Padding stays at the end."""
     steps = torch.arange(x.shape[1], device=x.device)
-    index = torch.where(valid_mask(lengths, x.shape[1]), lengths.unsqueeze(1) - 1 - steps, steps)
-    return x.gather(1, index.view(index.shape + (1,) * (x.ndim - 2)).expand_as(x))
+    mirrored_steps = lengths.unsqueeze(1) - 1 - steps
+    index = torch.where(valid_mask(lengths, x.shape[1]), mirrored_steps, steps)
+    return x.gather(1, with_trailing_axes(index, x.ndim).expand_as(x))
+
+
+def with_trailing_axes(x: Tensor, ndim: int) -> Tensor:
+    """View (batch, time) as (batch, time, 1, ...) with `ndim` axes, to broadcast over channels."""
+    return x.view(x.shape + (1,) * (ndim - x.ndim))
