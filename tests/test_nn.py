@@ -1,7 +1,8 @@
-"""Losses and layers against torchaudio, torch and their formulas."""
+"""Feature matrices, losses and layers against their formulas, torch and torchaudio's loss."""
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,12 +12,59 @@ from asrlab.nn.attention import MultiHeadAttention
 from asrlab.nn.decoder import smoothed_loss
 from asrlab.nn.encoders.conformer.config import Config as ConformerConfig
 from asrlab.nn.encoders.conformer.model import Encoder
+from asrlab.nn.feature_matrices import kaldi_mel_filters, liftered_dct, slaney_mel_filters
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, TimeConv, sinusoids
 from asrlab.nn.linear import Linear, pack_weights
-from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
+from asrlab.nn.losses.ctc import Tokens, best_path, ctc_loss, frames_needed
 from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
 from asrlab.nn.masks import AttentionSpan, valid_mask
 from asrlab.nn.recurrent import RecurrentLayer
+
+FILTER_BANKS = [(40, 512, 16000), (80, 512, 16000), (23, 256, 8000), (40, 512, 11025)]
+
+
+def triangles(positions, corners):
+    """Return (positions, filters): filter i rises from corner i to i + 1, and falls to i + 2."""
+    filters = [np.interp(positions, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)]
+    return np.stack(filters, axis=1)
+
+
+def assert_rounded_once(found, exact):
+    """Require the float32 nearest to `exact`, which arithmetic in float32 would not give."""
+    assert found.dtype == torch.float32
+    np.testing.assert_allclose(found.numpy(), exact, rtol=2**-24, atol=1e-12)
+
+
+@pytest.mark.parametrize(("mels", "fft_size", "rate"), FILTER_BANKS)
+def test_kaldi_filters_are_triangles_on_the_mel_scale(mels, fft_size, rate):
+    def to_mel(hertz):
+        return 1127 * np.log(1 + hertz / 700)
+
+    corners = np.linspace(to_mel(20), to_mel(rate / 2), mels + 2)
+    wanted = triangles(to_mel(np.fft.rfftfreq(fft_size, 1 / rate)), corners)
+    assert_rounded_once(kaldi_mel_filters(mels, fft_size, rate), wanted)
+
+
+@pytest.mark.parametrize(("mels", "fft_size", "rate"), FILTER_BANKS)
+def test_slaney_filters_are_triangles_of_unit_area_in_hertz(mels, fft_size, rate):
+    """1 kHz is 15 mels. Below that the scale is linear, and above it 27 mels are a factor 6.4."""
+    highest_mel = 15 + 27 * np.log(rate / 2 / 1000) / np.log(6.4)
+    corner_mels = np.linspace(0, highest_mel, mels + 2)
+    corners = 1000 * np.where(corner_mels < 15, corner_mels / 15, 6.4 ** ((corner_mels - 15) / 27))
+    areas = (corners[2:] - corners[:-2]) / 2
+    wanted = triangles(np.fft.rfftfreq(fft_size, 1 / rate), corners) / areas
+    assert_rounded_once(slaney_mel_filters(mels, fft_size, rate), wanted)
+
+
+@pytest.mark.parametrize(("mels", "cepstra"), [(23, 13), (40, 40)])
+def test_the_dct_is_the_spectrum_of_the_mirrored_input_with_a_lifter(mels, cepstra):
+    orders = np.arange(cepstra)
+    mirrored = np.hstack([np.eye(mels), np.eye(mels)[:, ::-1]])
+    half_sample_delay = np.exp(-1j * np.pi * orders / (2 * mels))
+    dct = (np.fft.fft(mirrored)[:, :cepstra] * half_sample_delay).real
+    dct /= np.linalg.norm(dct, axis=0)
+    lifter = 1 + 11 * np.sin(np.pi * orders / 22)
+    assert_rounded_once(liftered_dct(mels, cepstra), dct * lifter)
 
 
 @pytest.mark.parametrize(
@@ -42,22 +90,38 @@ def test_transducer_loss_of_no_text_is_that_of_all_blanks():
     torch.testing.assert_close(found[0], -logits.log_softmax(dim=3)[0, :4, 0, 0].sum())
 
 
+def test_transducer_loss_takes_bfloat16_and_padding_beyond_the_longest_clip():
+    logits = torch.randn(1, 6, 4, 5).bfloat16()
+    frames = torch.tensor([4])
+    tokens = torch.tensor([2])
+    padded = rnnt_loss(logits, frames, Tokens(torch.tensor([[3, 1, 0]]), tokens))
+    tight = rnnt_loss(logits[:, :4, :3].float(), frames, Tokens(torch.tensor([[3, 1]]), tokens))
+    torch.testing.assert_close(padded, tight)
+
+
 def transducer_inputs(frames, tokens):
+    """Return random encoder and predictor logits for clips of these lengths, with their targets."""
     frames, tokens = torch.tensor(frames), torch.tensor(tokens)
     sizes = (max(frames), max(tokens) + 1)
-    sound, text = ((2 * torch.randn(len(frames), size, 9)).requires_grad_() for size in sizes)
+    acoustic, language = (
+        (2 * torch.randn(len(frames), size, 9)).requires_grad_() for size in sizes
+    )
     ids = torch.randint(1, 9, (len(frames), max(tokens))) * valid_mask(tokens, max(tokens))
-    return sound, text, frames, Tokens(ids, tokens)
+    return acoustic, language, frames, Tokens(ids, tokens)
 
 
 def test_a_band_as_wide_as_the_text_gives_the_exact_loss_and_gradient():
-    sound, text, frames, targets = transducer_inputs([30, 3, 1, 12], [11, 8, 2, 0])
+    acoustic, language, frames, targets = transducer_inputs([30, 3, 1, 12], [11, 8, 2, 0])
     joints = [lambda a, b: 3 * (a + b).tanh(), torch.add]
-    losses = pruned_rnnt_loss(joints[0], (sound, text), (sound, text), frames, targets, 12)
+    losses = pruned_rnnt_loss(
+        joints[0], (acoustic, language), (acoustic, language), frames, targets, 12
+    )
     for join, found in zip(joints, losses, strict=True):
-        wanted = rnnt_loss(join(sound.unsqueeze(2), text.unsqueeze(1)), frames, targets)
+        wanted = rnnt_loss(join(acoustic.unsqueeze(2), language.unsqueeze(1)), frames, targets)
         torch.testing.assert_close(found, wanted)
-        gradients = (torch.autograd.grad(loss.sum(), (sound, text)) for loss in (found, wanted))
+        gradients = (
+            torch.autograd.grad(loss.sum(), (acoustic, language)) for loss in (found, wanted)
+        )
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
@@ -66,33 +130,44 @@ def test_a_narrow_band_always_holds_a_path_and_never_more_than_all(band):
     for _ in range(20):
         frames = torch.randint(1, 15, (6,))
         tokens = (torch.rand(6) * (frames * (band - 1) + 1)).long().clamp(min=1).tolist()
-        sound, text, frames, targets = transducer_inputs(frames.tolist(), tokens)
-        found, exact = pruned_rnnt_loss(torch.add, *[(sound, text)] * 2, frames, targets, band)
+        acoustic, language, frames, targets = transducer_inputs(frames.tolist(), tokens)
+        found, exact = pruned_rnnt_loss(
+            torch.add, *[(acoustic, language)] * 2, frames, targets, band
+        )
         assert ((exact - 1e-3 <= found) & (found < 1000)).all()
 
 
 def test_the_band_follows_a_clear_alignment_and_ignores_a_text_that_cannot_fit():
-    sound, text = torch.zeros(2, 40, 22), torch.zeros(2, 21, 22)
-    sound[..., 0] = 10
-    sound[0, range(18, 38), range(1, 21)] = 20  # silence, and then a token in each frame
+    acoustic, language = torch.zeros(2, 40, 22), torch.zeros(2, 21, 22)
+    acoustic[..., 0] = 10
+    acoustic[0, range(18, 38), range(1, 21)] = 20  # silence, and then a token in each frame
     targets, frames = Tokens(torch.arange(1, 21).expand(2, -1), torch.tensor([20, 20])), [40, 9]
     found, exact = pruned_rnnt_loss(
-        torch.add, *[(sound, text)] * 2, torch.tensor(frames), targets, 3
+        torch.add, *[(acoustic, language)] * 2, torch.tensor(frames), targets, 3
     )
     assert found.tolist() == [pytest.approx(float(exact[0]), abs=0.01), 0]
 
 
-def test_ctc_loss_sums_over_all_paths():
+@pytest.mark.parametrize(("blank_id", "text"), [(0, [1, 1, 2]), (2, [0, 0, 1])])
+def test_ctc_loss_sums_over_all_paths(blank_id, text):
     log_probs = torch.randn(1, 5, 3).log_softmax(dim=2)
     paths = [
         path
         for path in itertools.product(range(3), repeat=5)
-        if [token for token, _ in itertools.groupby(path) if token] == [1, 1, 2]
+        if [token for token, _ in itertools.groupby(path) if token != blank_id] == text
     ]
     wanted = -torch.stack([log_probs[0, range(5), path].sum() for path in paths]).logsumexp(0)
-    target = Tokens(torch.tensor([[1, 1, 2]]), torch.tensor([3]))
-    torch.testing.assert_close(ctc_loss(log_probs, torch.tensor([5]), target), wanted)
-    assert frames_needed([1, 1, 2]) == 4
+    target = Tokens(torch.tensor([text]), torch.tensor([3]))
+    torch.testing.assert_close(ctc_loss(log_probs, torch.tensor([5]), target, blank_id), wanted)
+    assert frames_needed(text) == 4
+
+
+@pytest.mark.parametrize(("blank_id", "text"), [(0, [1, 2, 1]), (2, [0, 1, 1, 0])])
+def test_the_best_path_drops_repeats_blanks_and_padding(blank_id, text):
+    path = torch.tensor([[0, 0, 1, 1, 2, 1, 0, 1]])
+    valid = valid_mask(torch.tensor([7]), 8)
+    ids, starts_token = best_path(F.one_hot(path).float(), valid, blank_id)
+    assert ids[starts_token].tolist() == text
 
 
 def test_smoothed_loss_follows_its_formula():
@@ -124,8 +199,8 @@ def test_lstm_layer_matches_torch():
     theirs = torch.nn.LSTM(5, 4, batch_first=True, bidirectional=True)
 
     def reorder(rows):  # torch has the input gate first and the output gate last
-        forget, write, read, new = rows.detach().chunk(4)
-        return torch.cat([write, forget, new, read])
+        forget_gate, input_gate, output_gate, candidate = rows.detach().chunk(4)
+        return torch.cat([input_gate, forget_gate, candidate, output_gate])
 
     for direction, suffix in enumerate(["l0", "l0_reverse"]):
         weights = {
@@ -201,7 +276,7 @@ def test_packed_frames_and_products_give_what_plain_layers_do(positions, monkeyp
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
-def test_masks():
+def test_a_span_allows_its_own_chunk_and_so_many_on_either_side():
     assert AttentionSpan(2, 1).mask(8, "cpu")[4].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
     assert AttentionSpan(2).mask(8, "cpu")[4].tolist() == [1, 1, 1, 1, 1, 1, 0, 0]
     assert AttentionSpan(1, 1, 2).mask(8, "cpu")[4].tolist() == [0, 0, 0, 1, 1, 1, 1, 0]

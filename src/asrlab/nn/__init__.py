@@ -1,1 +1,1 @@
-"""Layers and losses that model families share."""
+"""Features, layers, encoders and losses that model families share."""

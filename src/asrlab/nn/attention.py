@@ -57,7 +57,8 @@ class MultiHeadAttention(nn.Module):
         keys), and is true where attention is allowed.
         """
         queries = self.query(x)
-        keys_values = self.key_value(x if memory is None else memory)
+        source = x if memory is None else memory
+        keys_values = self.key_value(source)
         if packer is not None:
             queries = packer.unpack(queries)
             if memory is None:
@@ -89,7 +90,8 @@ class MultiHeadAttention(nn.Module):
             # query, so the fused kernel can take it as an additive mask.
             positions = self.position(sinusoids(keys, first_key))
             products = self._split_heads(keys * self.content_bias + positions * self.position_bias)
-            key_bias = products.sum(dim=3).unsqueeze(2) * products.shape[3] ** -0.5
+            scale = products.shape[3] ** -0.5
+            key_bias = products.sum(dim=3).unsqueeze(2) * scale  # (batch, heads, 1, keys)
             mask = key_bias if mask is None else torch.where(mask, key_bias, -torch.inf)
             keys = keys + positions
         context = F.scaled_dot_product_attention(

@@ -26,9 +26,11 @@ class FeedForward(nn.Sequential):
         super().__init__(nn.LayerNorm(width), widen, nn.SiLU(), Dropout(dropout), narrow)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Map (..., width) to (..., width). The caller adds the residual connection."""
         # `widen` fuses the SiLU. That stays in the list because weights are named by their index.
         norm, widen, _, dropout, narrow = self
-        result: Tensor = narrow(dropout(widen(norm(input), silu=True)))
+        hidden = widen(norm(input), silu=True)
+        result: Tensor = narrow(dropout(hidden))
         return result
 
 
@@ -52,8 +54,9 @@ class ConvModule(nn.Module):
 
     def forward(self, x: Tensor, packer: FramePacker, cache: Cache | None) -> Tensor:
         """Transform frames that `packer` has packed. `cache` holds a stream's earlier frames."""
-        x = packer.unpack_with_zeros(F.glu(self.gate(self.norm(x))))
-        x = self.expand(packer.pack(self.depthwise(x, cache)))
+        x = F.glu(self.gate(self.norm(x)))
+        x = self.depthwise(packer.unpack_with_zeros(x), cache)
+        x = self.expand(packer.pack(x))
         if isinstance(self.inner_norm, MaskedBatchNorm) and not packer.packs:
             x = self.inner_norm(x, packer.valid)  # the padding is still there
         else:
@@ -63,7 +66,11 @@ class ConvModule(nn.Module):
 
 
 class ConformerBlock(nn.Module):
-    """Attention, convolution and feed-forward modules, each with a residual connection."""
+    """Attention, convolution and feed-forward modules, each with a residual connection.
+
+    `after` is the feed-forward module at the block's end. A macaron block also has `before` at its
+    start, and adds half of each one's output.
+    """
 
     def __init__(self, config: BlockConfig) -> None:
         super().__init__()
@@ -90,7 +97,7 @@ class ConformerBlock(nn.Module):
         cache: Cache | None = None,
         window: KeyWindow = WHOLE_SEQUENCE,
     ) -> Tensor:
-        """Transform frames that `packer` has packed.
+        """Transform frames that `packer` has packed: (real frames, width) or (batch, time, width).
 
         `mask` is the attention mask. With `memory`, the block attends to that and not to `x`. In a
         stream, `cache` holds the earlier frames and `window` says where its keys lie.
@@ -133,7 +140,7 @@ class BlockStack(nn.ModuleList):
     def cross_attend(
         self, x: Tensor, lengths: Tensor, memory: Tensor, memory_lengths: Tensor
     ) -> Tensor:
-        """Run the blocks with attention over `memory` (batch, keys, width) in place of `x`."""
+        """Run the blocks on `x`, attending to `memory` (batch, keys, width) and not to `x`."""
         packer = FramePacker(valid_mask(lengths, x.shape[1]), may_pack=False)
         mask = attention_mask(valid_mask(memory_lengths, memory.shape[1]))
         for block in self:

@@ -8,66 +8,95 @@ from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
 from asrlab.nn.linear import Linear, linear
+from asrlab.nn.masks import with_trailing_axes
+
+_INT16_PER_INT64 = 4
+_INT16_RANGE = torch.iinfo(torch.int16)
+_INT16_VALUES = 2**16
+_MAX_TIMESCALE = 10000  # of the Transformer's sinusoidal positions
 
 
 class Dropout(nn.Module):
-    """On a CPU, drawing random numbers is the cost of dropout, so one draw serves four elements."""
+    """Dropout that is faster than torch's on a CPU, where drawing random numbers is its main cost.
+
+    Each random 64-bit integer is read as four 16-bit ones, and so decides on four elements.
+    """
 
     def __init__(self, probability: float) -> None:
         super().__init__()
         self.probability = probability
 
     def forward(self, x: Tensor) -> Tensor:
+        """In training, zero each element with `probability`, and scale up the rest to match."""
         if not self.training or not self.probability:
             return x
         if x.device.type != "cpu":
             return F.dropout(x, self.probability)
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        threshold = int(self.probability * 2**16) - 2**15
-        keep = draws.view(torch.int16)[: x.numel()].view(x.shape).ge_(threshold)
-        return x * keep.to(x.dtype).mul_(1 / (1 - self.probability))
+        wide_draws = torch.empty(math.ceil(x.numel() / _INT16_PER_INT64), dtype=torch.int64)
+        wide_draws.random_(torch.iinfo(torch.int64).min, None)  # all 64 bits
+        draws = wide_draws.view(torch.int16)[: x.numel()].view(x.shape)
+        threshold = _INT16_RANGE.min + int(self.probability * _INT16_VALUES)
+        keep = draws.ge_(threshold).to(x.dtype)
+        return x * keep.mul_(1 / (1 - self.probability))
 
 
 class MaskedBatchNorm(nn.BatchNorm1d):
-    """Batch norm over the last axis whose statistics leave padding out. Padding comes back zero."""
+    """Batch norm over the last axis, whose statistics leave padding frames out."""
 
     def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
-        """`x` is (batch, time, ..., channels) and `valid` (batch, time); or all of `x` is real."""
+        """Normalise `x` (batch, time, ..., channels), and zero its padding.
+
+        `valid` (batch, time) is true on real frames. Without it, all of `x` is real.
+        """
         if valid is None:
             return self._normalize(x)
         frames = x.flatten(0, 1)
-        if self.training and not x.is_cpu:
+        if not self.training:  # the running statistics apply, which padding cannot affect
+            return self._normalize(frames).view(x.shape) * with_trailing_axes(valid, x.ndim)
+        if not x.is_cpu:
             return self._normalize_by_sums(x, valid)
-        if self.training:
-            index = valid.flatten().nonzero().squeeze(1)
-            real = self._normalize(frames.index_select(0, index))
-            return real.new_zeros(frames.shape).index_copy_(0, index, real).view(x.shape)
-        return self._normalize(frames).view(x.shape) * valid.view(valid.shape + (1,) * (x.ndim - 2))
+        real_index = valid.flatten().nonzero().squeeze(1)
+        normalised = self._normalize(frames.index_select(0, real_index))
+        padded = normalised.new_zeros(frames.shape).index_copy_(0, real_index, normalised)
+        return padded.view(x.shape)
 
     def _normalize_by_sums(self, x: Tensor, valid: Tensor) -> Tensor:
-        """The same without picking the real frames out, for which the host would have to wait."""
-        mask = valid.view(valid.shape + (1,) * (x.ndim - 2)).expand(*x.shape[:-1], 1).flatten(0, -2)
-        rows, count = x.flatten(0, -2).float() * mask, mask.sum()
+        """Do a training step of `forward` with masked sums, and update the running statistics.
+
+        This is for a GPU, where selecting the real frames would make the host wait for their count.
+        """
+        mask = with_trailing_axes(valid, x.ndim).expand(*x.shape[:-1], 1)
+        mask = mask.flatten(0, -2)  # (rows, 1)
+        rows = x.flatten(0, -2).float() * mask  # (rows, channels)
+        count = mask.sum()
         mean = rows.sum(dim=0) / count
         variance = ((rows - mean) * mask).square().sum(dim=0) / count
+
         assert self.running_mean is not None and self.running_var is not None and self.momentum
-        pull = (count > 1) * self.momentum
-        self.running_mean.lerp_(mean.detach(), pull)
-        self.running_var.lerp_(variance.detach() * count / (count - 1).clamp(min=1), pull)
-        scaled = (rows - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias
-        return (scaled * mask).view(x.shape).to(x.dtype)
+        momentum = (count > 1) * self.momentum  # one row has no variance to learn from
+        unbiased_variance = variance.detach() * count / (count - 1).clamp(min=1)
+        self.running_mean.lerp_(mean.detach(), momentum)
+        self.running_var.lerp_(unbiased_variance, momentum)
+
+        centred = rows - mean
+        scale = self.weight * (variance + self.eps).rsqrt()
+        normalised = centred * scale + self.bias
+        return (normalised * mask).view(x.shape).to(x.dtype)
 
     def _normalize(self, frames: Tensor) -> Tensor:
+        """Apply plain batch norm to (..., channels), none of which is padding."""
         rows = frames.reshape(-1, self.num_features)
-        if self.training and len(rows) == 1:  # one frame has no variance to learn from
-            return F.batch_norm(
+        if self.training and len(rows) == 1:  # one row has no variance, so use the running one
+            rows = F.batch_norm(
                 rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-            ).view(frames.shape)
-        return super().forward(rows).view(frames.shape)
+            )
+        else:
+            rows = super().forward(rows)
+        return rows.view(frames.shape)
 
 
 class TimeConv(nn.Conv1d):
-    """A convolution along time that gives ceil(time / stride) frames. Padding must be zero."""
+    """A convolution along time with "same" zero padding, all on the left if it is `causal`."""
 
     def __init__(
         self,
@@ -82,38 +111,57 @@ class TimeConv(nn.Conv1d):
         causal: bool = False,
     ) -> None:
         super().__init__(inputs, outputs, kernel, stride, 0, dilation, groups, bias)
-        reach = dilation * (kernel - 1)
-        self.before = reach if causal else reach // 2
-        self.after = reach - self.before
+        context = dilation * (kernel - 1)  # frames that an output reads besides its own
+        self.left_context = context if causal else context // 2
+        self.right_context = context - self.left_context
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        if self.kernel_size[0] == self.stride[0] == self.groups == 1:
+        """Map (batch, time, inputs), zero where padded, to (batch, ceil(time / stride), outputs).
+
+        In a stream, `cache` holds the earlier frames, and only complete windows give an output.
+        """
+        if self.kernel_size[0] == self.stride[0] == self.groups == 1:  # a pointwise convolution
             return linear(x, self.weight.squeeze(2), self.bias)
-        if cache:
-            size = self.before + 1 + self.after
-            x = cache.windows(self, x, size, self.stride[0], self.before, self.after)
+        if cache is None:
+            x = F.pad(x, (0, 0, self.left_context, self.right_context))
         else:
-            x = F.pad(x, (0, 0, self.before, self.after))
-        # Seen as a channels-last image one pixel wide, which needs no transpose and runs faster.
+            size = self.left_context + 1 + self.right_context
+            x = cache.windows(self, x, size, self.stride[0], self.left_context, self.right_context)
+        # Seen as a channels-last image one pixel wide, `x` needs no copy and the kernel is faster.
         image = x.unsqueeze(2).permute(0, 3, 1, 2)
-        stride, dilation = (self.stride[0], 1), (self.dilation[0], 1)
         image = F.conv2d(
-            image, self.weight.unsqueeze(3), self.bias, stride, 0, dilation, self.groups
+            image,
+            self.weight.unsqueeze(3),
+            self.bias,
+            stride=(self.stride[0], 1),
+            dilation=(self.dilation[0], 1),
+            groups=self.groups,
         )
         return image.permute(0, 2, 3, 1).squeeze(2)
 
 
 class Output(Linear):
-    """A layer with one row per token. Muon leaves such tables, and embeddings, to AdamW."""
+    """An output layer: it maps frames to logits, and has one row of weights for each token.
+
+    The Muon optimiser recognises such layers by this class, and leaves them to AdamW.
+    """
 
     def log_probs(self, x: Tensor) -> Tensor:
+        """Map (..., width) to log-probabilities (..., units), in float32 at any precision."""
         logits: Tensor = self(x)
         return logits.float().log_softmax(dim=-1)
 
 
 def sinusoids(x: Tensor, first: int = 0) -> Tensor:
-    """(time, channels) positions for `x`, computed each time so that there is no length limit."""
+    """Return the sinusoidal positional encoding (time, width) for `x` (..., time, width).
+
+    `first` is the position of its first frame. Even channels are sines, and odd ones cosines. The
+    table is computed at each call, so there is no limit on length.
+    """
     steps, width = x.shape[-2:]
-    rates = torch.exp(torch.arange(0, width, 2, device=x.device) * (-math.log(10000) / width))
-    angles = torch.arange(first, first + steps, device=x.device).unsqueeze(1) * rates
-    return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width].to(x.dtype)
+    even_channels = torch.arange(0, width, 2, device=x.device)
+    radians_per_step = torch.exp(even_channels * (-math.log(_MAX_TIMESCALE) / width))
+    positions = torch.arange(first, first + steps, device=x.device)
+    angles = positions.unsqueeze(1) * radians_per_step
+    interleaved = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)
+    return interleaved[:, :width].to(x.dtype)  # an odd width has no last cosine

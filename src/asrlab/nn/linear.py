@@ -1,6 +1,7 @@
-"""A linear layer whose large products on a CPU go to oneDNN.
+"""A linear layer whose large matrix products on a CPU go to oneDNN.
 
-PyTorch gives them to MKL, which reaches only about 70% of oneDNN's speed on AMD processors.
+PyTorch gives them to MKL, which reaches only about 70% of oneDNN's speed on AMD processors. The
+two `torch.ops.mkldnn` operators are private to PyTorch; without them, this is torch's own layer.
 """
 
 from typing import Any
@@ -11,41 +12,64 @@ from torch import Tensor, nn
 
 from asrlab.nn.tracing import is_tracing_or_compiling
 
-_LEAST_WEIGHTS, _LEAST_ROWS = 1 << 17, 32  # below these, setting oneDNN up outweighs its gain
+# With fewer weights or fewer input rows than these, setting oneDNN up outweighs its gain.
+_MIN_WEIGHTS = 1 << 17
+_MIN_ROWS = 32
+_TYPICAL_ROWS = 128  # oneDNN chooses a packed weight's layout for inputs of about this many rows
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, then, [], "")
+def _onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none"
+) -> Tensor:
+    """Return `activation(x @ weight.T + bias)`, without a gradient. oneDNN calls SiLU "swish"."""
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(
+        x.contiguous(), weight, bias, activation, [], ""
+    )
     return result
 
 
 class _OneDnnLinear(torch.autograd.Function):
+    """`F.linear` and its gradient, on oneDNN. `weight` is (outputs, inputs)."""
+
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+        return _onednn_linear(x, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs = context.saved_tensors, context.needs_input_grad
-        rows, gradients = x.flatten(0, -2), gradient.flatten(0, -2)
-        for_weight = None
-        if needs[1]:  # the narrower of the two is the one to transpose in memory
-            narrow = weight.shape[0] <= weight.shape[1]
-            for_weight = _product(gradients.T, rows.T) if narrow else gradients.T @ rows
-        for_x = _product(gradient, weight.T) if needs[0] else None
-        return for_x, for_weight, gradients.sum(dim=0) if needs[2] else None
+    def backward(context: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradients of `x`, `weight` and `bias`, or None for those that need none."""
+        x, weight = context.saved_tensors
+        needs_x, needs_weight, needs_bias = context.needs_input_grad
+        x_rows = x.flatten(0, -2)  # (rows, inputs)
+        grad_rows = output_grad.flatten(0, -2)  # (rows, outputs)
+        x_grad = weight_grad = bias_grad = None
+        if needs_weight:
+            # oneDNN needs a transposed copy of `grad_rows`, which pays only if that is narrow.
+            outputs, inputs = weight.shape
+            if outputs <= inputs:
+                weight_grad = _onednn_linear(grad_rows.T, x_rows.T)
+            else:
+                weight_grad = grad_rows.T @ x_rows
+        if needs_x:
+            x_grad = _onednn_linear(output_grad, weight.T)
+        if needs_bias:
+            bias_grad = grad_rows.sum(dim=0)
+        return x_grad, weight_grad, bias_grad
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    if weight.numel() < _LEAST_WEIGHTS or is_tracing_or_compiling():
+    """Return whether this product is large, in float32 on a CPU, and not being traced."""
+    if weight.numel() < _MIN_WEIGHTS or is_tracing_or_compiling():
         return False
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _AVAILABLE and plain and x.numel() >= _LEAST_ROWS * x.shape[-1]
+    is_cpu_float32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    has_enough_rows = x.numel() >= _MIN_ROWS * x.shape[-1]
+    return _AVAILABLE and is_cpu_float32 and has_enough_rows
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return `F.linear(x, weight, bias)`, computed by oneDNN where that is faster."""
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
     result: Tensor = _OneDnnLinear.apply(x, weight, bias)
@@ -53,19 +77,30 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class Linear(nn.Linear):
-    packed: Tensor | None = None  # the weight in oneDNN's own layout
+    """`nn.Linear` with the same weights, which uses oneDNN where that is faster."""
+
+    packed: Tensor | None = None  # the weight in oneDNN's own layout, once `pack_weights` has run
 
     def forward(self, input: Tensor, silu: bool = False) -> Tensor:
+        """Map (..., inputs) to (..., outputs). `silu` applies SiLU too, fused where it can be."""
         if self.packed is not None and not self.training and _suits_onednn(input, self.weight):
-            return _product(input, self.packed, self.bias, "swish" if silu else "none")
+            activation = "swish" if silu else "none"
+            return _onednn_linear(input, self.packed, self.bias, activation)
         output = linear(input, self.weight, self.bias)
-        return F.silu(output) if silu else output
+        if silu:
+            return F.silu(output)
+        return output
 
 
 def pack_weights(model: nn.Module) -> None:
-    """For a model that will not be trained: keep a copy that need not be laid out for each use."""
+    """Give each large `Linear` on the CPU a copy of its weight in oneDNN's layout, for inference.
+
+    That saves reordering the weight at each call. The copy does not follow later changes to the
+    weight, so the model must not be trained afterwards.
+    """
     for layer in model.modules():
-        if not isinstance(layer, Linear) or layer.weight.numel() < _LEAST_WEIGHTS:
+        if not isinstance(layer, Linear) or layer.weight.numel() < _MIN_WEIGHTS:
             continue
         if _AVAILABLE and layer.weight.is_cpu:
-            layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 128)
+            weight = layer.weight.detach()
+            layer.packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)

@@ -1,4 +1,8 @@
-"""Augmenting a batch's features. Each clip's draws depend only on the seed that it is given."""
+"""SpecAugment (time warping and masking) and SpecSub (substitution) on a batch of features.
+
+Each clip's random draws depend only on its own seed, so it is augmented alike in any batch.
+torchaudio's masking draws from torch's global generator, and does not know each clip's length.
+"""
 
 import random
 
@@ -10,68 +14,101 @@ from asrlab.audio.augment import happens
 from asrlab.audio.config import AugmentConfig
 from asrlab.nn.devices import send
 
+# Added to a clip's seed, to give each kind of change a random stream of its own.
+_MASK_STREAM = 1
+_WARP_STREAM = 2
+_SUBSTITUTION_STREAM = 3
+
 
 def spec_augment(
     features: Tensor, lengths: Tensor, config: AugmentConfig, seeds: list[int]
 ) -> Tensor:
-    """Warp, substitute, then zero bands and spans of normalised features (batch, frames, bins)."""
-    chosen = [happens(config, "spectrum", seed) for seed in seeds]
-    changed = features
+    """Return normalised features (batch, frames, bins) after time warping, SpecSub and masking.
+
+    `lengths` (batch,) counts frames, and `seeds` has one seed for each clip. A clip is augmented
+    with the probability `config.chances.spectrum`, and otherwise comes back as it was.
+    """
+    augmented = features
     if config.time_warp_frames or config.substitutions:
-        changed = features.clone()
-        for clip, length, seed in zip(changed, lengths.tolist(), seeds, strict=True):
-            _warp(clip[:length], config.time_warp_frames, random.Random(seed + 2))
-            _substitute(clip[:length], config, random.Random(seed + 3))
-    changed = _mask(changed, lengths, config, seeds)
+        augmented = features.clone()
+        for padded_clip, length, seed in zip(augmented, lengths.tolist(), seeds, strict=True):
+            clip = padded_clip[:length]
+            _warp_time(clip, config.time_warp_frames, random.Random(seed + _WARP_STREAM))
+            _substitute(clip, config, random.Random(seed + _SUBSTITUTION_STREAM))
+    augmented = _mask(augmented, lengths, config, seeds)
+    chosen = [happens(config, "spectrum", seed) for seed in seeds]
     if all(chosen):
-        return changed
-    return torch.where(
-        send(torch.tensor(chosen), features.device).view(-1, 1, 1), changed, features
-    )
+        return augmented
+    is_chosen = send(torch.tensor(chosen), features.device).view(-1, 1, 1)
+    return torch.where(is_chosen, augmented, features)
 
 
-def _warp(clip: Tensor, reach: int, draw: random.Random) -> None:
-    """Move one point in time, stretching what is on one side and squeezing the other."""
-    if not reach or len(clip) <= 2 * reach + 2:
+def _warp_time(clip: Tensor, max_shift: int, rng: random.Random) -> None:
+    """Move a random frame of `clip` (frames, bins) by up to `max_shift` frames, in place.
+
+    The frames on one side of it are stretched, and those on the other are squeezed.
+    """
+    if not max_shift or len(clip) <= 2 * max_shift + 2:
         return
-    point = draw.randint(reach + 1, len(clip) - reach - 1)
-    moved = point + draw.randint(-reach, reach)
-    sides = ((clip[:point], moved), (clip[point:], len(clip) - moved))
-    parts = [F.interpolate(side.T[None], size, mode="linear")[0].T for side, size in sides]
-    clip.copy_(torch.cat(parts))
+    anchor = rng.randint(max_shift + 1, len(clip) - max_shift - 1)
+    moved_anchor = anchor + rng.randint(-max_shift, max_shift)
+    left = _resize(clip[:anchor], moved_anchor)
+    right = _resize(clip[anchor:], len(clip) - moved_anchor)
+    clip.copy_(torch.cat([left, right]))
 
 
-def _substitute(clip: Tensor, config: AugmentConfig, draw: random.Random) -> None:
+def _resize(frames: Tensor, count: int) -> Tensor:
+    """Interpolate (frames, bins) linearly along time, to (count, bins)."""
+    resized: Tensor = F.interpolate(frames.T.unsqueeze(0), count, mode="linear")
+    return resized[0].T
+
+
+def _substitute(clip: Tensor, config: AugmentConfig, rng: random.Random) -> None:
+    """Apply SpecSub in place: overwrite random spans of `clip` (frames, bins) with earlier ones."""
     original = clip.clone()
     for _ in range(config.substitutions):
-        start = draw.randrange(len(clip))
-        size = min(draw.randint(1, config.substitution_frames), len(clip) - start)
-        source = draw.randint(0, start)
+        start = rng.randrange(len(clip))
+        size = min(rng.randint(1, config.substitution_frames), len(clip) - start)
+        source = rng.randint(0, start)
         clip[start : start + size] = original[source : source + size]
 
 
 def _mask(features: Tensor, lengths: Tensor, config: AugmentConfig, seeds: list[int]) -> Tensor:
+    """Return `features` (batch, frames, bins) with random frequency bands and time spans zeroed."""
     _, frames, bins = features.shape
-    count = config.freq_masks + config.time_masks
-    streams = [random.Random(seed + 1) for seed in seeds]
-    draws = torch.tensor([[s.random() for _ in range(2 * count)] for s in streams])
-    draws = send(draws.view(len(seeds), count, 2), features.device)
-    if config.time_masks_per_frame:
-        numbers = torch.arange(1, config.time_masks + 1, device=features.device)
-        draws[:, config.freq_masks :, 0] *= (
-            numbers <= lengths[:, None] * config.time_masks_per_frame
-        )
-    all_bins = torch.full_like(lengths, bins)
-    widest = all_bins.clamp(max=config.freq_mask_bins)
-    longest = (lengths * config.time_mask_share).long().clamp(max=config.time_mask_frames)
-    bands = _covered(draws[:, : config.freq_masks], widest, all_bins, bins)
-    spans = _covered(draws[:, config.freq_masks :], longest, lengths, frames)
-    return features.masked_fill(bands.unsqueeze(1) | spans.unsqueeze(2), 0)
+    draws = send(_draw_masks(seeds, config.freq_masks + config.time_masks), features.device)
+    freq_draws = draws[:, : config.freq_masks]
+    time_draws = draws[:, config.freq_masks :]
+    if config.time_masks_per_frame:  # a short clip gets fewer masks: the others have width 0
+        mask_numbers = torch.arange(1, config.time_masks + 1, device=features.device)
+        allowed_masks = lengths.unsqueeze(1) * config.time_masks_per_frame
+        time_draws[..., 0] *= mask_numbers <= allowed_masks
+
+    bin_counts = torch.full_like(lengths, bins)
+    max_bins = bin_counts.clamp(max=config.freq_mask_bins)
+    max_frames = (lengths * config.time_mask_share).long().clamp(max=config.time_mask_frames)
+    masked_bins = _covered(freq_draws, max_bins, bin_counts, bins)
+    masked_frames = _covered(time_draws, max_frames, lengths, frames)
+    return features.masked_fill(masked_bins.unsqueeze(1) | masked_frames.unsqueeze(2), 0)
 
 
-def _covered(draws: Tensor, longest: Tensor, extent: Tensor, size: int) -> Tensor:
-    """(batch, size): true under any mask. `draws` (batch, masks, 2) choose width and start."""
-    width = (draws[..., 0] * (longest[:, None] + 1)).long()
-    start = (draws[..., 1] * (extent[:, None] - width + 1)).long()
-    offset = torch.arange(size, device=draws.device) - start.unsqueeze(2)
-    return ((offset >= 0) & (offset < width.unsqueeze(2))).any(dim=1)
+def _draw_masks(seeds: list[int], masks: int) -> Tensor:
+    """Return (clips, masks, 2) uniform draws from 0 to 1: for each mask's width, and its start."""
+    rows = []
+    for seed in seeds:
+        rng = random.Random(seed + _MASK_STREAM)
+        rows.append([rng.random() for _ in range(2 * masks)])
+    return torch.tensor(rows).view(len(seeds), masks, 2)
+
+
+def _covered(draws: Tensor, max_widths: Tensor, lengths: Tensor, size: int) -> Tensor:
+    """Place masks along an axis of `size` frames or bins. Returns (batch, size), true under any.
+
+    `draws` is (batch, masks, 2), from `_draw_masks`. A clip's masks are at most `max_widths`
+    (batch,) wide, and lie within its first `lengths` (batch,) positions.
+    """
+    widths = (draws[..., 0] * (max_widths.unsqueeze(1) + 1)).long()
+    starts = (draws[..., 1] * (lengths.unsqueeze(1) - widths + 1)).long()
+    offsets = torch.arange(size, device=draws.device) - starts.unsqueeze(2)
+    is_inside = (offsets >= 0) & (offsets < widths.unsqueeze(2))  # (batch, masks, size)
+    return is_inside.any(dim=1)

@@ -90,6 +90,7 @@ def _parse_section(values: Any) -> Any:
 
 
 def _keys_of_all_kinds() -> set[str]:
+    """Return each key that at least one kind of encoder has."""
     keys: set[str] = set()
     for kind in registry.names("nn.encoders"):
         keys.update(registry.load("nn.encoders", kind).Config.model_fields)

@@ -1,4 +1,4 @@
-"""The CTC loss and its best path. The blank is id 0."""
+"""The connectionist temporal classification (CTC) loss, and CTC's best path."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,28 +10,44 @@ from torch import Tensor
 
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Output
+from asrlab.nn.special_ids import BLANK_ID
 
 
 class Tokens(NamedTuple):
+    """A padded batch of token sequences."""
+
     ids: Tensor  # (batch, longest), padded with 0
-    lengths: Tensor  # (batch,)
+    lengths: Tensor  # (batch,): the tokens that are not padding
 
 
 def frames_needed(tokens: Sequence[int]) -> int:
-    """CTC needs a frame for each token, and a blank between equal neighbours."""
-    return len(tokens) + sum(a == b for a, b in pairwise(tokens))
+    """Return the fewest frames in which CTC can emit `tokens`.
+
+    That is one for each token, and one for the blank between equal neighbours.
+    """
+    repeats = sum(left == right for left, right in pairwise(tokens))
+    return len(tokens) + repeats
 
 
-def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Tokens) -> Tensor:
-    """Summed over each clip, averaged over the batch. A target that cannot fit counts as zero."""
-    if log_probs.is_cuda and torch.are_deterministic_algorithms_enabled():  # CUDA's gradient varies
-        on_cpu = Tokens(targets.ids.cpu(), targets.lengths.cpu())
-        return ctc_loss(log_probs.cpu(), lengths.cpu(), on_cpu).to(log_probs.device)
+def ctc_loss(
+    log_probs: Tensor, lengths: Tensor, targets: Tokens, blank_id: int = BLANK_ID
+) -> Tensor:
+    """Return the CTC loss in nats, summed over each clip and averaged over the batch.
+
+    `log_probs` is (batch, time, units), and `lengths` (batch,) counts frames. A clip with too few
+    frames for its target counts as zero.
+    """
+    if log_probs.is_cuda and torch.are_deterministic_algorithms_enabled():
+        # torch has no deterministic CTC gradient on a GPU.
+        cpu_targets = Tokens(targets.ids.cpu(), targets.lengths.cpu())
+        cpu_loss = ctc_loss(log_probs.cpu(), lengths.cpu(), cpu_targets, blank_id)
+        return cpu_loss.to(log_probs.device)
     total = F.ctc_loss(
         log_probs.transpose(0, 1),
         targets.ids,
         lengths,
         targets.lengths,
+        blank=blank_id,
         reduction="sum",
         zero_infinity=True,
     )
@@ -41,20 +57,35 @@ def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Tokens) -> Tensor:
 def encoder_ctc_loss(
     head: Output, encoded: Encoded, targets: Tokens, middle_weight: float
 ) -> Tensor:
-    """CTC on an encoder's output, mixed with the same loss on its middle block if it has one."""
+    """Return the CTC loss of the output layer `head` on an encoder's frames.
+
+    If the encoder gives an inner block's frames too, the same loss on those (intermediate CTC)
+    takes the share `middle_weight` of the result.
+    """
     loss = ctc_loss(head.log_probs(encoded.frames), encoded.lengths, targets)
     if encoded.middle is None:
         return loss
-    middle = ctc_loss(head.log_probs(encoded.middle), encoded.lengths, targets)
-    return loss.lerp(middle, middle_weight)
+    middle_loss = ctc_loss(head.log_probs(encoded.middle), encoded.lengths, targets)
+    return loss.lerp(middle_loss, middle_weight)
 
 
-def best_path(log_probs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-    """Each frame's likeliest id, and (batch, time) true where a new token starts."""
+def best_path(log_probs: Tensor, valid: Tensor, blank_id: int = BLANK_ID) -> tuple[Tensor, Tensor]:
+    """Decode (batch, time, units) greedily. `valid` (batch, time) is true on real frames.
+
+    Returns each frame's likeliest id, and a mask that is true where a token starts: where the id
+    is neither the blank nor a repeat. Both are (batch, time).
+    """
     ids = log_probs.argmax(dim=2)
-    return ids, valid & (ids != 0) & (ids != F.pad(ids[:, :-1], (1, 0)))
+    previous_ids = F.pad(ids[:, :-1], (1, 0), value=blank_id)
+    starts_token = valid & (ids != blank_id) & (ids != previous_ids)
+    return ids, starts_token
 
 
 def move_to_front(keep: Tensor) -> tuple[Tensor, Tensor]:
-    """For (batch, time) flags: the indices of the kept frames first, in order, and their counts."""
-    return (~keep).byte().argsort(dim=1, stable=True), keep.sum(dim=1)
+    """Return the indices that gather each row's kept frames at its front, and how many those are.
+
+    `keep` is a (batch, time) mask. The indices are (batch, time) and preserve the order of the
+    kept frames. The counts are (batch,).
+    """
+    is_dropped = (~keep).byte()
+    return is_dropped.argsort(dim=1, stable=True), keep.sum(dim=1)

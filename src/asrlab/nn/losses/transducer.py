@@ -1,7 +1,11 @@
-"""The RNN-T loss, exact and pruned, in plain tensor operations, so it runs wherever torch does.
+"""The transducer (RNN-T) loss, exact and pruned (Kuang et al., 2022).
 
-A lattice has a node for each frame t and each number of tokens u given so far. Two arcs leave a
-node: the blank, to the next frame, and the next token. Both are (batch, time, tokens + 1).
+Both sum over the paths of a lattice with a node (t, u) for each frame t and each number u of tokens
+emitted so far. Two arcs leave a node: the blank, and the next token. Losses are in nats.
+
+`torchaudio.functional.rnnt_loss` is not used. It cannot prune, and gives no arc occupancies to
+prune by. For the exact loss it is several times slower on a CPU, sums in float32, and refuses
+bfloat16 logits and a batch that is padded beyond its longest clip or text.
 """
 
 from collections.abc import Callable
@@ -11,14 +15,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrlab.nn.losses.ctc import Tokens
+from asrlab.nn.losses.lattice import Arcs, lattice_loss
+from asrlab.nn.special_ids import BLANK_ID
 
-_CLOSED = -1e4  # an arc that pruning removed; finite, because blanks are summed along time
+_PRUNED_LOG_PROB = -1e4  # of an arc outside the band; finite, because sums of blanks are subtracted
+_NORMALISER_OFFSET = 1e-30  # keeps the logarithm finite if a softmax's denominator underflows
 
 
 def rnnt_loss(logits: Tensor, lengths: Tensor, targets: Tokens) -> Tensor:
-    """(batch,) negative log-likelihoods from logits (batch, time, tokens + 1, units), blank 0."""
-    wanted = F.pad(targets.ids, (0, 1)).unsqueeze(1).expand(logits.shape[:3])
-    return lattice_loss(*_arcs(logits, wanted), lengths, targets.lengths)[0]
+    """Return each clip's negative log-likelihood, (batch,).
+
+    `logits` (batch, time, tokens + 1, units) are the joint network's at every node, and `lengths`
+    (batch,) counts frames.
+    """
+    next_ids = _next_ids(targets).unsqueeze(1).expand(logits.shape[:3])
+    loss, _ = lattice_loss(_arc_log_probs(logits, next_ids), lengths, targets.lengths)
+    return loss
 
 
 def pruned_rnnt_loss(
@@ -29,97 +41,100 @@ def pruned_rnnt_loss(
     targets: Tokens,
     band: int,
 ) -> tuple[Tensor, Tensor]:
-    """The loss of `join` within a band of nodes, and that of the simple joint that finds the band.
+    """Return the pruned loss and the simple joint's loss, each (batch,).
 
-    `inputs` are frames (batch, time, width) and predictions (batch, tokens + 1, width). The simple
-    joint adds their `simple_logits` (Kuang et al., 2022). A text that the band cannot cover, with
-    over `band - 1` tokens a frame, counts as zero.
+    The simple joint only adds the two `simple_logits`: the encoder's (batch, time, units) and the
+    predictor's (batch, tokens + 1, units). That is cheap at every node, and shows which `band`
+    consecutive values of u matter in each frame. The full joint network, `join`, runs only there.
+    Its `inputs` are encoder frames (batch, time, width) and predictor outputs (batch, tokens + 1,
+    width). A text with over `band - 1` tokens a frame does not fit, and its pruned loss is zero.
     """
-    (frames, predictions), wanted = inputs, F.pad(targets.ids, (0, 1))
-    arcs = _additive_arcs(*simple_logits, wanted)
-    simple, blank_use, emit_use = lattice_loss(*arcs, lengths, targets.lengths)
-    band = min(band, wanted.shape[1])
-    starts = _band_starts(blank_use, emit_use, lengths, targets.lengths, band)
-    nodes = starts.unsqueeze(2) + torch.arange(band, device=starts.device)
-    first_rows = torch.arange(len(nodes), device=nodes.device).view(-1, 1, 1) * wanted.shape[1]
-    rows = (first_rows + nodes).flatten()
-    chosen = predictions.flatten(0, 1).index_select(0, rows).unflatten(0, nodes.shape)
-    inside = _arcs(join(frames.unsqueeze(2), chosen), wanted.flatten()[rows].view(nodes.shape))
-    blank, emit = (torch.full_like(arcs[0], _CLOSED).scatter(2, nodes, arc) for arc in inside)
-    pruned = lattice_loss(blank, emit, lengths, targets.lengths)[0]
-    return pruned * (targets.lengths <= lengths * (band - 1)), simple
+    frames, predictions = inputs
+    next_ids = _next_ids(targets)
+    simple_arcs = _simple_arc_log_probs(*simple_logits, next_ids)
+    simple_loss, occupancy = lattice_loss(simple_arcs, lengths, targets.lengths)
+
+    batch, positions = next_ids.shape
+    band = min(band, positions)
+    starts = _band_starts(occupancy, lengths, targets.lengths, band)
+    in_band = starts.unsqueeze(2) + torch.arange(band, device=starts.device)  # (batch, time, band)
+    clip_offsets = torch.arange(batch, device=starts.device).view(-1, 1, 1) * positions
+    flat_index = (clip_offsets + in_band).flatten()  # into (batch x positions)
+    band_predictions = predictions.flatten(0, 1).index_select(0, flat_index)
+    band_predictions = band_predictions.unflatten(0, in_band.shape)
+    band_ids = next_ids.flatten()[flat_index].view(in_band.shape)
+    band_arcs = _arc_log_probs(join(frames.unsqueeze(2), band_predictions), band_ids)
+
+    all_pruned = torch.full_like(simple_arcs.blank, _PRUNED_LOG_PROB)
+    arcs = Arcs(
+        all_pruned.scatter(2, in_band, band_arcs.blank),
+        all_pruned.scatter(2, in_band, band_arcs.token),
+    )
+    pruned_loss, _ = lattice_loss(arcs, lengths, targets.lengths)
+    fits = targets.lengths <= lengths * (band - 1)
+    return pruned_loss * fits, simple_loss
 
 
-def _arcs(logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    pairs = F.pad(wanted.unsqueeze(3), (1, 0))
-    blank, emit = logits.float().log_softmax(dim=3).gather(3, pairs).unbind(3)
-    return blank, emit
+def _next_ids(targets: Tokens) -> Tensor:
+    """Return the token that follows each u, (batch, tokens + 1). Past a text it is padding."""
+    return F.pad(targets.ids, (0, 1))
 
 
-def _additive_arcs(sound: Tensor, text: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the logits sound[t] + text[u], whose normalisers are one matrix product."""
-    sound, text = (x.float() - x.detach().amax(dim=2, keepdim=True) for x in (sound, text))
-    with torch.autocast(sound.device.type, enabled=False):
-        totals = (sound.exp() @ text.exp().mT + 1e-30).log()
-    blank = sound[..., :1] + text[..., 0].unsqueeze(1)
-    emit = sound.gather(2, wanted.unsqueeze(1).expand(totals.shape))
-    return blank - totals, emit + text.gather(2, wanted.unsqueeze(2)).mT - totals
+def _arc_log_probs(logits: Tensor, next_ids: Tensor) -> Arcs:
+    """Return the log-probabilities of the blank and of the next token at some nodes.
 
-
-def _band_starts(blank: Tensor, emit: Tensor, frames: Tensor, tokens: Tensor, band: int) -> Tensor:
-    """(batch, time): the first node of the band that most paths stay in, given each arc's use.
-
-    The bands then move so that they start at 0, end with the text, never go back, and overlap.
+    `logits` is (batch, time, nodes, units). `next_ids` and the results are (batch, time, nodes).
     """
-    inside = blank.unfold(2, band, 1).sum(dim=3)
-    starts = (inside - F.pad(emit, (1, 0))[..., : inside.shape[2]]).argmax(dim=2)
-    climb = torch.arange(blank.shape[1], device=blank.device) * (band - 1)
-    last = (tokens + 1 - band).clamp(min=0).unsqueeze(1)
-    at_end = torch.arange(blank.shape[1], device=blank.device) >= frames.unsqueeze(1) - 1
-    starts = torch.where(at_end, last, starts.minimum(last).minimum(climb)).cummax(dim=1).values
-    return (starts - climb).flip(1).cummax(dim=1).values.flip(1) + climb
+    blank_and_next = F.pad(next_ids.unsqueeze(3), (1, 0), value=BLANK_ID)
+    log_probs = logits.float().log_softmax(dim=3)
+    return Arcs(*log_probs.gather(3, blank_and_next).unbind(3))
 
 
-def lattice_loss(
-    blank: Tensor, emit: Tensor, frames: Tensor, tokens: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Minus the log of the sum over paths, and the share of that sum which uses each arc.
+def _simple_arc_log_probs(acoustic: Tensor, language: Tensor, next_ids: Tensor) -> Arcs:
+    """Return the arcs' log-probabilities when the logits at (t, u) are acoustic[t] + language[u].
 
-    Those shares are also minus the gradient, so autograd need not follow the recursion.
+    `acoustic` is (batch, time, units), `language` (batch, tokens + 1, units), and `next_ids`
+    (batch, tokens + 1). The softmax denominators of all nodes are one matrix product, so no tensor
+    of (batch, time, tokens + 1, units) is made.
     """
-    with torch.no_grad():
-        total, blank_use, emit_use = _forward_backward(blank, emit, frames, tokens)
-    linear = (blank_use * blank + emit_use * emit).sum(dim=(1, 2))
-    return (linear.detach() - linear) - total, blank_use, emit_use
+    acoustic = _subtract_max(acoustic)
+    language = _subtract_max(language)
+    with torch.autocast(acoustic.device.type, enabled=False):
+        denominators = acoustic.exp() @ language.exp().mT
+        log_denominators = (denominators + _NORMALISER_OFFSET).log()
+    blank_logits = acoustic[..., BLANK_ID].unsqueeze(2) + language[..., BLANK_ID].unsqueeze(1)
+    acoustic_of_next = acoustic.gather(2, next_ids.unsqueeze(1).expand(denominators.shape))
+    blank = blank_logits - log_denominators
+    language_of_next = language.gather(2, next_ids.unsqueeze(2)).mT
+    token = acoustic_of_next + language_of_next - log_denominators
+    return Arcs(blank, token)
 
 
-def _forward_backward(
-    blank: Tensor, emit: Tensor, frames: Tensor, tokens: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Along time, a row of the lattice is a running sum, so the loop is over tokens only.
+def _subtract_max(logits: Tensor) -> Tensor:
+    """Shift (batch, steps, units) logits so that `exp` cannot overflow. Their softmax is kept."""
+    return logits.float() - logits.detach().amax(dim=2, keepdim=True)
 
-    With W[t] a row's blanks before t, alpha[t, u] - W[t] is the logcumsumexp of what enters the
-    row, and beta + W the same from the other end. Taking W out and in needs float64.
+
+def _band_starts(occupancy: Arcs, frame_counts: Tensor, token_counts: Tensor, band: int) -> Tensor:
+    """Return the lowest u of each frame's band, (batch, time).
+
+    `occupancy` is the probability that a path takes each arc. Each frame first gets the band that
+    the most paths stay in. The bands are then moved so that a whole path fits: they start at 0, end
+    with the text, never go down, and overlap from one frame to the next.
     """
-    clips, size = torch.arange(len(blank), device=blank.device), blank.shape[1]
-    waits = F.pad(blank.permute(2, 0, 1).double().cumsum(dim=2), (1, 0))  # (row, batch, time + 1)
-    whole_wait = waits[tokens, clips, frames]
-    rows = torch.arange(len(waits), device=blank.device).view(-1, 1, 1)
-    heard = torch.arange(size, device=blank.device) < frames.unsqueeze(1)
-    steps = (waits[..., :-1] + emit.permute(2, 0, 1))[:-1] - waits[1:, :, :-1]
-    steps = steps.masked_fill(~heard | (rows[:-1] >= tokens.unsqueeze(1)), -torch.inf)
-    exits = torch.where(heard & (rows == tokens.unsqueeze(1)), whole_wait.unsqueeze(1), -torch.inf)
+    # A path stays in a band if it leaves the frame from there, and did not come in from below.
+    leaving_from_band = occupancy.blank.unfold(2, band, 1).sum(dim=3)
+    entering_from_below = F.pad(occupancy.token, (1, 0))[..., : leaving_from_band.shape[2]]
+    starts = (leaving_from_band - entering_from_below).argmax(dim=2)
 
-    ahead = torch.zeros_like(exits)  # alpha - W
-    for row, step in enumerate(steps):
-        torch.logcumsumexp(ahead[row] + step, dim=1, out=ahead[row + 1])
-    back, reversed_steps = exits.flip(2), steps.flip(2)  # beta + W, with time reversed
-    for row in reversed(range(len(steps))):
-        onward = (back[row + 1] + reversed_steps[row]).logcumsumexp(dim=1)
-        torch.maximum(back[row], onward, out=back[row])  # a row is the last one, or leads on
-    back = back.flip(2)
-    total = back[0, :, :1]
-    node_use = (ahead + back - total).exp()
-    emit_use = F.pad((ahead[:-1] + steps + back[1:] - total).exp(), (0, 0, 0, 0, 0, 1))
-    blank_use, emit_use = (use.permute(1, 2, 0).float() for use in (node_use - emit_use, emit_use))
-    return total[:, 0].float(), blank_use, emit_use
+    times = torch.arange(starts.shape[1], device=starts.device)
+    fastest_rise = times * (band - 1)  # the starts of bands that overlap by one node only
+    last_start = (token_counts + 1 - band).clamp(min=0).unsqueeze(1)
+    starts = starts.minimum(last_start).minimum(fastest_rise)
+    is_at_end = times >= frame_counts.unsqueeze(1) - 1
+    starts = torch.where(is_at_end, last_start, starts)
+    starts = starts.cummax(dim=1).values
+    # Going back from the end, raise each band until it overlaps the next one.
+    lags = starts - fastest_rise
+    lags = lags.flip(1).cummax(dim=1).values.flip(1)
+    return lags + fastest_rise

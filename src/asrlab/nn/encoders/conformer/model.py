@@ -63,8 +63,9 @@ class Encoder(AcousticEncoder):
             x = self._subsample_packed(features, packer.valid)
         else:
             x = self._subsample(features)
-        if self.config.positions == "absolute":  # which need each frame's time
-            x = packer.pack(self._add_positions(packer.unpack(x), 0))
+        if self.config.positions == "absolute":  # packed frames have no time axis to count along
+            x = self._add_positions(packer.unpack(x), 0)
+            x = packer.pack(x)
         else:
             x = self._add_positions(x, 0)
         x = self.dropout(x)
@@ -84,7 +85,8 @@ class Encoder(AcousticEncoder):
         if ready is None:
             return features.new_zeros(1, 0, self.config.width)
         x = self._subsample(ready)
-        x = self._add_positions(x, cache.count(self, x.shape[1]))
+        frames_before = cache.count(self, x.shape[1])
+        x = self._add_positions(x, frames_before)
         result: Tensor = self.norm(self.blocks.stream(x, cache, span))
         return result
 
@@ -105,7 +107,7 @@ class Encoder(AcousticEncoder):
         if is_wide and features.is_cpu and self.training:
             x = self._convolve_by_matmul(features)
         else:
-            image = features.unsqueeze(3).permute(0, 3, 1, 2)
+            image = features.unsqueeze(3).permute(0, 3, 1, 2)  # (batch, 1, time, bins)
             image = self.first(image).contiguous(memory_format=torch.channels_last).relu_()
             x = self.second(image).permute(0, 2, 3, 1)
         result: Tensor = self.project(x.relu().flatten(2))
@@ -124,7 +126,8 @@ class Encoder(AcousticEncoder):
         groups = F.pad(features, (0, 0, 0, missing)).unflatten(1, (-1, _SUBSAMPLING))
         joined = groups[is_needed].flatten(0, 1)
         frames = self._subsample(joined.unsqueeze(0))[0]
-        return frames.index_select(0, starts_frame[is_needed].nonzero()[:, 0])
+        within_one_clip = starts_frame[is_needed].nonzero()[:, 0]
+        return frames.index_select(0, within_one_clip)
 
     def _convolve_by_matmul(self, features: Tensor) -> Tensor:
         """Compute both convolutions as matrix products, giving (batch, time, bins, channels).
@@ -141,5 +144,6 @@ class Encoder(AcousticEncoder):
         assert self.first.bias is not None
         first_weight = torch.cat([self.first.weight.flatten(1).T, self.first.bias.unsqueeze(0)])
         second_weight = self.second.weight.permute(0, 2, 3, 1).flatten(1)
-        hidden = (patches.flatten(0, 4) @ first_weight).relu_().view(*patches.shape[:3], -1)
+        hidden = (patches.flatten(0, 4) @ first_weight).relu_()
+        hidden = hidden.view(*patches.shape[:3], -1)  # (batch, time, bins, 3 x 3 x channels)
         return linear(hidden, second_weight, self.second.bias)
