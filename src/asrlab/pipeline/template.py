@@ -11,62 +11,90 @@ from asrlab.core.files import digest_bytes, digest_file, files_under, format_jso
 from asrlab.pipeline.code import INSTALLED
 
 FORMAT_VERSION = 1
-ORIGIN = "workflow/origin.json"  # digests of the pipeline's files as asrlab gave them
+ORIGIN = "workflow/origin.json"  # digests of the pipeline's files as `asrlab init` wrote them
 
-# These must agree with the code. The other files are the user's from the start.
-_PIPELINE = ("Snakefile", "dvc.yaml", "workflow/", "profiles/default/")
+# The pipeline's files must agree with the code. The other copied files are the user's to change.
+_PIPELINE_FILES = ("Snakefile", "dvc.yaml", "workflow/", "profiles/default/")
 
 
 def template_files() -> dict[str, bytes]:
-    """By their names in a project."""
-    if (top := INSTALLED / "template").is_dir():
+    """Return the content of each file that a new project gets, by its path in the project."""
+    top = INSTALLED / "template"
+    if top.is_dir():  # installed from a wheel
         paths = [
             path for path in top.rglob("*") if "__pycache__" not in path.relative_to(top).parts
         ]
     else:  # an editable install
-        top, paths = INSTALLED.parents[1], []
-        build = tomllib.loads((top / "pyproject.toml").read_text("utf-8"))["tool"]["hatch"]["build"]
-        for path in (top / name for name in build["targets"]["wheel"]["force-include"]):
-            paths += map(Path, files_under(str(path))) if path.is_dir() else [path]
-    return {p.relative_to(top).as_posix(): p.read_bytes() for p in sorted(paths) if p.is_file()}
+        top = INSTALLED.parents[1]
+        paths = _template_paths_in_checkout(top)
+    files = sorted(path for path in paths if path.is_file())
+    return {file.relative_to(top).as_posix(): file.read_bytes() for file in files}
+
+
+def _template_paths_in_checkout(checkout: Path) -> list[Path]:
+    """List the files of a checkout that its `pyproject.toml` would put in a wheel's template."""
+    pyproject = tomllib.loads((checkout / "pyproject.toml").read_text("utf-8"))
+    paths: list[Path] = []
+    for name in pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]:
+        path = checkout / name
+        if path.is_dir():
+            paths += map(Path, files_under(str(path)))
+        else:
+            paths.append(path)
+    return paths
 
 
 def pipeline_digests() -> dict[str, str]:
-    files = template_files().items()
-    return {name: digest_bytes(content) for name, content in files if name.startswith(_PIPELINE)}
+    """Digest the installed version of each file that must agree with the code, by its path."""
+    return {
+        name: digest_bytes(content)
+        for name, content in template_files().items()
+        if name.startswith(_PIPELINE_FILES)
+    }
 
 
 def format_origin() -> bytes:
+    """Return the content of `workflow/origin.json` for a project that is made or updated now."""
     return format_json({"format_version": FORMAT_VERSION, "files": pipeline_digests()}).encode()
 
 
 def read_origin(project: Path) -> dict[str, str]:
+    """Return the digests that the pipeline's files had when `asrlab init` wrote them, by path."""
     origin = read_json(project / ORIGIN)
     check_version(origin.get("format_version"), FORMAT_VERSION, project / ORIGIN)
-    if not isinstance(files := origin.get("files"), dict):
+    digests = origin.get("files")
+    if not isinstance(digests, dict):
         raise AsrlabError(f"{project / ORIGIN}: has no `files`; restore it from git")
-    return files
+    return digests
 
 
 def outdated_files(project: Path) -> list[str]:
-    """Those that asrlab has changed since the project got them. The user's edits do not count.
+    """List the pipeline's files that asrlab has changed since the project got them.
 
-    Content decides, since installs from two commits can have one version number.
+    The user's own edits do not count. Content decides, since installs from two commits can have
+    one version number.
     """
-    given = read_origin(project)
-    return [
-        name
-        for name, digest in pipeline_digests().items()
-        if digest != given.get(name)
-        and not ((project / name).is_file() and digest_file(project / name) == digest)
-    ]
+    original_digests = read_origin(project)
+    outdated = []
+    for name, installed_digest in pipeline_digests().items():
+        if installed_digest == original_digests.get(name):
+            continue
+        file = project / name
+        was_updated_by_hand = file.is_file() and digest_file(file) == installed_digest
+        if not was_updated_by_hand:
+            outdated.append(name)
+    return outdated
 
 
 def require_fit(project: Path) -> None:
-    """A project that has its own copy of the package keeps the two in step by itself."""
+    """Refuse a project whose pipeline files are from another version of asrlab.
+
+    A checkout is exempt: it has its own copy of the package, and git keeps the two in step.
+    """
     if not (project / ORIGIN).exists() or (project / "src/asrlab").is_dir():
         return
-    if outdated := outdated_files(project):
+    outdated = outdated_files(project)
+    if outdated:
         raise AsrlabError(
             f"this project was made by another version of asrlab, and its {first_few(outdated)} "
             "no longer fit the installed one. Run `asrlab init --update .`, or install the "

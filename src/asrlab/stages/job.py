@@ -13,47 +13,59 @@ from asrlab.core.machine import MachineConfig
 
 @dataclass(frozen=True)
 class Job:
-    name: str
-    item: Mapping[str, str]  # this job's cell of a `matrix` in dvc.yaml
-    params: Mapping[str, Any]  # only those that the stage declares, by dotted key
+    """One run of a stage: its params, and the locations that differ between machines."""
+
+    name: str  # as DVC spells it: `train`, or `decode@dev-greedy`
+    item: Mapping[str, str]  # its cell of a `matrix` in dvc.yaml, such as {"set": "dev", ...}
+    params: Mapping[str, Any]  # by dotted key; only what the stage's entry and spec ask for
     key: str  # the digest of its command, params and inputs
-    home: Path  # the main project, which a temporary experiment is a copy of
-    corpus_root: Path
-    checkpoint_dir: Path  # for checkpoints; named after `key`, and outlives the job
-    machine: MachineConfig
-    corpus_list: str = ""  # in `corpus_root`, if `corpus_dir` names a file
+    home: Path  # the main project; a temporary DVC experiment runs in a copy of it
+    corpus_root: Path  # the folder that the audio paths in manifests are relative to
+    checkpoint_dir: Path  # named after `key`, so that a killed job finds its checkpoints again
+    machine: MachineConfig  # the settings in params.local.yaml
+    corpus_list: str = ""  # the name of a file in `corpus_root`, if `corpus_dir` names a list
 
     @property
     def rule(self) -> str:
+        """The stage's name without its cell of a matrix: `decode` for `decode@dev-greedy`."""
         return self.name.partition("@")[0]
 
     @property
     def corpus_path(self) -> Path:
+        """The corpus's folder, or its list if the user names one."""
         return self.corpus_root / self.corpus_list
 
     def param(self, key: str) -> Any:
+        """Return a param or a whole section, under the key that `dvc.yaml` lists it by.
+
+        Any other key is refused, since a change of its value would not rerun the stage.
+        """
         if key not in self.params:
             raise AsrlabError(f"dvc.yaml: stage {self.name} reads `{key}`; add it to its params")
         return self.params[key]
 
     def settings(self, key: str, schema: type[S]) -> S:
+        """Return the section of the params under `key`, as an instance of `schema`."""
         return parse(schema, self.param(key), key)
 
     def input_path(self, name: str) -> Path:
+        """Return the path of a folder or bundle that a param names, relative to the project."""
         return input_path(name, self.home)
 
     def input_file(self, name: str) -> Path:
+        """Return the path of a file that a param names, in the project or else in the corpus."""
         return find_input_file(name, self.home, self.corpus_root)
 
 
 def input_path(name: str, home: Path) -> Path:
-    """A param that ends in `_from` or `_dir` is relative to the project, or starts with `~`."""
+    """Resolve a path in the params, which is absolute, starts with `~` or is relative to `home`."""
     return home / os.path.expanduser(name)
 
 
 def find_input_file(name: str, home: Path, corpus_root: Path) -> Path:
-    """A param that ends in `_file` is relative to the project or, failing that, to the corpus."""
+    """Find a file that a param names: in the project `home` or, failing that, in the corpus."""
     for folder in (home, corpus_root):
-        if os.path.isfile(path := input_path(name, folder)):
+        path = input_path(name, folder)
+        if os.path.isfile(path):  # unlike `Path.is_file`, it never raises for an overlong name
             return path
     raise AsrlabError(f"there is no file {name} in the project or in the corpus")

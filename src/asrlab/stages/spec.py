@@ -1,11 +1,12 @@
 """What a stage tells the pipeline about itself.
 
-A stage is a module with `SPEC = StageSpec(...)` and `run(job)`. The pipeline imports every stage
-to read its spec, even when there is nothing to do. So a stage's module must import no torch,
-pandas, matplotlib or numba at its top; `run` imports those inside its body.
+A stage is a module with `SPEC = StageSpec(...)` and `run(job)`, in this package or in a project's
+`workflow/stages/`. The pipeline imports every stage to read its spec, even when there is nothing
+to do. So a stage's module must import no torch, pandas, matplotlib or numba at its top; `run`
+imports those inside its body.
 
 A spec does not list code. The pipeline follows the module's import statements, and adds the
-corpus, model and searches that the stage's entry in `dvc.yaml` leads to (`pipeline/selection.py`).
+corpus, family, encoder and searches that the params select (`pipeline/code.py`).
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -31,25 +32,26 @@ class ScanContext:
 class StageSpec:
     """How to launch a stage, and what it depends on besides its entry in `dvc.yaml`."""
 
-    # It always computes with torch, so the launcher sets torch's threads and denormals first.
+    # The stage always computes with torch, so the launcher first sets up torch's threads.
     uses_torch: bool = False
-    # It runs on the param `device`, so it takes a GPU of its own when the machine lists `gpus`.
+    # The stage runs on the param `device`, and claims a GPU of its own if the machine lists `gpus`.
     uses_device: bool = False
-    # How it follows the param `processes`. "one": it does not. "exact": the count changes the
-    # result, so too few GPUs is an error. "at_most": it runs with as many as there are GPUs.
+    # How the stage follows the param `processes`. "one": it does not. "exact": the count changes
+    # the result, so too few GPUs is an error. "at_most": it runs with as many as there are GPUs.
     processes: Literal["one", "exact", "at_most"] = "one"
-    # It takes training steps, so its process keeps freed memory of every size for the next step.
+    # The stage takes training steps, so its process keeps freed memory for the next step.
     trains: bool = False
-    # It imports the corpus, so it reruns when any file of the corpus changes.
+    # The stage imports the corpus, so it reruns when any file of the corpus changes.
     reads_corpus: bool = False
-    # `job.params` also holds every param that an earlier stage declares, for it to record.
+    # `job.params` also holds every param that an earlier stage declares, for the stage to record.
+    # It reruns when one of them changes.
     records_params: bool = False
 
-    # Values computed from all params, which `job.param` then offers under these names. The stage
-    # reruns only when a value changes, so this depends on less than a whole section would.
+    # Returns values computed from all params, which `job.param` then offers under their names. The
+    # stage reruns only when such a value changes, so it can depend on a part of a section.
     derived_params: Callable[[ScanContext], Mapping[str, Any]] | None = None
-    # Digests of further inputs, by a label that `asrlab status` shows. Files that a param names
-    # need no entry: `option(tracked=...)` covers those.
+    # Returns digests of further inputs, each under a label that `asrlab status` shows. A file that
+    # a param names needs no entry: `option(tracked=...)` covers it.
     extra_inputs: Callable[[ScanContext], Mapping[str, str | None]] | None = None
-    # Further modules that it imports by name, as dotted names below `asrlab`.
+    # Returns further modules whose names the stage computes, as dotted names below `asrlab`.
     extra_modules: Callable[[ScanContext], Iterable[str]] | None = None
