@@ -2,6 +2,8 @@
 
 import codecs
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,6 +94,11 @@ def test_deleted_keys_return_in_place_with_their_comments(mark, ending):
     [
         ("epoch: 3\n", "params.yaml: epoch: unknown key; did you mean 'epochs'"),
         ("lr: [\n", "params.yaml, line 2: not valid YAML"),
+        ("lr:\xa00.5\nepochs: 3\n", "Line 1 has a no-break space"),
+        ("features:\n\tmels: 64\n", "Line 2 is indented with a tab"),
+        ('lr: "5e-4"\n', "lr: '5e-4' is text; write the number without quotes"),
+        ("corpus:\n", "corpus: has no value"),
+        ("corpus: \uff43\uff55\uff53\uff54\uff4f\uff4d\n", "did you mean 'custom'"),
         ("format_version: 99\n", "If a newer asrlab wrote it, upgrade"),
         (
             "models:\n  transducer:\n    encoder: &e\n      width: 8\n  u2:\n    encoder: *e\n",
@@ -100,10 +107,25 @@ def test_deleted_keys_return_in_place_with_their_comments(mark, ending):
     ],
 )
 def test_a_file_that_cannot_be_migrated_is_left_alone(text, message):
-    PARAMS.write_text(text)
+    PARAMS.write_text(text, encoding="utf-8")
     with pytest.raises(AsrlabError, match=message):
         update_project(HERE)
-    assert PARAMS.read_text() == text
+    assert PARAMS.read_text(encoding="utf-8") == text
+
+
+def test_the_command_in_the_message_mends_an_old_file_in_a_checkout():
+    def asrlab(*arguments):
+        command = [sys.executable, "-m", "asrlab", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    old = re.sub(r"(?m)^align:.*\n", "", DEFAULT).replace("\nepochs: 12", "\n# mine\nepochs: 7 ")
+    PARAMS.write_text(old, encoding="utf-8")
+    refused = asrlab("status")
+    assert refused.returncode == 2
+    (command,) = re.findall(r"`asrlab ([^`]*)`", refused.stderr)
+    assert asrlab(*command.split()).stdout == "Updated params.yaml.\n"
+    assert asrlab("status").returncode == 0
+    assert "\n# mine\nepochs: 7 " in PARAMS.read_text(encoding="utf-8")
 
 
 def test_a_running_project_is_left_alone():

@@ -1,5 +1,6 @@
 """Typed, frozen settings, and messages that name the key at fault."""
 
+import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from asrlab.core.errors import AsrlabError, nearest, suggest
+
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 class Settings(BaseModel):
@@ -136,7 +139,16 @@ def _explain(schema: type[Settings], values: object, key: str, problem: ErrorDet
         return ": ".join(filter(None, [full_key, str(problem["ctx"]["error"])]))
     if problem["type"] in ("model_type", "dict_type"):
         return f"{full_key}: {value!r} is not valid; it should be a section of `key: value` lines"
-    return f"{full_key}: {value!r} is not valid; {problem['msg'].replace('Input', 'it', 1)}"
+    requirement = problem["msg"].replace("Input", "it", 1)
+    if value is None:
+        return f"{full_key}: has no value; {requirement}"
+    if problem["type"] in ("int_type", "float_type") and _is_number_as_text(value):
+        return f"{full_key}: {value!r} is text; write the number without quotes"
+    return f"{full_key}: {value!r} is not valid; {requirement}"
+
+
+def _is_number_as_text(value: object) -> bool:
+    return isinstance(value, str) and _NUMBER.fullmatch(value) is not None
 
 
 def _section_schema(schema: type[Settings], values: Any, path: Sequence[str]) -> type[Settings]:

@@ -1,6 +1,7 @@
 """The one error type that users see, and helpers for wording it."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,10 +21,11 @@ def blame(source: object) -> Iterator[None]:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """Return the choice that is spelt most like `word`, ignoring case."""
+    """Return the choice that is spelt most like `word`, ignoring case and full-width forms."""
+    plain_word = unicodedata.normalize("NFKC", word).lower()
 
     def similarity(choice: str) -> float:
-        return difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio()
+        return difflib.SequenceMatcher(None, plain_word, choice.lower()).ratio()
 
     return max(choices, key=similarity)
 
