@@ -1,4 +1,4 @@
-# What the three TensorflowASR systems share.
+# What the recipes for TensorflowASR's three small Conformers share.
 lr: 1.0e-4
 epochs: 100
 features: {mels: 80, window_ms: 64}

@@ -1,4 +1,4 @@
-# ChunkConformer, at published size. Not trained to the end here.
+# ChunkConformer, at published size. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: aishell
 model: chunk_conformer

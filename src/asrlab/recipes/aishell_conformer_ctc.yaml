@@ -1,4 +1,4 @@
-# Conformer-CTC (S) to pinyin with a translator, at published size. Not trained to the end here.
+# Conformer-CTC (S) to pinyin with a translator, at published size. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: aishell
 model: conformer_ctc

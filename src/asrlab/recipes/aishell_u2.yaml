@@ -1,4 +1,4 @@
-# U2++ with dynamic chunks, at published size. Not trained to the end here.
+# U2++ with dynamic chunks, at published size. No full training has been run.
 based_on: librispeech_u2
 corpus: aishell
 sets: {scored: [dev, test]}

@@ -3,7 +3,7 @@ based_on: _an4.yaml
 model: chunk_conformer
 epochs: 36
 phones: {source: lexicon, lexicon_file: etc/an4.dic}
-features: {normalize: global}  # a stream has no mean of its own to remove
+features: {normalize: global}  # a stream cannot wait for the mean of its utterance
 models:
   chunk_conformer:
     encoder: {dropout: 0.1}

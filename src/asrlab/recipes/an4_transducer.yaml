@@ -2,4 +2,4 @@
 based_on: _an4.yaml
 model: transducer
 epochs: 30
-vocab: {unit: char}  # with whole words it drops the second of two equal ones, as in "l l"
+vocab: {unit: char}  # with word tokens the model drops a repeated word, as in "l l"

@@ -3,6 +3,6 @@ based_on: _an4.yaml
 model: u2
 epochs: 36
 decoders: [beam, greedy, rescore]
-features: {normalize: global}  # a stream has no mean of its own to remove
+features: {normalize: global}  # a stream cannot wait for the mean of its utterance
 models:
   u2: {ctc_weight: 0.7}

@@ -3,7 +3,7 @@ corpus: custom
 lr: 0.02
 epochs: 30
 phones: {source: none}
-features: {normalize: utterance_mean}  # removes each microphone's colour, but cannot stream
+features: {normalize: utterance_mean}  # removes the channel's response, but rules out streaming
 batching: {size: 40}
 schedule: {warmup_steps: 100}
 models:

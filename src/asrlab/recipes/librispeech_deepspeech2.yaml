@@ -1,4 +1,4 @@
-# DeepSpeech2 with clipped-ReLU RNNs, at published size. Not trained to the end here.
+# DeepSpeech2 with clipped-ReLU RNNs, at published size. No full training has been run.
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
 model: deepspeech2

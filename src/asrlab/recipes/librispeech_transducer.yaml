@@ -1,4 +1,4 @@
-# A Conformer-LSTM transducer, at published size. Not trained to the end here.
+# A Conformer-LSTM transducer, at published size. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
@@ -13,5 +13,5 @@ models:
     embedding: 256
     predictor_width: 320
     joint_width: 1024
-    band: null  # the original's exact loss; 5 is many times faster
+    band: null  # the exact transducer loss, as published; a band of 5 is many times faster
     ctc_weight: 0

@@ -1,4 +1,4 @@
-# U2 with a full-context Conformer, at published size. Not trained to the end here.
+# U2 with a full-context Conformer, at published size. No full training has been run.
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
 model: u2

@@ -74,7 +74,7 @@ def _sound(samples: Samples) -> str:
 
 
 def _spectrogram(samples: Samples) -> str:
-    """Draw a JPEG spectrogram: 0 to 8 kHz upwards, in dB below its loudest point."""
+    """Draw a JPEG spectrogram: 0 to 8 kHz upwards, in dB below its peak."""
     emphasised = samples[1:] - _PRE_EMPHASIS * samples[:-1]
     frames = np.lib.stride_tricks.sliding_window_view(emphasised, _WINDOW)[::_HOP]
     frames = frames[_even_indices(len(frames), _MAX_FRAMES)] * np.hanning(_WINDOW)
