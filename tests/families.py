@@ -12,6 +12,7 @@ from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.config import resolve_family
 from asrlab.models.greedy import greedy
 from asrlab.nn.frontend import Frontend
 from asrlab.nn.layers import Output
@@ -32,7 +33,7 @@ from helpers import SENTENCES
 
 def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
     """Random weights give a token for most frames, so any difference shows in the text."""
-    features = configure(form, changes).audio(features, rate)[0]
+    features = resolve_family(configure(form, changes), features, rate, None)[1]
     model = build(form, {"text": 4, "phone": 4}, features.dimension(rate), changes)
     for layer in model.modules():
         if isinstance(layer, Output):
@@ -73,7 +74,10 @@ def train_bundle(form, speech, folder, device="cpu", shifted=False):
     """
     files = sorted(speech.glob("wav/train/m1/*.wav"))
     clips = [load_audio(file, 16000) for file in files]
-    samples, kind = pad_samples(clips), configure(form).audio(FeatureConfig(), 16000)[0]
+    samples, kind = (
+        pad_samples(clips),
+        resolve_family(configure(form), FeatureConfig(), 16000, None)[1],
+    )
     raw = zip(*Frontend(kind, 16000, None)(*samples), strict=True)
     normalizer = Normalizer.estimate(values[:length].numpy() for values, length in raw)
     frontend, draw = Frontend(kind, 16000, normalizer), np.random.default_rng(0)

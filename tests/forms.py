@@ -1,28 +1,12 @@
-"""Every family and form at a small size, and generated data. Needs no corpus and no driver."""
+"""Every family and form at a small size, and random batches. Needs no corpus and no driver."""
 
-from pathlib import Path
-
-import numpy as np
 import torch
 
-from asrlab.audio.augment import Augmentation
-from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.core import registry
 from asrlab.core.config import merge
-from asrlab.core.machine import MachineConfig
-from asrlab.data.config import SamplerConfig
-from asrlab.data.dataset import AudioReader, Example
-from asrlab.data.manifest import Utterance
 from asrlab.models.base import build_model
 from asrlab.models.batch import Batch, pad_targets
 from asrlab.models.config import family_config
-from asrlab.nn.frontend import Frontend
-from asrlab.text.vocab import BLANK, Vocabulary
-from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
-from asrlab.training.distributed import DistributedContext
-from asrlab.training.loader import TrainingData
-from asrlab.training.loop import Trainer
-from asrlab.training.settings import TrainingSettings
 
 CPU = torch.device("cpu")
 FAMILIES = registry.names("models")
@@ -100,56 +84,3 @@ def random_batch(lengths, heads):
     ]
     features = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
     return Batch(features, torch.tensor(lengths), pad_targets(rows, "cpu"))
-
-
-class Noise(AudioReader):
-    def _load(self, clip):
-        size = round(clip.duration * self.rate)
-        return np.random.default_rng(int(clip.id)).normal(0, 0.1, size).astype(np.float32)
-
-
-def make_trainer(
-    folder, form="u2", changes=None, distributed=None, local=None, workers=0, **settings
-):
-    """On 7 clips of noise in batches of 3, so an epoch's last batch has one clip."""
-    torch.manual_seed(0)
-    distributed = distributed or DistributedContext(CPU)
-    features = FeatureConfig(dither=settings.pop("dither", 1), normalize="utterance")
-    features = configure(form, changes).audio(features, 16000)[0]
-    model = build(form, SIZES, features.dimension(16000), changes).to(distributed.device)
-    letters = [BLANK, *"abcdefghijk"]
-    vocabularies = {
-        head: Vocabulary("char", letters[: SIZES[head]]) for head in model.config.heads()
-    }
-    clips = [
-        Example(
-            Utterance(str(i), "", text, "", duration=0.6 + i / 10),
-            dict.fromkeys(vocabularies, text),
-            {head: vocabulary.encode(text) for head, vocabulary in vocabularies.items()},
-        )
-        for i, text in enumerate(["a", "bc", "de", "fg", "hab", "cde", "fgha"])
-    ]
-    values = {
-        "seed": 1,
-        "lr": 0.01,
-        "epochs": 2,
-        "batching": SamplerConfig(size=3, unit="utterances"),
-        "schedule": ScheduleConfig(warmup_steps=2),
-        **settings,
-        "augment": Augmentation(AugmentConfig(**{"speeds": [1.0]} | settings.get("augment", {}))),
-        "optimizer": OptimizerConfig(**settings.get("optimizer", {})),
-        "training": TrainingConfig(**settings.get("training", {})),
-        "selection": SelectionConfig(**settings.get("selection", {})),
-    }
-    data = TrainingData(Noise(Path(), 16000, workers), vocabularies, clips, clips)
-    frontend, machine = (
-        Frontend(features, 16000, None).to(distributed.device),
-        MachineConfig(**local or {}),
-    )
-    return Trainer(
-        model, frontend, data, TrainingSettings(**values), distributed, machine, Path(folder)
-    )
-
-
-def first_micro_batches(trainer):
-    return next(trainer.loader.read(trainer.loader.plan(0), 0))

@@ -54,8 +54,9 @@ def test_order_depends_on_seed_and_epoch_alone(sampler):
 
 
 def test_batch_shuffle_tries_every_offset():
-    config, ranks = by_count(4, sampler="batch_shuffle_clipped"), list(range(1, 41))
-    assert {min(clips(plan_epoch(ranks, config, 1, e))) for e in range(50)} == {0, 1, 2, 3}
+    config = by_count(4, sampler="batch_shuffle_clipped")
+    durations = list(range(1, 41))
+    assert {min(clips(plan_epoch(durations, config, 1, e))) for e in range(50)} == {0, 1, 2, 3}
 
 
 def test_sortagrad_sorts_the_first_epoch_only():

@@ -1,6 +1,5 @@
 """Resuming, continuing, and choosing among a run's weights."""
 
-import os
 import resource
 import signal
 
@@ -8,32 +7,17 @@ import pytest
 import torch
 
 from asrlab import AsrlabError
+from asrlab.core.config import Settings, option
 from asrlab.training.checkpoint import load_checkpoint
 from asrlab.training.config import ScheduleConfig
-from asrlab.training.loader import TrainLoader
-from forms import make_trainer
+from asrlab.training.continuing import allowed_changes, describe_setup
+from asrlab.training.manifest_source import ManifestSource
 from helpers import same_weights
-
-
-def stop_at(run, step, number=signal.SIGTERM):
-    """Run until a signal that comes in the middle of `step`."""
-    usual = run.train_step.step
-
-    def signalled(work, factor):
-        if run.progress.step == step:
-            os.kill(os.getpid(), number)
-        return usual(work, factor)
-
-    run.train_step.step = signalled
-    with pytest.raises(SystemExit) as stop:
-        run.run()
-    assert stop.value.code == 128 + number
-
-
-def finish(run):
-    run.resume()
-    run.run()
-    return run
+from trainers import (
+    finish,
+    make_trainer,
+    stop_at,
+)
 
 
 @pytest.mark.parametrize(
@@ -50,10 +34,10 @@ def test_a_run_stopped_mid_epoch_is_the_same_run(tmp_path, settings):
     stop_at(make_trainer(tmp_path, **settings), 2, signal.SIGINT)
     second = make_trainer(tmp_path, **settings)
     assert second.resume()
-    assert second.progress.step == 2
+    assert second.state.step == 2
     stop_at(second, 5)
     resumed = finish(make_trainer(tmp_path, **settings))
-    assert resumed.progress == whole.progress
+    assert resumed.state == whole.state
     torch.testing.assert_close(resumed.train_step.state(), whole.train_step.state(), rtol=0, atol=0)
     torch.testing.assert_close(resumed.chosen_weights(), whole.chosen_weights(), rtol=0, atol=0)
 
@@ -112,41 +96,86 @@ def test_continuing_for_more_epochs_equals_the_longer_run(tmp_path):
     continued.continue_from(tmp_path / "short")
     continued.run()
     assert same_weights(continued, finish(make_trainer(tmp_path / "long", epochs=3, **flat)))
-    assert continued.progress.lineage[0]["continued_at_step"] == 3
+    assert continued.state.lineage[0]["continued_at_step"] == 3
     assert {file: file.read_bytes() for file in before} == before
 
 
-def test_another_vocabulary_or_model_cannot_continue(tmp_path):
+def test_other_trained_weights_cannot_continue(tmp_path):
     finish(make_trainer(tmp_path, epochs=1))
-    other = make_trainer(tmp_path / "other")
-    other.progress.setup["vocabulary"] = "of equal size"
-    with pytest.raises(AsrlabError, match=r"differs in vocabulary.*init_from"):
-        other.continue_from(tmp_path)
     for settings in ({"changes": {"decoder_blocks": 2}}, {"training": {"freeze": ["ctc"]}}):
-        with pytest.raises(AsrlabError, match="differs in trained weights"):
+        with pytest.raises(AsrlabError, match=r"differs in .*trained weights.*init_from"):
             make_trainer(tmp_path / "other", **settings).continue_from(tmp_path)
-    other = make_trainer(tmp_path / "other")
-    other.progress.setup |= {"models.u2.encoder.heads": 2, "models.u2.encoder.dropout": 0}
+
+
+def test_a_run_continues_with_other_dropout_but_not_with_other_attention_heads(tmp_path):
+    finish(make_trainer(tmp_path, epochs=1))
+    other = make_trainer(tmp_path / "other", changes={"encoder": {"heads": 2, "dropout": 0.0}})
     with pytest.raises(AsrlabError, match=r"differs in models\.u2\.encoder\.heads\. "):
         other.continue_from(tmp_path)
+    other = make_trainer(tmp_path / "other", changes={"encoder": {"dropout": 0.0}})
+    other.continue_from(tmp_path)
+    assert list(other.state.lineage[0]["changed"]) == ["models.u2.encoder.dropout"]
+
+
+class ToyLayers(Settings):
+    depth: int = option(2)
+
+
+class ToyFamily(Settings):
+    """Its names suggest the opposite of its metadata."""
+
+    output_weight: int = option(1)
+    width: int = option(1, may_change_on_resume=True)
+    source: str = option("here", is_path=True)
+    layers: ToyLayers = option(ToyLayers(depth=3))
+
+
+def toy_setup(vocabulary="abc", **settings):
+    return describe_setup({"vocabulary": vocabulary}, {"models.toy": ToyFamily(**settings)})
+
+
+def test_the_metadata_of_a_field_says_whether_it_may_change():
+    stored = toy_setup().values
+    assert "here" not in stored.values()
+    assert allowed_changes(stored, toy_setup(width=2, source="there")) == {
+        "models.toy.width": [1, 2]
+    }
+    with pytest.raises(AsrlabError, match=r"differs in models\.toy\.output_weight\. "):
+        allowed_changes(stored, toy_setup(output_weight=2))
+    with pytest.raises(AsrlabError, match=r"differs in vocabulary.*init_from"):
+        allowed_changes(stored, toy_setup(vocabulary="xyz"))
+
+
+def test_a_key_that_a_checkpoint_lacks_has_its_default():
+    stored = {"vocabulary": "abc"}
+    assert allowed_changes(stored, toy_setup()) == {}
+    with pytest.raises(AsrlabError, match=r"differs in models\.toy\.layers\.depth"):
+        allowed_changes(stored, toy_setup(layers=ToyLayers()))
 
 
 def test_continuing_in_fp16_starts_its_scale_afresh_and_no_work_is_warned_of(tmp_path, caplog):
     finish(make_trainer(tmp_path, epochs=1))
     run = make_trainer(tmp_path / "half", epochs=1, precision="fp16")
     run.continue_from(tmp_path)
-    assert run.train_step.tally.scale == 2**16
+    assert run.train_step.counters.scale == 2**16
     assert "nothing to train" in caplog.text
 
 
 def test_a_long_run_is_planned_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("asrlab.training.loader._QUICKLY_PLANNED", 10)
-    first, usual, planned = make_trainer(tmp_path, epochs=9).feed, TrainLoader.plan, []
-    monkeypatch.setattr(
-        TrainLoader, "plan", lambda feed, epoch: planned.append(1) or usual(feed, epoch)
-    )
-    second = make_trainer(tmp_path, epochs=9).feed
-    assert (second.epoch_steps, second.largest, len(planned)) == ([3] * 9, first.largest, 2)
+    monkeypatch.setattr("asrlab.training.manifest_source._QUICKLY_PLANNED", 10)
+    largest = make_trainer(tmp_path, epochs=9).data.source.largest_steps()
+    usual_plan = ManifestSource.plan
+    planned = []
+
+    def counting_plan(source, epoch):
+        planned.append(epoch)
+        return usual_plan(source, epoch)
+
+    monkeypatch.setattr(ManifestSource, "plan", counting_plan)
+    restarted = make_trainer(tmp_path, epochs=9).data.source
+    assert [restarted.steps_in_epoch(epoch) for epoch in range(9)] == [3] * 9
+    assert restarted.largest_steps() == largest
+    assert len(planned) == 2  # the epochs with the most audio and the largest lattice in a batch
 
 
 def with_dev_losses(monkeypatch, losses):
@@ -179,7 +208,7 @@ def test_early_stopping_holds_after_a_restart(tmp_path, monkeypatch):
     selection = {"evaluate": 2, "patience": 2, "average": 1, "metric": "loss"}
     for _ in range(2):
         run = finish(make_trainer(tmp_path, epochs=9, selection=selection))
-        assert (run.progress.step, run.chosen_weights()[1]) == (10, [6])
+        assert (run.state.step, run.chosen_weights()[1]) == (10, [6])
 
 
 def test_the_moving_average_follows_its_formula_and_leaves_training_alone(tmp_path):
@@ -193,4 +222,4 @@ def test_the_moving_average_follows_its_formula_and_leaves_training_alone(tmp_pa
     torch.testing.assert_close(run.chosen_weights()[0]["ctc.weight"], wanted)
     plain = finish(make_trainer(tmp_path / "plain", selection={"evaluate": "never"}))
     assert same_weights(run, plain)
-    assert "dev_loss" not in plain.progress.curves[0]
+    assert "dev_loss" not in plain.state.curves[0]

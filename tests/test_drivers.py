@@ -254,7 +254,7 @@ def test_the_outputs_of_a_dropped_decoder_are_removed(finished):
 def test_experiments_in_copies_use_their_own_code_and_params(finished):
     project = finished()
     project.commit()
-    code, mark = project / "src/asrlab/stages/train.py", '"seed": settings.seed,'
+    code, mark = project / "src/asrlab/training/summary.py", '"seed": settings.seed,'
     original = code.read_text()
     for lr in ("0.02", "0.03"):
         code.write_text(original.replace(mark, f'"seed": "queued with {lr}",'))

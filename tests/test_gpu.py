@@ -5,7 +5,11 @@ import torch
 
 from asrlab.models.greedy import greedy
 from asrlab.training.distributed import DistributedContext
-from forms import FAMILIES, FORMS, first_micro_batches, make_trainer
+from forms import FAMILIES, FORMS
+from trainers import (
+    first_micro_batches,
+    make_trainer,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -17,9 +21,9 @@ GPU = DistributedContext(torch.device("cuda"))
 def test_every_family_learns_in_every_precision(tmp_path, form, precision):
     run = make_trainer(tmp_path, form, distributed=GPU, precision=precision, epochs=15, workers=1)
     run.run()
-    assert run.train_step.tally.steps >= 25
-    assert not run.train_step.tally.skipped
-    assert run.progress.curves[-1]["dev_loss"] < run.progress.curves[0]["dev_loss"]
+    assert run.train_step.counters.steps >= 25
+    assert not run.train_step.counters.skipped
+    assert run.state.curves[-1]["dev_loss"] < run.state.curves[0]["dev_loss"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -28,10 +32,12 @@ def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
     results = []
     for distributed in (None, GPU):
         run = make_trainer(tmp_path, form, distributed=distributed, dither=0)
-        batch, model = first_micro_batches(run).passes[0][0], run.model.eval()
+        batch, _ = first_micro_batches(run).batches[0]
+        model = run.model.eval()
         with torch.no_grad():
             encoded = model.encode(batch.features, batch.lengths)
-            loss, found = model.losses(encoded, batch).total, greedy(model, encoded)
+            loss = model.losses(encoded, batch).total
+            found = greedy(model, encoded)
         results.append((encoded.clip(0).frames.cpu(), loss.cpu(), [best.tokens for best in found]))
     torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
 

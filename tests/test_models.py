@@ -6,7 +6,8 @@ import torch
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.loading import load_audio
-from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.batch import pad_targets
+from asrlab.models.chunk_conformer.text_only import TextOnlyBatch
 from asrlab.models.greedy import ctc_greedy, greedy
 from asrlab.models.u2.model import draw_chunk
 from asrlab.scoring.errors import character_errors
@@ -125,7 +126,7 @@ def test_text_without_audio_trains_the_helper_and_not_the_encoder():
     model = build("chunk_conformer")
     batch = random_batch([90, 120], model.config.heads())
     extra = pad_targets([{"text": [4, 4, 2, 7, 1], "phone": [1, 2, 3, 4]}], "cpu")
-    loss = model(Batch(batch.features, batch.lengths, batch.targets, extra)).parts["text_only_ctc"]
+    loss = model(TextOnlyBatch(**vars(batch), text_only=extra)).parts["text_only_ctc"]
     assert loss != model(batch).parts["text_only_ctc"]
     loss.backward()
     assert all(weight.grad is not None for weight in model.helper.parameters())

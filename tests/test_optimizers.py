@@ -15,7 +15,7 @@ def test_novograd(averaging, share):
     config = OptimizerConfig(betas=[0.9, 0.75], weight_decay=0.5, grad_averaging=averaging)
     weight = torch.tensor([1.0, 2.0])
     optimizer = NovoGrad([weight], 0.1, config)
-    weight.grad = torch.tensor([3.0, 4.0])  # v = 25
+    weight.grad = torch.tensor([3.0, 4.0])  # the squared norm v is 25
     optimizer.step()
     momentum = share * torch.tensor([0.6 + 0.5, 0.8 + 1.0])
     first = torch.tensor([1.0, 2.0]) - 0.1 * momentum

@@ -13,6 +13,7 @@ import pytest
 import soundfile
 import torch
 import transformers
+from asrlab.training.frozen import FrozenCache
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
@@ -29,7 +30,6 @@ from asrlab.stages.job import Job
 from asrlab.stages.manifests import read_items
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
-from asrlab.training.frozen import FrozenCache
 from forms import LARGE_KIND, TINY_ENCODER, make_trainer
 from helpers import SENTENCES, join_clips, same_weights
 

@@ -1,7 +1,6 @@
 """Finding the words of the training clips, making new clips from them, and the frame loss."""
 
 from collections import Counter
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -15,10 +14,11 @@ from asrlab.audio.config import AugmentConfig
 from asrlab.core.machine import MachineConfig
 from asrlab.data.alignments import Alignment, read_alignments
 from asrlab.data.audio_cache import AudioCache
-from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.dataset import AudioReader
+from asrlab.data.examples import Example
 from asrlab.data.manifest import Utterance, write_manifest
 from asrlab.data.splicing import Splicer
-from asrlab.models.batch import NO_STATE
+from asrlab.models.conformer_ctc.frame_states import NO_STATE, FrameStates, StateBatch
 from asrlab.nn.masks import valid_mask
 from asrlab.project.recipes import compose
 from asrlab.stages import align, paths
@@ -26,7 +26,6 @@ from asrlab.stages.job import Job
 from asrlab.stages.params import parse_entries, parse_params
 from asrlab.text.espeak import espeak
 from asrlab.training.aligner import Aligner, best_path
-from asrlab.training.frame_states import FrameStates
 from forms import build, random_batch
 from helpers import read_rows
 
@@ -35,10 +34,11 @@ RATE = 100
 
 
 def test_the_best_path_is_that_of_brute_force():
-    states, draw = Aligner("ab").chain(["a", "b"]).states, np.random.default_rng(0)
+    states = Aligner("ab").text_states(["a", "b"]).states
+    rng = np.random.default_rng(0)
     needed = set(np.flatnonzero(states))
     for frames in [6, 7, 8] * 3:
-        scores = draw.normal(size=(frames, 7)).astype(np.float32)
+        scores = rng.normal(size=(frames, 7)).astype(np.float32)
         walks = (np.cumsum(moves) for moves in product(range(3), repeat=frames))
         valid = [walk for walk in walks if walk[-1] < len(states) and needed <= set(walk)]
         best = max(valid, key=lambda walk: scores[range(frames), states[walk]].sum())
@@ -50,20 +50,23 @@ def test_the_best_path_is_that_of_brute_force():
 def test_words_are_found_where_they_were_put(corpus, source):
     """Words spoken one by one, with and without pauses between them."""
     corpus.mkdir()
-    draw, rate, clips, truth = np.random.default_rng(0), espeak().rate, [], {}
+    rng = np.random.default_rng(0)
+    rate = espeak().rate
+    clips = []
+    truth = {}
     spoken = {}
     for word in ("left", "stop", "nine", "open", "yellow", "music"):
         samples = np.frombuffer(espeak().speak(word, "en-us+m1", 150, 50, 0), np.int16) / 32768
         loud = np.flatnonzero(np.abs(samples) > 0.005)
         spoken[word] = samples[loud[0] : loud[-1]]
     for key in map(str, range(25)):
-        words = draw.choice(list(spoken), 3, replace=False)
-        pauses = [np.zeros(draw.choice([0, rate // 4])) for _ in words]
+        words = rng.choice(list(spoken), 3, replace=False)
+        pauses = [np.zeros(rng.choice([0, rate // 4])) for _ in words]
         parts = [np.zeros(rate // 4)]
         parts += [x for pair in zip(map(spoken.get, words), pauses, strict=True) for x in pair]
         truth[key] = np.cumsum([*map(len, parts)])[:-1].reshape(-1, 2) / rate
         samples = np.concatenate(parts)
-        soundfile.write(corpus / f"{key}.wav", samples + draw.normal(0, 1e-3, len(samples)), rate)
+        soundfile.write(corpus / f"{key}.wav", samples + rng.normal(0, 1e-3, len(samples)), rate)
         clips.append(Utterance(key, f"{key}.wav", " ".join(words), "", None, len(samples) / rate))
     clips.append(Utterance("too long", "0.wav", "music " * 99, "", duration=clips[0].duration))
     write_manifest(paths.manifest("train"), [*clips, Utterance("silent", "0.wav", "", "")])
@@ -84,9 +87,9 @@ def label(text):
 
 
 def aligned(examples):
-    """Word k of a clip lasts from second k + 1 to second k + 2, and its state is its sound."""
+    """Return alignments in which word k starts at second k + 1, and each state is a sample."""
     return {
-        clip.id: Alignment([(k, k + 1) for k in range(1, int(clip.duration) - 1)], sound_of(clip))
+        clip.id: Alignment([(k, k + 1) for k in range(1, int(clip.duration) - 1)], samples_of(clip))
         for clip in (example.utterance for example in examples)
     }
 
@@ -102,42 +105,43 @@ def make_splicer(fits=lambda word: True, **settings):
     return Splicer(examples, aligned(examples), config, label, lambda w: [*map(fits, w)]), examples
 
 
-def said(parts):
+def words_of(parts):
     return [word for part in parts for word in part.references["text"].split()]
 
 
-def sound_of(clip):
-    """A word sounds as its character's number."""
+def samples_of(clip):
+    """Return a second for each word, whose samples are its letter's code, between silences."""
     return np.repeat([0, *map(ord, clip.text.split()), 0], RATE).astype(np.float32)
 
 
 class Reader(AudioReader):
-    _load = staticmethod(sound_of)
+    load = staticmethod(samples_of)
 
 
-def test_a_spliced_clip_says_its_text_with_and_without_the_cache(tmp_path):
+def test_a_spliced_clip_has_the_audio_of_its_text_with_and_without_the_cache(tmp_path):
     splicer, examples = make_splicer()
-    shard = AudioCache(tmp_path, [e.utterance for e in examples], RATE, sound_of, 1)
+    cache = AudioCache(tmp_path, [e.utterance for e in examples], RATE, samples_of, 1)
     texts = set()
     for seed, example in product(range(20), examples):
         parts = splicer.draw(example, seed)
-        request = [([part.sound for part in parts], 0)], None
+        request = [([part.audio for part in parts], 0)], None
         samples = Reader(Path(), RATE)[request][0][0]
-        assert samples.equal(AudioReader(Path(), RATE, shard=shard)[request][0][0])
-        assert len(samples) == round(RATE * sum(part.sound.duration for part in parts))
-        assert [chr(int(x)) for x in samples[samples > 0][::RATE]] == said(parts)
+        assert samples.equal(AudioReader(Path(), RATE, cache=cache)[request][0][0])
+        assert len(samples) == round(RATE * sum(part.audio.duration for part in parts))
+        assert [chr(int(x)) for x in samples[samples > 0][::RATE]] == words_of(parts)
         assert parts == splicer.draw(example, seed)
-        texts.add(tuple(said(parts)))
+        texts.add(tuple(words_of(parts)))
     assert len(texts) > 30
 
 
 @pytest.mark.parametrize("speed", [1, 2])
-def test_each_frame_has_the_state_of_its_sound(speed):
+def test_each_frame_has_the_state_of_its_audio(speed):
     splicer, examples = make_splicer()
     rows = [[*splicer.draw(example, 1), examples[0]] for example in examples]
-    request = [([part.sound for part in parts], 0) for parts in rows], None
+    request = [([part.audio for part in parts], 0) for parts in rows], None
     samples, lengths = Reader(Path(), RATE)[request]
-    samples, lengths = samples[:, ::speed], lengths // speed
+    samples = samples[:, ::speed]
+    lengths = lengths // speed
     wanted = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), NO_STATE).long()
     states = FrameStates(aligned(examples), 128)
     assert states.pad(rows, lengths.tolist(), samples.shape[1]).equal(wanted)
@@ -154,8 +158,9 @@ def test_the_frame_loss_is_the_cross_entropy_of_each_frame_s_middle():
     encoded = model.encode_batch(batch)
     log_probs = model.frame_head.log_probs(encoded.middle)
     frames = [(i, t) for i, length in enumerate(encoded.lengths) for t in range(length)]
-    chosen = [log_probs[i, t, s] for i, t in frames if (s := states[i, 4 * t + 3]) != NO_STATE]
-    added = model(replace(batch, states=states)).total - model(batch).total
+    middles = states[:, 3::4]
+    chosen = [log_probs[i, t, middles[i, t]] for i, t in frames if middles[i, t] != NO_STATE]
+    added = model(StateBatch(**vars(batch), states=states)).total - model(batch).total
     torch.testing.assert_close(added, -0.5 * sum(chosen) / 2)
 
 
@@ -171,9 +176,11 @@ def test_each_setting_does_what_it_says():
         return [splicer.draw(examples[0], seed) for seed in range(1000)]
 
     def counts(**settings):
-        return Counter(word for parts in draws(splice_words=1, **settings) for word in said(parts))
+        return Counter(
+            word for parts in draws(splice_words=1, **settings) for word in words_of(parts)
+        )
 
-    untouched = [parts[0].piece is None for parts in draws(splice_share=0.3)]
+    untouched = [parts[0].excerpt is None for parts in draws(splice_share=0.3)]
     assert np.mean(untouched) == pytest.approx(0.7, abs=0.05)
     assert set(counts(splice_same_speaker=1)) == set("abcde")
     assert set(counts(splice_same_speaker=0)) == set("abcdefghi")
@@ -181,8 +188,8 @@ def test_each_setting_does_what_it_says():
     for balance, ratio in ((0, 4), (0.5, 2), (1, 1)):
         found = counts(splice_same_speaker=1, splice_balance=balance)
         assert found["a"] / found["b"] == pytest.approx(ratio, rel=0.2)
-    assert {len(said(parts)) for parts in draws(splice_words=1)} == {3}
-    assert {len(said(parts)) for parts in draws(splice_words=3)} == {3, 4, 5}
+    assert {len(words_of(parts)) for parts in draws(splice_words=1)} == {3}
+    assert {len(words_of(parts)) for parts in draws(splice_words=3)} == {3, 4, 5}
 
 
 def test_no_word_to_splice_is_an_error():

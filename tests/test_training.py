@@ -12,21 +12,31 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from asrlab import AsrlabError
 from asrlab.audio.config import FeatureConfig
+from asrlab.audio.loading import decode_audio
+from asrlab.core.progress import no_progress
 from asrlab.data.audio_cache import AudioCache
+from asrlab.data.clips import audio_digest, load_clip
 from asrlab.data.config import FilterConfig
-from asrlab.data.dataset import AudioReader, Example, load_clip
+from asrlab.data.dataset import AudioReader
+from asrlab.data.examples import Example, lattice_size, padded_seconds
 from asrlab.data.manifest import Utterance
-from asrlab.models.base import Losses, build_model
+from asrlab.models.base import TOO_SHORT, Losses, build_model
 from asrlab.models.config import family_config
 from asrlab.nn.devices import choose_device
 from asrlab.nn.frontend import Frontend
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.training.config import ScheduleConfig
-from asrlab.training.filtering import TOO_FEW_PHONES, TOO_SHORT, select_examples
-from asrlab.training.loader import lattice_size, padded_seconds
+from asrlab.training.filtering import select_examples
+from asrlab.training.loader import split_into_micro_batches
 from asrlab.training.transfer import token_tables, transfer_weights
-from forms import FAMILIES, FORMS, build, first_micro_batches, make_trainer
+from forms import FAMILIES, FORMS, build
 from helpers import SENTENCES, same_weights
+from trainers import (
+    first_epoch,
+    first_micro_batches,
+    make_trainer,
+    with_nan_features,
+)
 
 VOCAB = estimate_vocabulary(SENTENCES, VocabConfig())
 FRONTEND = Frontend(FeatureConfig(), 16000, None)
@@ -38,29 +48,29 @@ def example(file, seconds, text):
     return Example(clip, {"text": text}, {"text": VOCAB.encode(text)})
 
 
-def spoil(work):
-    ((batch, share),) = work.passes
-    return work._replace(passes=[(replace(batch, features=batch.features * torch.nan), share)])
-
-
 def test_joined_clips_have_both_texts_and_both_sounds(tmp_path):
-    joining = make_trainer(tmp_path, augment={"join_share": 1.0})
-    clips, vocabulary = joining._data.train, joining._data.vocabularies["text"]
-    seconds = {e.utterance.text: e.utterance.duration for e in clips}
-    pairs = {a + b: seconds[a] + seconds[b] for a in seconds for b in seconds}
-    batches = [work.passes[0][0] for work in joining.feed.read(joining.feed.plan(0), 0)]
-    rows = [row for b in batches for row in zip(b.targets["text"].ids, b.lengths, strict=True)]
+    run = make_trainer(tmp_path, augment={"join_share": 1.0})
+    clips = [example.utterance for example in run.data.source.examples]
+    vocabulary = run.data.preparer.context.tokenizers["text"]
+    pair_seconds = {a.text + b.text: a.duration + b.duration for a in clips for b in clips}
+    rows = []
+    for work in first_epoch(run):
+        ((batch, _),) = work.batches
+        rows += zip(batch.targets["text"].ids.tolist(), batch.lengths.tolist(), strict=True)
     assert len(rows) == len(clips)
     for ids, frames in rows:
-        assert pairs[vocabulary.decode(ids.tolist())] == pytest.approx(int(frames) / 100, abs=0.04)
+        assert pair_seconds[vocabulary.decode(ids)] == pytest.approx(frames / 100, abs=0.04)
 
 
 def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
     files = sorted(speech.glob("wav/train/m1/*.wav"))
-    clips = [Utterance(f.name, f.name, "", "", audio_digest=f.name) for f in files]
+    clips = [
+        Utterance(f.name, f.name, "", "", audio_digest=audio_digest(*decode_audio(f)))
+        for f in files
+    ]
     load = partial(load_clip, files[0].parent, rate=16000)
     AudioCache(tmp_path, clips, 16000, load, 2)
-    reader = AudioReader(tmp_path, 16000, shard=AudioCache(tmp_path, clips, 16000, None, 2))
+    reader = AudioReader(tmp_path, 16000, cache=AudioCache(tmp_path, clips, 16000, None, 2))
     for clip in clips:
         assert reader[[([clip], 0)], None][0][0].tolist() == load(clip).tolist()
 
@@ -74,25 +84,28 @@ def test_the_seed_decides_and_loader_workers_and_logging_do_not(tmp_path):
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-@pytest.mark.parametrize("bad_first", [True, False])
-def test_a_bad_batch_changes_nothing(tmp_path, name, bad_first):
+@pytest.mark.parametrize("bad_step", [0, 1])
+def test_a_bad_batch_changes_nothing(tmp_path, name, bad_step):
     settings = {"form": "conformer_ctc", "optimizer": {"name": name}, "selection": {"ema": 0.9}}
-    clean, hit = (make_trainer(tmp_path, **settings) for _ in range(2))
-    for run, order in ((clean, "gg"), (hit, "bgg" if bad_first else "gbg")):
-        for kind in order:
-            run.train_step.step(
-                first_micro_batches(run) if kind == "g" else spoil(first_micro_batches(run)), 1
-            )
-    assert hit.train_step.tally.skipped == 1
-    for part in ("model", "average", "optimizer"):
-        states = (run.train_step.state()[part] for run in (clean, hit))
+    clean = make_trainer(tmp_path, **settings)
+    disturbed = make_trainer(tmp_path, **settings)
+    for _ in range(2):
+        clean.train_step.step(first_micro_batches(clean), 1)
+    for step in range(3):
+        work = first_micro_batches(disturbed)
+        if step == bad_step:
+            work = with_nan_features(work)
+        disturbed.train_step.step(work, 1)
+    assert disturbed.train_step.counters.skipped == 1
+    for group in ("model", "average", "optimizer"):
+        states = (run.train_step.state()[group] for run in (clean, disturbed))
         torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 def test_persistent_bad_batches_stop_the_run(tmp_path, caplog):
     run = make_trainer(tmp_path, epochs=5)
     step = run.train_step.step
-    run.train_step.step = lambda work, factor: step(spoil(work), factor)
+    run.train_step.step = lambda work, factor: step(with_nan_features(work), factor)
     with pytest.raises(AsrlabError, match="diverged: 12 batches in a row"):
         run.run()
     assert "skipped 3 batches" in caplog.text
@@ -100,24 +113,25 @@ def test_persistent_bad_batches_stop_the_run(tmp_path, caplog):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_takes_finite_steps_in_bf16(tmp_path, form):
-    run, kinds = make_trainer(tmp_path, form, precision="bf16"), set()
+    run = make_trainer(tmp_path, form, precision="bf16")
+    dtypes = set()
     for layer in run.model.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.register_forward_hook(lambda layer, inputs, output: kinds.add(output.dtype))
+            layer.register_forward_hook(lambda layer, inputs, output: dtypes.add(output.dtype))
     values = [run.train_step.step(first_micro_batches(run), 0.1) for _ in range(2)]
-    assert torch.bfloat16 in kinds
+    assert torch.bfloat16 in dtypes
     assert all(v.isfinite() and v.dtype == torch.float32 for row in values for v in row.values())
-    assert run.train_step.tally.steps == 2
+    assert run.train_step.counters.steps == 2
 
 
 def test_fp16_finds_its_scale_and_then_steps_like_fp32(tmp_path):
     settings = {"form": "jasper", "optimizer": {"name": "sgd", "clip_norm": None}}
     half, full = (make_trainer(tmp_path, precision=p, **settings) for p in ("fp16", "fp32"))
-    tally = half.train_step.tally
-    while not tally.steps:
+    counters = half.train_step.counters
+    while not counters.steps:
         values = half.train_step.step(first_micro_batches(half), 1)
-    assert 1 < tally.scale < 2**16
-    assert not tally.skipped
+    assert 1 < counters.scale < 2**16
+    assert not counters.skipped
     torch.testing.assert_close(
         values, full.train_step.step(first_micro_batches(full), 1), rtol=0.05, atol=0
     )
@@ -131,11 +145,12 @@ def test_a_step_reads_nothing_back_from_the_device(tmp_path, name):
             return function(*arguments, **options or {})
 
     run = make_trainer(tmp_path, optimizer={"name": name}, selection={"ema": 0.9}, precision="fp16")
-    work, weights = first_micro_batches(run), list(run.model.parameters())
+    work = first_micro_batches(run)
+    weights = list(run.model.parameters())
     run.model.forward = lambda batch: Losses(sum(w.square().mean() for w in weights), {})
     with Reads():
         run.train_step.step(work, 1)
-    assert run.train_step.tally.steps == 1
+    assert run.train_step.counters.steps == 1
 
 
 @pytest.mark.parametrize("form", FAMILIES)
@@ -144,9 +159,12 @@ def test_recomputing_activations_changes_nothing(tmp_path, form):
     saved = []
     for run in runs:
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x
-        ):
+
+        def record_size(tensor, sizes=sizes):
+            sizes.append(tensor.numel())
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
             run.train_step.step(first_micro_batches(run), 0.1)
         saved.append(sum(sizes))
     torch.testing.assert_close(*(run.model.state_dict() for run in runs))
@@ -163,24 +181,28 @@ def test_a_compiled_model_takes_the_same_step(tmp_path):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
-def test_a_pass_stays_within_the_lattice_budget(tmp_path):
+def test_a_micro_batch_stays_within_the_lattice_budget(tmp_path):
     run = make_trainer(tmp_path, "transducer", training={"max_lattice": 7})
-    for rows in run.loader.plan(0):
-        passes = run.loader._passes(rows)
-        assert sorted(i for indices in passes for i in indices) == [*range(len(rows))]
-        assert all(lattice_size([rows[i] for i in indices]) <= 7 for indices in passes)
-    assert max(map(lattice_size, run.loader.plan(0))) > 7
+    plan = run.data.source.plan(0)
+    for items, work in zip(plan, first_epoch(run), strict=True):
+        groups = split_into_micro_batches(items, 1, 7)
+        assert [len(batch.lengths) for batch, _ in work.batches] == list(map(len, groups))
+        assert sorted(i for indices in groups for i in indices) == list(range(len(items)))
+        assert all(lattice_size([items[i] for i in indices]) <= 7 for indices in groups)
+    assert max(map(lattice_size, plan)) > 7
 
 
-def test_dev_batches_are_no_larger_than_a_pass(tmp_path):
-    run, sizes = make_trainer(tmp_path, training={"accumulate": 3}), set()
+def test_dev_batches_are_no_larger_than_a_micro_batch(tmp_path):
+    run = make_trainer(tmp_path, training={"accumulate": 3})
+    sizes = set()
     run.model.encoder.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
     run.run()
     assert sizes == {1}
 
 
 def test_the_largest_batch_comes_first_and_lack_of_memory_names_the_params(tmp_path):
-    run, seen = make_trainer(tmp_path), []
+    run = make_trainer(tmp_path)
+    seen = []
 
     def forward(batch):
         seen.append(batch.features.shape[:2].numel() / 100)
@@ -189,7 +211,7 @@ def test_the_largest_batch_comes_first_and_lack_of_memory_names_the_params(tmp_p
     run.model.forward = forward
     with pytest.raises(AsrlabError, match=r"out of memory.*batching\.size.*training\.accumulate"):
         run.run()
-    largest = max(padded_seconds(rows) for epoch in (0, 1) for rows in run.loader.plan(epoch))
+    largest = max(padded_seconds(rows) for epoch in (0, 1) for rows in run.data.source.plan(epoch))
     assert seen == [pytest.approx(largest, abs=0.1)]
 
 
@@ -204,11 +226,11 @@ def test_blank_output_and_a_long_warm_up_are_warned_about(tmp_path, caplog):
 def test_figures_and_a_sample_reach_the_log_and_tensorboard(tmp_path, caplog):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    caplog.set_level(logging.INFO, "asrlab")
+    caplog.set_level(logging.DEBUG, "asrlab")
     run = make_trainer(tmp_path, local={"log_steps": 2})
     run.run(tmp_path / "board")
     events = EventAccumulator(str(tmp_path / "board")).Reload()
-    wanted = [row["dev_loss"] for row in run.progress.curves]
+    wanted = [row["dev_loss"] for row in run.state.curves]
     assert [point.value for point in events.Scalars("epoch/dev_loss")] == pytest.approx(wanted)
     names = "loss ctc attention lr gradient_norm audio_per_second data_wait_percent train_wer"
     for name in names.split():
@@ -218,11 +240,18 @@ def test_figures_and_a_sample_reach_the_log_and_tensorboard(tmp_path, caplog):
     assert "reference:" in caplog.text
 
 
+def test_the_terminal_gets_one_line_for_each_epoch(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "asrlab")
+    with no_progress():  # whose lines depend on the clock
+        make_trainer(tmp_path, epochs=3, local={"log_steps": 1}).run()
+    lines = [record.getMessage() for record in caplog.records if record.levelno == logging.INFO]
+    assert [line.split("  ")[0] for line in lines] == ["epoch 1/3", "epoch 2/3", "epoch 3/3"]
+
+
 def test_frozen_parts_keep_their_weights_and_statistics(tmp_path):
     frozen = ["encoder.first", "encoder.blocks.0"]
-    run, start = (
-        make_trainer(tmp_path, "conformer_ctc", training={"freeze": frozen}) for _ in "ab"
-    )
+    run = make_trainer(tmp_path, "conformer_ctc", training={"freeze": frozen})
+    start = make_trainer(tmp_path, "conformer_ctc")
     run.run()
     for name, value in start.model.state_dict().items():
         assert torch.equal(value, run.model.state_dict()[name]) == name.startswith((*frozen,)), name
@@ -233,7 +262,8 @@ def test_frozen_parts_keep_their_weights_and_statistics(tmp_path):
 @pytest.mark.parametrize("form", FAMILIES)
 def test_a_changed_vocabulary_of_equal_size_keeps_the_rows_of_known_tokens(form, caplog):
     caplog.set_level(logging.INFO, "asrlab")
-    source, target = build(form), build(form)
+    source = build(form)
+    target = build(form)
     heads = source.config.heads()
     old = {head: {"text": [*"_abcdefghijk"], "phone": [*"_ABCDEFGH"]}[head] for head in heads}
     new = {head: ["_", "new", *tokens[:1:-1]] for head, tokens in old.items()}
@@ -276,7 +306,8 @@ def test_text_that_its_phones_cannot_carry_is_dropped_with_a_reason(name, settin
         for size in (6, 7)
     ]
     _, dropped = select_examples(clips, FilterConfig(), 1, model, FRONTEND)
-    assert [(clip.id, clip.reason) for clip in dropped] == [("7", TOO_FEW_PHONES)]
+    assert [clip.id for clip in dropped] == ["7"]
+    assert dropped[0].reason.startswith("too few phones for its text")
 
 
 def test_asking_for_an_absent_gpu_is_a_clear_error(monkeypatch):

@@ -1,4 +1,7 @@
-"""Which clips share a batch, and in what order batches come. Clips are indices here."""
+"""Which clips share a batch, and in what order the batches come.
+
+A clip is an index into `durations`, which are in seconds. This module imports no torch.
+"""
 
 from collections.abc import Sequence
 
@@ -8,59 +11,60 @@ from numpy.typing import NDArray
 from asrlab.core.seeds import derive_seed
 from asrlab.data.config import BatchConfig, SamplerConfig
 
-Plan = list[list[int]]
+Plan = list[list[int]]  # the clips of each batch
+_Order = NDArray[np.int64]  # clips, in the order in which they fill batches
 
 _BUCKET_RATIO = 1.12  # longest over shortest clip of a bucket, which bounds the padding
 
 
 def sorted_batches(durations: Sequence[float], config: BatchConfig) -> Plan:
-    """Every clip once, shortest first: the plan for anything but training."""
-    return _cut(np.argsort(durations, kind="stable"), durations, config)
+    """Return batches with every clip once, shortest first: the plan for anything but training."""
+    return _fill_batches(np.argsort(durations, kind="stable"), durations, config)
 
 
 def plan_epoch(durations: Sequence[float], config: SamplerConfig, seed: int, epoch: int) -> Plan:
-    """The batches of one training epoch, counted from 0. They depend on nothing else."""
-    random = np.random.default_rng(derive_seed(seed, "batches", epoch))
-    order = random.permutation(len(durations))
+    """Return the batches of one training epoch, counted from 0. Only the arguments decide them."""
+    rng = np.random.default_rng(derive_seed(seed, "batches", epoch))
+    order = rng.permutation(len(durations))
     if config.drop_last:
-        order = order[: len(order) - _remainder(order, durations, config)]
+        # Dropped from the shuffled order, or it would always be the longest clips that are lost.
+        order = order[: len(order) - _count_leftover(order, durations, config)]
     seconds = np.asarray(durations)[order]
+    shortest_first = order[np.argsort(seconds, kind="stable")]
     if config.sortagrad and epoch == 0:
-        return _cut(order[np.argsort(seconds, kind="stable")], durations, config)
+        return _fill_batches(shortest_first, durations, config)
     if config.sampler == "instance_shuffle":
-        return _cut(order, durations, config)
+        return _fill_batches(order, durations, config)
     if config.sampler == "buckets":
         buckets = np.floor(np.log(seconds) / np.log(_BUCKET_RATIO))
-        batches = _cut(order[np.argsort(buckets, kind="stable")], durations, config)
-        return [batches[i] for i in random.permutation(len(batches))]
-    return _batch_shuffle(order[np.argsort(seconds, kind="stable")], durations, config, random)
+        batches = _fill_batches(order[np.argsort(buckets, kind="stable")], durations, config)
+        return [batches[i] for i in rng.permutation(len(batches))]
+    return _batch_shuffle(shortest_first, durations, config, rng)
 
 
 def _batch_shuffle(
-    order: NDArray[np.int64],
-    durations: Sequence[float],
-    config: SamplerConfig,
-    random: np.random.Generator,
+    order: _Order, durations: Sequence[float], config: SamplerConfig, rng: np.random.Generator
 ) -> Plan:
-    """Cut sorted clips at a random offset, so that batches differ between epochs, and shuffle."""
-    first = _cut(order, durations, config)
-    if len(first) < 2:
-        return first
-    skip = int(random.integers(len(first[0])))
-    end = len(order) - _remainder(order[skip:], durations, config)
-    batches = _cut(order[skip:end], durations, config)
-    batches = [batches[i] for i in random.permutation(len(batches))]
+    """Batch sorted clips from a random offset, so that epochs differ, and shuffle the batches.
+
+    The clips before the offset and after the last full batch come last, or are dropped if the
+    sampler is `batch_shuffle_clipped`.
+    """
+    unshifted = _fill_batches(order, durations, config)
+    if len(unshifted) < 2:
+        return unshifted
+    start = int(rng.integers(len(unshifted[0])))
+    end = len(order) - _count_leftover(order[start:], durations, config)
+    batches = _fill_batches(order[start:end], durations, config)
+    batches = [batches[i] for i in rng.permutation(len(batches))]
     if config.sampler == "batch_shuffle_clipped":
         return batches
-    return batches + _cut(np.concatenate([order[end:], order[:skip]]), durations, config)
+    return batches + _fill_batches(np.concatenate([order[end:], order[:start]]), durations, config)
 
 
-def _remainder(order: NDArray[np.int64], durations: Sequence[float], config: BatchConfig) -> int:
-    """How many clips at the end of `order` do not fill a batch. An only batch is never dropped.
-
-    `drop_last` takes these from a shuffled order, or it would always lose the longest clips.
-    """
-    batches = _cut(order, durations, config)
+def _count_leftover(order: _Order, durations: Sequence[float], config: BatchConfig) -> int:
+    """Return how many clips at the end of `order` do not fill a batch; 0 for an only batch."""
+    batches = _fill_batches(order, durations, config)
     if len(batches) < 2:
         return 0
     last = batches[-1]
@@ -69,11 +73,14 @@ def _remainder(order: NDArray[np.int64], durations: Sequence[float], config: Bat
 
 
 def _fits(count: int, longest: float, config: BatchConfig) -> bool:
-    return count * (longest if config.unit == "seconds" else 1) <= config.size
+    """Return whether a batch may hold `count` clips, the longest of `longest` seconds."""
+    if config.unit == "seconds":
+        return count * longest <= config.size
+    return count <= config.size
 
 
-def _cut(order: NDArray[np.int64], durations: Sequence[float], config: BatchConfig) -> Plan:
-    """Consecutive batches. A clip longer than the cap gets a batch of its own."""
+def _fill_batches(order: _Order, durations: Sequence[float], config: BatchConfig) -> Plan:
+    """Cut `order` into consecutive batches. A clip longer than the limit gets a batch to itself."""
     batches: Plan = []
     longest = 0.0
     for index in order.tolist():

@@ -1,8 +1,8 @@
 """Loading the audio of a manifest's clip, checked against the digest in the manifest.
 
-The pipeline files every result under the digests of its inputs. A stage that read other audio than
-its manifest describes would file a wrong result as fresh, so every stage reads clips through here.
-This module imports no torch.
+The pipeline stores every result under the digests of its inputs. A stage that read other audio than
+its manifest describes would pass a wrong result off as fresh, so every stage reads clips through
+here. This module imports no torch.
 """
 
 from pathlib import Path
@@ -35,7 +35,10 @@ def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:
 
 
 def _find_recorded_samples(path: Path, clip: Utterance) -> tuple[Samples, int]:
-    """Try every length that rounds to a segment's duration. Return the samples and their rate."""
+    """Return the samples that match the clip's digest, and their rate in Hz, or raise an error.
+
+    A segment's stored duration is rounded, so every length that rounds to it is tried.
+    """
     if clip.offset is not None:
         samples, rate = decode_audio(
             path, clip.offset, clip.duration + _DURATION_STEP, clip.channel

@@ -1,10 +1,8 @@
-"""Reading planned batches of clips into tensors."""
+"""Reading the audio of planned batches into padded tensors, ahead of their use."""
 
 import signal
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,43 +14,16 @@ from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import read_ahead
 from asrlab.data.audio_cache import AudioCache
-from asrlab.data.clips import load_clip as load_clip
+from asrlab.data.clips import load_clip
+from asrlab.data.examples import Excerpt
 from asrlab.data.manifest import Utterance
-from asrlab.nn.devices import send
 
-
-class Piece(NamedTuple):
-    """Part of a clip, in seconds from its start."""
-
-    clip: Utterance
-    start: float
-    end: float
-
-    @property
-    def duration(self) -> float:
-        return self.end - self.start
-
-
-# For each row of a batch: its clip, or the sounds to join, and its augmentation seed.
-Request = Sequence[tuple[Sequence[Utterance | Piece], int]]
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    """A clip with what each head should give for it, as text and as ids."""
-
-    utterance: Utterance
-    references: dict[str, str]
-    targets: dict[str, list[int]]
-    piece: Piece | None = None  # if the references are those of only this part
-
-    @property
-    def sound(self) -> Utterance | Piece:
-        return self.piece or self.utterance
+# For each row of a batch: the audio to join end to end, and the seed of its augmentation.
+AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt], int]]
 
 
 def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
-    """(batch, longest) samples and (batch,) lengths."""
+    """Return the clips as zero-padded samples (batch, longest), and their lengths (batch,)."""
     # With numpy, since torch would start a second set of threads in the thread that reads ahead.
     samples = np.zeros((len(clips), max(map(len, clips))), np.float32)
     for row, clip in zip(samples, clips, strict=True):
@@ -61,61 +32,83 @@ def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
 
 
 class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
-    """Reads one batch per request, so a worker process needs no copy of the manifest."""
+    """Loads, joins, augments and pads the audio of batches, at `rate` Hz.
+
+    A request describes a whole batch, so a worker process needs no copy of the manifest. With no
+    `workers`, a thread reads one batch ahead. Audio that is not in files under `root` takes a
+    subclass that overrides `load`.
+    """
 
     def __init__(
-        self, root: Path, rate: int, workers: int = 0, shard: AudioCache | None = None
+        self, root: Path, rate: int, workers: int = 0, cache: AudioCache | None = None
     ) -> None:
         self.root = root
         self.rate = rate
         self.workers = workers
-        self.shard = shard
+        self.cache = cache
 
-    def _load(self, clip: Utterance) -> Samples:
-        return self.shard.read(clip) if self.shard else load_clip(self.root, clip, self.rate)
+    def load(self, clip: Utterance) -> Samples:
+        """Return the samples of a whole clip."""
+        if self.cache:
+            return self.cache.read(clip)
+        return load_clip(self.root, clip, self.rate)
 
-    def _load_sound(self, sound: Utterance | Piece) -> Samples:
-        if isinstance(sound, Utterance):
-            return self._load(sound)
-        part = slice(round(sound.start * self.rate), round(sound.end * self.rate))
-        return self.shard.read(sound.clip, part) if self.shard else self._load(sound.clip)[part]
+    def _load_part(self, part: Utterance | Excerpt) -> Samples:
+        """Return the samples of a clip or an excerpt. From the cache, only those are read."""
+        if isinstance(part, Utterance):
+            return self.load(part)
+        span = slice(round(part.start * self.rate), round(part.end * self.rate))
+        if self.cache:
+            return self.cache.read(part.clip, span)
+        return self.load(part.clip)[span]
 
     def __getitem__(
-        self, item: tuple[Request, Augmentation | None]
+        self, task: tuple[AudioRequest, Augmentation | None]
     ) -> tuple[Tensor, Tensor] | AsrlabError:
-        request, augment = item
-        clips = []
-        for sounds, seed in request:
+        """Return one batch as `pad_samples` does, or the error that reading it gave.
+
+        An error that was raised in a worker process would reach the user inside a traceback.
+        """
+        request, augment = task
+        rows = []
+        for parts, seed in request:
             try:
-                clip = np.concatenate([self._load_sound(sound) for sound in sounds])
-                clips.append(perturb(clip, self.rate, augment, seed) if augment else clip)
+                samples = np.concatenate([self._load_part(part) for part in parts])
+                if augment:
+                    samples = perturb(samples, self.rate, augment, seed)
             except AsrlabError as error:
-                return error  # raised in a worker, it would reach the user inside a traceback
-        return pad_samples(clips)
+                return error
+            rows.append(samples)
+        return pad_samples(rows)
 
     def read(
         self,
-        requests: Iterable[Request],
+        requests: Iterable[AudioRequest],
         device: torch.device,
         augment: Augmentation | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Samples and lengths on `device`, in the order asked for."""
+        """Yield samples (batch, longest) and lengths (batch,) on `device` for each request.
+
+        `requests` is consumed a few batches ahead of the caller, perhaps in another thread.
+        """
         loader = DataLoader(
             self,
-            sampler=[(request, augment) for request in requests],
+            sampler=((request, augment) for request in requests),
             batch_size=None,
             num_workers=self.workers,
             pin_memory=device.type == "cuda",
-            worker_init_fn=_leave_signals_to_the_parent,
+            worker_init_fn=_ignore_stop_signals,
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
-        for batch in loader if self.workers else read_ahead(loader):
+        batches = loader if self.workers else read_ahead(loader)
+        for batch in batches:
             if isinstance(batch, AsrlabError):
                 raise batch
-            yield send(batch[0], device), send(batch[1], device)
+            samples, lengths = batch
+            yield samples.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
 
 
-def _leave_signals_to_the_parent(worker: int) -> None:
-    """It saves a checkpoint first, which a loader that died under it would prevent."""
+def _ignore_stop_signals(worker_id: int) -> None:
+    """Keep a worker alive on Ctrl-C and SIGTERM, so that its parent can save a checkpoint."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -1,96 +1,142 @@
-"""New training clips from the words of the old ones, so that no sentence can be learnt by heart."""
+"""Word splicing: new training clips from words that are cut out of the aligned ones.
+
+On a small corpus this keeps a model from learning whole sentences by heart.
+"""
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from asrlab.audio.config import AugmentConfig
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.data.alignments import Alignment
-from asrlab.data.dataset import Example, Piece
+from asrlab.data.examples import TEXT_HEAD, Example, Excerpt, References, Targets
 from asrlab.text.normalize import split_words
 
-Label = Callable[[str], tuple[dict[str, str], dict[str, list[int]]]]  # references and targets
+Labeller = Callable[[str], tuple[References, Targets]]  # from a normalised text
 
 _MARGIN_SECONDS = 0.1  # of silence that a clip's first and last word keep
-_SHORTEST_SECONDS = 0.1  # a word shorter than this is usually misplaced
-_MOST_GROWTH = 1.5  # no word is added once the clip is this much longer than the one it replaces
+_MIN_WORD_SECONDS = 0.1  # a word shorter than this is usually misaligned
+_MAX_GROWTH = 1.5  # no word is added once the clip is this many times as long as the original
+_SILENCE_PROBABILITY = 0.5  # that a new clip keeps the original's silence, at each end
+
+
+class _WordPool(NamedTuple):
+    """Words to draw from."""
+
+    indices: list[int]  # into `Splicer._words`
+    cumulative_weights: list[float]
 
 
 class Splicer:
+    """Cuts the training clips into words, and draws new clips from those."""
+
     def __init__(
         self,
         examples: Sequence[Example],
         alignments: Mapping[str, Alignment],
         config: AugmentConfig,
-        label: Label,
-        fits: Callable[[Sequence[Example]], list[bool]],
+        label: Labeller,
+        are_learnable: Callable[[Sequence[Example]], list[bool]],
     ) -> None:
-        """`fits` says which words the model could learn from wherever they come to stand."""
-        self._config, label = config, cache(label)
-        self._edges: dict[str, tuple[Example, Example]] = {}  # the silence around each clip
-        self._words: list[Example] = []
-        usable: list[bool] = []
+        """`are_learnable` says, for each word, if it gives the model enough frames for its text."""
+        self._config = config
+        self._silences: dict[str, tuple[Example, Example]] = {}  # before and after, by clip id
+        self._words: list[Example] = []  # of all clips, in the order in which they are spoken
+        cached_label = cache(label)
+        long_enough: list[bool] = []
         for example in examples:
-            if example.utterance.id in alignments:
-                spans = alignments[example.utterance.id].words
-                before, *words, after = _cut(example, spans, label)
-                self._edges[example.utterance.id] = before, after
-                self._words += words
-                usable += [end - start >= _SHORTEST_SECONDS for start, end in spans]
-        verdicts = zip(usable, fits(self._words) if usable else [], strict=True)
-        self._usable = [long_enough and fit for long_enough, fit in verdicts]
+            if example.utterance.id not in alignments:
+                continue
+            spans = alignments[example.utterance.id].words
+            before, *words, after = _cut_into_words(example, spans, cached_label)
+            self._silences[example.utterance.id] = (before, after)
+            self._words += words
+            long_enough += [end - start >= _MIN_WORD_SECONDS for start, end in spans]
+        learnable = are_learnable(self._words) if self._words else []
+        self._usable = [all(checks) for checks in zip(long_enough, learnable, strict=True)]
         if not any(self._usable):
             raise AsrlabError("augment.splice_share: no training word is long enough to be cut out")
-        log.info("splicing from %d of %d words", sum(self._usable), len(self._words))
-        self._pools = self._weigh()
+        log.debug("splicing from %d of %d words", sum(self._usable), len(self._words))
+        self._pools = self._make_pools()
 
-    def _weigh(self) -> dict[str | None, tuple[list[int], list[float]]]:
-        """By speaker, and for all under None: the words to draw from, and their running weights."""
-        texts = [word.references["text"] for word in self._words]
-        counts, pools = Counter(texts), defaultdict[str | None, list[int]](list)
+    def _make_pools(self) -> dict[str | None, _WordPool]:
+        """Return the usable words of each speaker, and under None those of all speakers.
+
+        `splice_balance` lowers the weight of each occurrence of a frequent word.
+        """
+        texts = [word.references[TEXT_HEAD] for word in self._words]
+        counts = Counter(texts)
+        weights = [counts[text] ** -self._config.splice_balance for text in texts]
+        by_speaker = defaultdict[str | None, list[int]](list)
         for index, word in enumerate(self._words):
             if self._usable[index]:
-                pools[None].append(index)
-                pools[word.utterance.speaker].append(index)
-        weights = [counts[text] ** -self._config.splice_balance for text in texts]
-        return {key: (own, [*accumulate(weights[i] for i in own)]) for key, own in pools.items()}
+                by_speaker[None].append(index)
+                by_speaker[word.utterance.speaker].append(index)
+        return {
+            speaker: _WordPool(indices, list(accumulate(weights[i] for i in indices)))
+            for speaker, indices in by_speaker.items()
+        }
 
     def draw(self, example: Example, seed: int) -> list[Example]:
-        """The clip itself, or parts with about as many words that are to be joined in its place."""
-        clip, config, draw = example.utterance, self._config, random.Random(seed)
-        if draw.random() >= config.splice_share or clip.id not in self._edges:
+        """Return the parts to train on in place of `example`.
+
+        With probability `splice_share` they are about as many words as it has, drawn from any
+        clips. Otherwise the example is returned alone.
+        """
+        clip = example.utterance
+        config = self._config
+        rng = random.Random(seed)
+        if rng.random() >= config.splice_share or clip.id not in self._silences:
             return [example]
-        keeps_speaker = draw.random() < config.splice_same_speaker and clip.speaker in self._pools
-        indices, weights = self._pools[clip.speaker if keeps_speaker else None]
-        words: list[Example] = []
-        wanted, room = len(split_words(clip.text)), _MOST_GROWTH * clip.duration
-        while len(words) < wanted and room > 0:
-            first = draw.choices(indices, cum_weights=weights)[0]
-            run = self._run(first, draw.randint(1, config.splice_words))
-            words += run
-            room -= sum(word.sound.duration for word in run)
-        before, after = ([edge] * (draw.random() < 0.5) for edge in self._edges[clip.id])
-        return [*before, *words, *after]
+        pool = self._pools[None]
+        if rng.random() < config.splice_same_speaker:
+            pool = self._pools.get(clip.speaker, pool)
 
-    def _run(self, first: int, most: int) -> list[Example]:
-        run = [self._words[first]]
-        for index in range(first + 1, min(first + most, len(self._words))):
-            if not self._usable[index] or self._words[index].utterance is not run[0].utterance:
+        parts: list[Example] = []
+        word_count = len(split_words(clip.text))
+        seconds_left = _MAX_GROWTH * clip.duration
+        while len(parts) < word_count and seconds_left > 0:
+            first = rng.choices(pool.indices, cum_weights=pool.cumulative_weights)[0]
+            phrase = self._phrase_from(first, rng.randint(1, config.splice_words))
+            parts += phrase
+            seconds_left -= sum(word.audio.duration for word in phrase)
+
+        before, after = self._silences[clip.id]
+        if rng.random() < _SILENCE_PROBABILITY:
+            parts.insert(0, before)
+        if rng.random() < _SILENCE_PROBABILITY:
+            parts.append(after)
+        return parts
+
+    def _phrase_from(self, first: int, max_words: int) -> list[Example]:
+        """Return word number `first` and the usable words that directly follow it in its clip."""
+        phrase = [self._words[first]]
+        for index in range(first + 1, min(first + max_words, len(self._words))):
+            if not self._usable[index] or self._words[index].utterance is not phrase[0].utterance:
                 break
-            run.append(self._words[index])
-        return run
+            phrase.append(self._words[index])
+        return phrase
 
 
-def _cut(example: Example, spans: Sequence[tuple[float, float]], label: Label) -> list[Example]:
-    """The silence before the words, each word with half of the pauses beside it, and the rest."""
+def _cut_into_words(
+    example: Example, spans: Sequence[tuple[float, float]], label: Labeller
+) -> list[Example]:
+    """Return a clip's leading silence, each of its words, and its trailing silence.
+
+    `spans` has each word's start and end in seconds. A pause between words is cut in the middle.
+    """
     clip = example.utterance
-    first = max(0.0, spans[0][0] - _MARGIN_SECONDS)
-    last = min(clip.duration, spans[-1][1] + _MARGIN_SECONDS)
-    middles = [(end + start) / 2 for (_, end), (start, _) in pairwise(spans)]
-    pieces = (Piece(clip, *pair) for pair in pairwise([0.0, first, *middles, last, clip.duration]))
+    speech_start = max(0.0, spans[0][0] - _MARGIN_SECONDS)
+    speech_end = min(clip.duration, spans[-1][1] + _MARGIN_SECONDS)
+    pause_middles = [(end + start) / 2 for (_, end), (start, _) in pairwise(spans)]
+    cuts = [0.0, speech_start, *pause_middles, speech_end, clip.duration]
     texts = ["", *split_words(clip.text), ""]
-    return [Example(clip, *label(text), piece) for text, piece in zip(texts, pieces, strict=True)]
+    return [
+        Example(clip, *label(text), Excerpt(clip, start, end))
+        for text, (start, end) in zip(texts, pairwise(cuts), strict=True)
+    ]

@@ -1,1 +1,1 @@
-"""One model family per file; the file's name is the value of `model`."""
+"""The model families, one to a folder, and what they share. A folder's name is a `model` value."""

@@ -1,9 +1,10 @@
-"""What a model family is, and the capabilities that it can offer to decoders.
+"""The base classes of a family's `Model`, and the protocols through which searches use one.
 
-A family is one module with a `Config` (a `ModelConfig`) and a `Model` (an `AsrModel`).
+A family is a folder. Its `config.py` has a `Config`, a `ModelConfig`, and its `model.py` has a
+`Model`, an `AsrModel`. In shapes, `units` is the size of a head's vocabulary.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -12,8 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from asrlab.core import registry
+from asrlab.data.examples import Targets
 from asrlab.models.batch import Batch
 from asrlab.models.config import ModelConfig
+from asrlab.models.preparation import BatchPreparer, PreparationContext
 from asrlab.nn.cache import Cache
 from asrlab.nn.decoder import DecoderCache
 from asrlab.nn.encoded import Encoded, StreamUpdate
@@ -21,58 +24,79 @@ from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
 from asrlab.search.capabilities import Capability
-from asrlab.text.vocab import Vocabulary
+from asrlab.text.tokenizer import Tokenizer
+
+TOO_SHORT = "too few encoder frames for its text"
 
 
 @runtime_checkable
 class Ctc(Protocol):
+    """A model with a CTC head."""
+
     def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
-        """(batch, time, units), over the frames of `encoded.of(head)`."""
+        """Return log-probabilities (batch, time, units) for the frames of `encoded.of(head)`."""
 
 
 @runtime_checkable
 class Attention(Protocol):
+    """A model with an autoregressive decoder. The tokenizer's end token ends a text."""
+
     def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        """(batch, units) log-probabilities after (batch, n) prefixes; END_ID ends the text."""
+        """Return the log-probabilities (batch, units) of the token after `prefixes` (batch, n).
+
+        The prefixes do not include the start token.
+        """
 
     def start_decoding(self, encoded: Encoded) -> DecoderCache:
         """Return the decoder's cache before the first token, with one hypothesis for each clip."""
 
     def decode_step(self, tokens: Tensor, cache: DecoderCache) -> tuple[Tensor, DecoderCache]:
-        """Run the decoder on each hypothesis's latest token, (batch,); the first is START_ID.
+        """Run the decoder on each hypothesis's latest token, (batch,), the start token at first.
 
         Returns what `next_token` gives for the whole prefixes, and the new cache.
         """
 
     def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
-        """(batch,) log-probabilities of whole texts, mixed with any right-to-left decoder's."""
+        """Return each text's log-probability (batch,), mixed with any right-to-left decoder's."""
 
 
 @runtime_checkable
 class Transducer(Protocol):
-    def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Predictions (batch, n, width) after (batch, n) tokens, and a batch-first state.
+    """A model with the predictor and the joiner of an RNN-T."""
 
-        A text starts with START_ID and no state.
+    def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the predictions (batch, n, width) after `tokens` (batch, n), and the new state.
+
+        A text begins with the start token and no state. A state's first dimension is the batch.
         """
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
-        """Logits (..., units) of frames and predictions that broadcast together."""
+        """Return logits (..., units) for encoder frames and predictions that broadcast together."""
 
 
 @runtime_checkable
 class Translator(Protocol):
+    """A model that turns the phones of its CTC head into text, in one non-autoregressive pass."""
+
     def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
-        """Log-probabilities (batch, slots, units) and slot counts; END_ID ends the text."""
+        """Return log-probabilities (batch, slots, units), and each clip's count of slots (batch,).
+
+        A slot holds one token. The tokenizer's end token ends a text.
+        """
 
 
 @runtime_checkable
 class Streaming(Protocol):
+    """A model that can take one clip in chunks. Its `Config.stream_chunk` says if it may."""
+
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        """The (1, time, width) frames, perhaps none, that the next features of a stream settle."""
+        """Take a stream's next features (1, time, bins), and return the frames that they complete.
+
+        The frames are (1, time, width), possibly none. `chunk` is in encoder frames.
+        """
 
     def read_stream(self, frames: Tensor) -> Encoded:
-        """From all the frames so far, what `encode` gives under the same `chunk`."""
+        """Turn all frames from `encode_chunk` so far into what `encode` gives for that `chunk`."""
 
     def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
         """Run the heads on the new frames from `encode_chunk`: `read_stream`, a chunk at a time.
@@ -82,7 +106,7 @@ class Streaming(Protocol):
 
 
 class Network(Protocol):
-    """What a search is given, in PyTorch or exported. Its `config` names its capabilities."""
+    """A model whose `config.capabilities()` says which of the protocols above it offers."""
 
     @property
     def config(self) -> ModelConfig: ...
@@ -93,87 +117,108 @@ class Network(Protocol):
 
 @dataclass(frozen=True)
 class Losses:
-    total: Tensor  # per clip
-    parts: Mapping[str, Tensor]
+    """Scalar losses, each a mean over the rows of a batch."""
+
+    total: Tensor  # the loss that training minimises
+    parts: Mapping[str, Tensor]  # its terms by name, for the logs
 
 
 class AsrModel(nn.Module):
-    """Built as `Model(config, feature_dim, vocab_sizes)`, with sizes keyed by head."""
+    """A speech recogniser's network, built as `Model(config, feature_dim, vocab_sizes)`.
+
+    `vocab_sizes` is keyed by head. A family must write `output_lengths`, `encode` and `losses`.
+    """
 
     config: ModelConfig
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        """Encoder frames for clips of `lengths` feature frames; at least one each."""
+        """Return the encoder frames, at least one each, of clips of `lengths` feature frames."""
         raise NotImplementedError
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        """Out of training, a clip's result must not depend on its batch.
+        """Encode `features` (batch, time, bins), which are zero past each clip's length.
 
-        `chunk` limits attention to chunks of that many encoder frames, where the family can.
+        Out of training, a clip's result must not depend on the rest of its batch. `chunk` limits
+        attention to chunks of that many encoder frames, in families that can do so.
         """
         raise NotImplementedError
 
     def read_stream(self, frames: Tensor) -> Encoded:
+        """Wrap a stream's frames (1, time, width). A family with layers after them overrides it."""
         return Encoded(frames, full_length(frames, frames.device))
 
     def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
         """Run heads that treat each frame alone. A family whose heads have context overrides it."""
         return StreamUpdate(self.read_stream(frames))
 
+    def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
+        """Return the object that turns clips into this model's training and dev batches."""
+        return BatchPreparer(context)
+
+    def encode_batch(self, batch: Batch) -> Encoded:
+        """Encode a batch from `batch_preparer`, in training or in validation."""
+        return self.encode(batch.features, batch.lengths)
+
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        """Return the losses of `batch`, given the result of `encode_batch` for it."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Losses:
+        """Return the losses of a training batch."""
         return self.losses(self.encode_batch(batch), batch)
 
-    def encode_batch(self, batch: Batch) -> Encoded:
-        return self.encode(batch.features, batch.lengths)
+    def frames_needed(self, targets: Targets) -> int:
+        """Return the fewest encoder frames that the losses can align with a clip's targets."""
+        if Capability.CTC in self.config.capabilities():
+            return frames_needed(targets["text"])
+        return 1
 
-    def frozen_frames(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """What the lower part that never learns gives, for a family that has one."""
-        raise NotImplementedError
-
-    def load_pretrained(self, folder: Path, vocabularies: Mapping[str, Vocabulary]) -> None:
-        """Take the weights that training starts from, for a family that has some."""
-
-    def lr_share(self, name: str) -> float:
-        """What `lr` is multiplied by for the weight of that name."""
-        return 1.0
-
-    def frames_needed(self, targets: Mapping[str, Sequence[int]]) -> int:
-        """The fewest encoder frames that can be aligned with a clip's targets."""
-        if "phone" in targets:
-            return frames_needed(targets["phone"])
-        return frames_needed(targets["text"]) if Capability.CTC in self.config.capabilities() else 1
-
-    def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
-        """False if the model reads text off phones, and these phones are too few for this text."""
-        return True
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+    def why_unlearnable(self, targets: Targets, frames: int) -> str | None:
+        """Return why a clip of `frames` encoder frames cannot be trained on, or None if it can."""
+        if self.frames_needed(targets) > frames:
+            return TOO_SHORT
+        return None
 
 
 class CtcModel(AsrModel):
-    """A model whose `ctc` layer reads the encoder frames. By default that is its only loss."""
+    """A model whose `ctc` layer reads the encoder frames. By default CTC is its only loss."""
 
     ctc: Output
 
     def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
+        """Return log-probabilities (batch, time, units) for the frames of `encoded.of(head)`."""
         return self.ctc.log_probs(encoded.of(head).frames)
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        loss = ctc_loss(self.ctc_log_probs(encoded, "text"), encoded.lengths, batch.targets["text"])
+        log_probs = self.ctc_log_probs(encoded, "text")
+        loss = ctc_loss(log_probs, encoded.lengths, batch.targets["text"])
         return Losses(loss, {"ctc": loss})
+
+
+class FineTuned(AsrModel):
+    """A model that starts from fetched weights. Its `Config` is a `CheckpointConfig`."""
+
+    def load_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
+        """Load the initial weights from the checkpoint that the `fetch` stage put in `folder`."""
+        raise NotImplementedError
+
+    def lr_share(self, name: str) -> float:
+        """Return the factor on the learning rate of the parameter with this dotted name."""
+        return 1.0
 
 
 def build_model(
     name: str, config: ModelConfig, feature_dim: int, vocab_sizes: Mapping[str, int]
 ) -> AsrModel:
+    """Build the family `name` with random weights, for features of `feature_dim` bins."""
     model: AsrModel = registry.load_network("models", name).Model(config, feature_dim, vocab_sizes)
     return model
 
 
 def count_parameters(module: nn.Module) -> int:
+    """Return the number of weights in `module`, frozen ones included."""
     return sum(parameter.numel() for parameter in module.parameters())

@@ -1,28 +1,84 @@
-"""The settings that every family has. This module imports no torch."""
+"""The base classes of a family's `Config`. This module imports no torch.
 
+A `Config` is the section `models.<name>` of the params. It also answers all that must be known
+about a model without building it: its heads, which searches suit it, and what to fetch.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, ClassVar, Protocol, Self
 
-from asrlab.audio.config import FeatureConfig
+from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.core import registry
-from asrlab.core.config import Settings, parse
+from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError
+from asrlab.models.heads import Head, SpecialTokens
 from asrlab.search.capabilities import Capability
+from asrlab.text.estimate import VocabConfig
+from asrlab.text.phones import PhoneConfig
+from asrlab.text.tokenizer import Tokenizer
+from asrlab.text.vocab import Unit
+
+
+class RunParams(Protocol):
+    """The params outside its own section that a family may check."""
+
+    @property
+    def align(self) -> bool: ...
+
+    @property
+    def sample_rate(self) -> int: ...
+
+    @property
+    def vocab(self) -> VocabConfig: ...
+
+    @property
+    def phones(self) -> PhoneConfig: ...
+
+    @property
+    def features(self) -> FeatureConfig: ...
+
+    @property
+    def augment(self) -> AugmentConfig: ...
 
 
 class ModelConfig(Settings):
-    """Answers what must be known before any stage runs, without building the model."""
+    """The settings of a family. The defaults describe one CTC head on text, and no streaming."""
+
+    def head_specs(self) -> tuple[Head, ...]:
+        """Return the model's heads, `text` first. Any further head must be a CTC head."""
+        return (Head(),)
 
     def heads(self) -> tuple[str, ...]:
-        """The vocabularies it needs. A `phone` head is always a CTC head."""
-        return ("text",)
+        """Return the names of the model's heads."""
+        return tuple(head.name for head in self.head_specs())
+
+    def load_tokenizers(self, folder: Path, unit: Unit) -> dict[str, Tokenizer]:
+        """Return each head's tokenizer. `folder` is a bundle or the `vocab` stage's output."""
+        return {head.name: head.load_tokenizer(folder, unit) for head in self.head_specs()}
+
+    def special_tokens(self, head: str = "text") -> SpecialTokens:
+        """Return the blank, start and end ids of a head's tokenizer."""
+        heads = {spec.name: spec for spec in self.head_specs()}
+        return heads[head].special_tokens()
+
+    def check_params(self, family: str, params: RunParams) -> None:
+        """Raise an `AsrlabError` if the other params do not suit these settings.
+
+        `family` is the value of `model`, for the message. This runs before any stage.
+        """
+        for head in self.head_specs():
+            head.check_params(family, params.phones)
 
     def capabilities(self) -> tuple[Capability, ...]:
-        """The protocols that lead to text, the one that greedy search should use first."""
+        """Return the ways in which the model gives text. Greedy search uses the first."""
         return (Capability.CTC,)
 
     def stream_chunk(self) -> int:
-        """A `Streaming` model's usual chunk, in encoder frames. Any other says why it has none."""
+        """Return the default chunk of a stream, in encoder frames.
+
+        Raises an `AsrlabError` with the reason if a model with these settings cannot stream.
+        """
         raise AsrlabError("this family has no streaming form")
 
     def reads_frame_by_frame(self) -> bool:
@@ -38,31 +94,72 @@ class ModelConfig(Settings):
         return False
 
     def offline_chunk(self) -> int | None:
-        """The chunk that `encode` limits attention to when it is given none."""
+        """Return the attention chunk that `encode` uses by default; None is the whole clip."""
         return None
 
-    def text_only_file(self) -> str | None:
-        """A file of sentences without audio, for `Batch.text_only`."""
-        return None
 
-    def state_classes(self) -> int:
-        """If it learns from `Batch.states`: how many states it can tell apart."""
-        return 0
+class CheckpointConfig(ModelConfig):
+    """The settings of a family that starts from a checkpoint in Hugging Face's layout.
+
+    The `fetch` stage copies the files of `source` that match `file_patterns`. A subclass declares
+    `source` again, with its own default.
+    """
+
+    # Glob patterns. They must match no code and no pickled weights.
+    file_patterns: ClassVar[Sequence[str]] = ("config.json", "model.safetensors")
+
+    source: str = option("", "the checkpoint: a Hugging Face id or a folder", is_path=True)
+    revision: str = option("main", "the branch, tag or commit of a Hugging Face id")
+
+    def checkpoint_files(self, folder: Path) -> list[Path]:
+        """Return the files in `folder` that match `file_patterns`."""
+        matches = [path for pattern in self.file_patterns for path in sorted(folder.glob(pattern))]
+        return [path for path in matches if path.is_file()]
+
+    def check_checkpoint(self, folder: Path) -> None:
+        """Raise an `AsrlabError` if the family cannot use the checkpoint in `folder`.
+
+        It may read only `config.json`, because it first runs before the weights are downloaded.
+        """
+        if not (folder / "config.json").is_file():
+            raise AsrlabError("has no config.json")
 
     def resolved(self, folder: Path) -> Self:
-        """With all that it must know of the checkpoint which the `fetch` stage put in `folder`."""
-        return self
+        """Return the settings that a bundle stores, given the fetched checkpoint in `folder`.
+
+        A subclass adds all that it needs to build the model and its tokenizers, so that a bundle
+        needs no checkpoint. The source is cleared, since it may be a path on this machine.
+        """
+        return self.model_copy(update={"source": "", "revision": ""})
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
-        """The features and sample rate that it reads, given those of the params."""
+        """Return the features and the sample rate that the model reads, given the params' own."""
         return features, rate
 
-    def frozen_variants(self) -> int:
-        """If `frozen_frames` is to be cached: for how many augmented forms of each clip."""
-        return 0
+    def require_same_architecture(self, stored: Mapping[str, Any]) -> None:
+        """Raise an `AsrlabError` if a bundle with the `stored` settings is no use as `init_from`.
+
+        This is for differences that the names and shapes of the weights do not show.
+        """
 
 
 def family_config(name: str, values: object) -> ModelConfig:
-    """Validate the section `models.<name>`."""
+    """Validate `values` as the section `models.<name>`."""
     config: ModelConfig = parse(registry.load("models", name).Config, values, f"models.{name}")
     return config
+
+
+def resolve_family(
+    config: ModelConfig, features: FeatureConfig, rate: int, fetched: Path | None
+) -> tuple[ModelConfig, FeatureConfig, int]:
+    """Return the settings, the features and the sample rate that a model is built with.
+
+    These are the params' own, unless the family's checkpoint decides them. `fetched` is the
+    checkpoint's folder; with None, the family's defaults stand in for the checkpoint.
+    """
+    if not isinstance(config, CheckpointConfig):
+        return config, features, rate
+    if fetched is not None:
+        config = config.resolved(fetched)
+    features, rate = config.audio(features, rate)
+    return config, features, rate

@@ -10,7 +10,7 @@ from asrlab.launch.torchrun import run_job
 from asrlab.pipeline.project import PARAMS, read_machine_config
 from asrlab.project.recipes import compose, split_arguments
 from asrlab.stages.job import Job
-from asrlab.stages.params import assumed_units, parse_params
+from asrlab.stages.params import parse_params
 
 _NEED_FILES = {"paddle_file": None, "noise_file": None, "impulse_file": None, "join_share": 0.0}
 
@@ -24,8 +24,7 @@ def bench_job(arguments: Sequence[str], options: Mapping[str, Any]) -> Job:
     values["training"]["nodes"] = 1
     values["augment"] |= _NEED_FILES
     values[f"models.{params.model}"] = params.models.get(params.model, {})
-    units = {head: assumed_units(params, head)[0] for head in ("text", "phone")}
-    values["bench"] = {**options, "units": units}
+    values["bench"] = dict(options)
     return Job(
         "bench", {}, values, "bench", Path.cwd(), Path(), Path(), read_machine_config(Path())
     )

@@ -1,5 +1,6 @@
 """The layers and size of the configured model, without a corpus and without allocating weights."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,26 +10,26 @@ from asrlab.core.console import log
 from asrlab.core.errors import blame
 from asrlab.core.files import read_lines
 from asrlab.models.base import build_model, count_parameters
+from asrlab.models.config import CheckpointConfig, resolve_family
+from asrlab.models.heads import Head
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.stamps import differences
 from asrlab.stages import paths
-from asrlab.stages.fetch import has_checkpoint
-from asrlab.stages.params import assumed_units, parse_entries
-from asrlab.text.vocab import PHONE_FILE, TEXT_FILE
+from asrlab.stages.params import parse_entries
 
 
 def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
     params = project.params
     with blame(PARAMS):
         config = parse_entries(params)["models"][params.model]
-    sizes = {head: _vocabulary_size(project, head) for head in config.heads()}
+    sizes = {head.name: _vocabulary_size(project, head) for head in config.head_specs()}
     if units:
         sizes["text"] = (units, "--units")
-    if has_checkpoint(params.model) and differences(project, project.graph["fetch"]):
-        log.warning("the checkpoint is not fetched yet, so the size of wav2vec2-base is assumed")
-    else:
-        config = config.resolved(paths.PRETRAINED)
-    features, rate = config.audio(params.features, params.sample_rate)
+    fetched: Path | None = paths.PRETRAINED
+    if isinstance(config, CheckpointConfig) and differences(project, project.graph["fetch"]):
+        log.warning("the checkpoint is not fetched yet, so the family's default size is assumed")
+        fetched = None
+    config, features, rate = resolve_family(config, params.features, params.sample_rate, fetched)
     dimension = features.dimension(rate)
     with torch.device("meta"):
         model = build_model(params.model, config, dimension, {h: n for h, (n, _) in sizes.items()})
@@ -44,13 +45,13 @@ def summarize(project: Project, units: int | None = None) -> dict[str, Any]:
     }
 
 
-def _vocabulary_size(project: Project, head: str) -> tuple[int, str]:
+def _vocabulary_size(project: Project, head: Head) -> tuple[int, str]:
     """The size, and where it comes from."""
     graph = project.graph
     if not any(differences(project, graph[name]) for name in ("manifests", "vocab")):
-        file = paths.VOCAB / (TEXT_FILE if head == "text" else PHONE_FILE)
+        file = paths.VOCAB / head.vocabulary_file
         return sum(1 for _ in read_lines(file)), str(file)
-    return assumed_units(project.params, head)
+    return head.assumed_size(project.params.vocab, project.params.phones)
 
 
 def _layers(module: nn.Module, prefix: str = "") -> list[tuple[str, nn.Module]]:

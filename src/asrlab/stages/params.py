@@ -147,21 +147,5 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     for name in params.decoders:
         if params.lm.unit == "char" and getattr(entries["searches"][name], "known_words", False):
             raise AsrlabError(f"searches.{name}.known_words: needs lm.unit to be word")
-    if model.state_classes() and not params.align:
-        raise AsrlabError(f"models.{params.model}: its frame loss needs align to be true")
-    if "phone" in model.heads() and params.phones.source == "none":
-        raise AsrlabError(
-            f"phones.source: is none, but {params.model} has a phone head. "
-            "Set it to espeak, pinyin, or lexicon with phones.lexicon_file."
-        )
+    model.check_params(params.model, params)
     return entries
-
-
-def assumed_units(params: Params, head: str) -> tuple[int, str]:
-    """The size of a vocabulary that is not built yet, and where that figure comes from."""
-    if head == "text" and params.vocab.alphabet:
-        return len(params.vocab.alphabet) + 1, "vocab.alphabet"
-    if head == "text" and params.vocab.size:
-        return params.vocab.size, "vocab.size"
-    phones = 228 if params.phones.source == "pinyin" else 50
-    return 29 if head == "text" else phones, "assumed; no vocabulary is built yet"

@@ -1,9 +1,22 @@
 """Train the configured model, resuming an interrupted run of the same inputs."""
 
-from asrlab.core.files import digest_value
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrlab.core.errors import blame
+from asrlab.core.files import digest_value, remove, write_json, write_text
+from asrlab.core.progress import progress
 from asrlab.data.augmentation import files_behind
+from asrlab.data.manifest import Rejected
+from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
+
+if TYPE_CHECKING:
+    from asrlab.runtime.bundle import BundleConfig
+    from asrlab.training.loop import Trainer
+
+_KEY_CHARACTERS = 8  # of the job's digest, in the name of a TensorBoard run
 
 
 def _digest_augmentation_sounds(context: ScanContext) -> dict[str, str]:
@@ -24,6 +37,83 @@ SPEC = StageSpec(
 
 
 def run(job: Job) -> None:
-    from asrlab.stages import _train
+    """Build the model and its data, take up any checkpoint, train, and write the results."""
+    from asrlab.models.base import build_model
+    from asrlab.stages import training_inputs as inputs
+    from asrlab.training import summary
+    from asrlab.training.distributed import init_distributed
+    from asrlab.training.loader import seed_torch
+    from asrlab.training.loop import Trainer
 
-    _train.run(job)
+    distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
+    with progress("preparing to train", None):
+        settings = inputs.training_settings(job)
+        config, description = inputs.describe_model(job)
+        tokenizers = config.load_tokenizers(paths.VOCAB, description.vocab_unit)
+        vocab_sizes = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}
+        feature_dim = description.features.dimension(description.sample_rate)
+
+        seed_torch(distributed.device, settings.seed, "weights")
+        model = build_model(description.model, config, feature_dim, vocab_sizes)
+        lineage = inputs.load_initial_weights(job, model, description, tokenizers)
+        model.to(distributed.device)
+
+        loaded = inputs.load_data(job, model, description, tokenizers, settings, distributed)
+        setup = inputs.run_setup(job, tokenizers)
+        trainer = Trainer(
+            model, loaded.data, settings, distributed, job.machine, job.checkpoint_dir, setup
+        )
+        trainer.state.lineage = lineage
+    if not trainer.resume() and job.param("continue_from"):
+        with blame("continue_from"):
+            trainer.continue_from(job.input_path(job.param("continue_from")))
+
+    facts = summary.describe_run(description.model, trainer, loaded.kept)
+    summary.log_start(facts, trainer)
+    if distributed.is_rank_zero:
+        _prepare_checkpoint_dir(job.checkpoint_dir, description)
+    trainer.run(_tensorboard_dir(job))
+    if distributed.is_rank_zero:
+        with progress("writing the model", None):
+            _write_results(trainer, description, facts, loaded.dropped)
+
+
+def _tensorboard_dir(job: Job) -> Path:
+    """Return the folder of this run's TensorBoard files, named after its main params."""
+    name = (
+        f"{job.param('model')}-lr{job.param('lr'):g}-batch{job.param('batching')['size']:g}"
+        f"-epochs{job.param('epochs')}-seed{job.param('seed')}-{job.key[:_KEY_CHARACTERS]}"
+    )
+    return job.home / "logs/tensorboard" / name
+
+
+def _prepare_checkpoint_dir(folder: Path, description: "BundleConfig") -> None:
+    """Delete half-written files, and add what turns any checkpoint in `folder` into a bundle."""
+    from asrlab.runtime.bundle import Bundle, write_bundle
+    from asrlab.training.checkpoint import PARTS
+
+    for leftover in folder.glob(".*.partial"):
+        remove(leftover)
+    if not (folder / PARTS).is_dir():
+        parts = Bundle(description, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB)
+        write_bundle(folder / PARTS, parts, with_weights=False)
+
+
+def _write_results(
+    trainer: "Trainer", description: "BundleConfig", facts: dict[str, Any], dropped: list[Rejected]
+) -> None:
+    """Write the chosen weights, the curves, the summary and the model's description."""
+    from asrlab.nn.weights import write_weights
+    from asrlab.runtime.bundle import DECODING_KEYS
+    from asrlab.training import summary
+    from asrlab.training.checkpoint import FAMILY_CACHE
+
+    remove(trainer.checkpoints.folder / FAMILY_CACHE)
+    weights, chosen_steps = trainer.chosen_weights()
+    summary.log_outcome(trainer, chosen_steps)
+    write_weights(paths.WEIGHTS, weights)
+    write_text(paths.CURVES, summary.format_curves(trainer.state.curves))
+    outcome = summary.describe_outcome(trainer, dropped, chosen_steps)
+    write_json(paths.TRAINING_SUMMARY, facts | outcome)
+    stored = description.model_dump(exclude=DECODING_KEYS) | {"lineage": trainer.state.lineage}
+    write_json(paths.MODEL_CONFIG, stored)

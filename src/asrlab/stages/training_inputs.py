@@ -1,42 +1,55 @@
-"""The settings and the data of a training job, from its params and files."""
+"""The settings, model and data of a training job, from its params. This module imports torch."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping
 
-import torch
-
-from asrlab.audio.config import AugmentConfig
+from asrlab.audio.config import AugmentConfig, FeatureConfig
+from asrlab.core.config import Settings
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.core.files import read_lines
-from asrlab.data.alignments import read_alignments
-from asrlab.data.audio_cache import AudioCache
+from asrlab.core.errors import blame
+from asrlab.core.files import digest_file, digest_value
 from asrlab.data.augmentation import load_augmentation
 from asrlab.data.config import FilterConfig, SamplerConfig
-from asrlab.data.dataset import AudioReader, Example, load_clip
-from asrlab.data.manifest import Rejected, read_manifest
-from asrlab.data.splicing import Splicer
 from asrlab.models.base import AsrModel
+from asrlab.models.config import ModelConfig, family_config, resolve_family
 from asrlab.nn.frontend import Frontend
+from asrlab.runtime.bundle import BundleConfig
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.vocab import make_phonemizer
-from asrlab.text.normalize import TextConfig, normalize
-from asrlab.text.vocab import Vocabulary
+from asrlab.text.normalize import TextConfig
+from asrlab.text.phones import PhoneConfig
+from asrlab.text.tokenizer import Tokenizer
+from asrlab.training.checkpoint import Checkpoints
 from asrlab.training.config import OptimizerConfig, ScheduleConfig, SelectionConfig, TrainingConfig
-from asrlab.training.filtering import can_be_spliced, select_examples
-from asrlab.training.frame_states import FrameStates
-from asrlab.training.frozen import FrozenCache
-from asrlab.training.loader import TrainingData
+from asrlab.training.continuing import RunSetup, describe_setup
+from asrlab.training.datasets import DataFiles, LoadedData, load_training_data
+from asrlab.training.distributed import DistributedContext
+from asrlab.training.initial_weights import Lineage, load_bundle, load_fetched
+from asrlab.training.labelling import Labeller
 from asrlab.training.settings import TrainingSettings
 
-MAX_SENTENCE_CHARACTERS = 1000
-FROZEN = "frozen"  # the cache, in the run's folder
+# The sections of the params that `train` reads, apart from its family's.
+_SECTIONS: dict[str, type[Settings]] = {
+    "text": TextConfig,
+    "phones": PhoneConfig,
+    "features": FeatureConfig,
+    "filters": FilterConfig,
+    "batching": SamplerConfig,
+    "augment": AugmentConfig,
+    "optimizer": OptimizerConfig,
+    "schedule": ScheduleConfig,
+    "training": TrainingConfig,
+    "selection": SelectionConfig,
+}
+
+
+def job_family(job: Job) -> ModelConfig:
+    """Return the settings of the family that the param `model` names."""
+    name = job.param("model")
+    return family_config(name, job.param(f"models.{name}"))
 
 
 def training_settings(job: Job) -> TrainingSettings:
+    """Return the settings of the loop, with the noises and room responses that they list."""
     return TrainingSettings(
         seed=job.param("seed"),
         lr=job.param("lr"),
@@ -51,86 +64,75 @@ def training_settings(job: Job) -> TrainingSettings:
     )
 
 
-def training_data(
+def describe_model(job: Job) -> tuple[ModelConfig, BundleConfig]:
+    """Return the family's settings, and the description of the model that its bundle will have."""
+    features = job.settings("features", FeatureConfig)
+    config, features, rate = resolve_family(
+        job_family(job), features, job.param("sample_rate"), paths.PRETRAINED
+    )
+    description = BundleConfig(
+        model=job.param("model"),
+        model_settings=config.model_dump(),
+        heads=list(config.heads()),
+        vocab_unit=job.param("vocab.unit"),
+        sample_rate=rate,
+        features=features,
+        text=job.settings("text", TextConfig),
+    )
+    return config, description
+
+
+def load_initial_weights(
+    job: Job, model: AsrModel, description: BundleConfig, tokenizers: Mapping[str, Tokenizer]
+) -> Lineage:
+    """Load the fetched checkpoint and then `init_from`, and return the lineage that they give."""
+    if job.param("continue_from") or Checkpoints(job.checkpoint_dir).steps("step"):
+        return []  # a training checkpoint will replace both the weights and the lineage
+    lineage = load_fetched(model, paths.PRETRAINED, tokenizers)
+    bundle = job.param("init_from")
+    if not bundle:
+        return lineage
+    log.info("starting from %s", bundle)
+    with blame(f"init_from: {bundle}"):
+        return load_bundle(model, description, job.input_path(bundle), tokenizers)
+
+
+def load_data(
     job: Job,
     model: AsrModel,
-    frontend: Frontend,
-    vocabularies: Mapping[str, Vocabulary],
+    description: BundleConfig,
+    tokenizers: Mapping[str, Tokenizer],
     settings: TrainingSettings,
-) -> tuple[TrainingData, list[Rejected]]:
-    spell: dict[str, Callable[[str], str]] = {"text": str}
-    if "phone" in vocabularies:
-        spell["phone"] = make_phonemizer(job)
-
-    def label(text: str) -> tuple[dict[str, str], dict[str, list[int]]]:
-        references = {head: convert(text) for head, convert in spell.items()}
-        return references, {head: vocabularies[head].encode(r) for head, r in references.items()}
-
-    sets = {}
-    for split in ("train", "dev"):
-        clips = read_manifest(paths.manifest(split))
-        _report_unknown(split, [clip.text for clip in clips], vocabularies["text"])
-        sets[split] = [Example(clip, *label(clip.text)) for clip in clips]
-    filters, fastest = job.settings("filters", FilterConfig), _fastest(settings)
-    train, dropped = select_examples(sets["train"], filters, fastest, model, frontend)
-    sentences = _read_sentences(job, model.config.text_only_file())
-    _report_unknown("text_file", sentences, vocabularies["text"])
-    text_only = [label(sentence)[1] for sentence in sentences]
-    splicer, augment, alignments = None, settings.augment.config, read_alignments(paths.ALIGNMENTS)
-    if augment.splice_share:
-        fits = partial(can_be_spliced, fastest=fastest, model=model, frontend=frontend)
-        splicer = Splicer(train, alignments, augment, label, fits)
-    cached = job.machine.cache_audio or bool(splicer)  # or each word would decode a whole clip
-    reader = _reader(job, [*train, *sets["dev"]] if cached else [], frontend.rate, model.device)
-    data = TrainingData(reader, vocabularies, train, sets["dev"], text_only, splicer=splicer)
-    if classes := model.config.state_classes():
-        with blame(f"models.{job.param('model')}"):
-            data = replace(data, states=FrameStates(alignments, classes))
-    if variants := model.config.frozen_variants():
-        data = replace(
-            data, prepare=FrozenCache(model, job.checkpoint_dir / FROZEN), variants=variants
-        )
-    return data, dropped
+    distributed: DistributedContext,
+) -> LoadedData:
+    """Return the job's training and dev clips, labelled and filtered for `model`."""
+    frontend = Frontend.load(paths.NORMALIZER, description.features, description.sample_rate)
+    frontend.to(distributed.device)
+    heads = model.config.head_specs()
+    phones = job.settings("phones", PhoneConfig)
+    labeller = Labeller(heads, tokenizers, description.text, phones, job.input_file)
+    filters = job.settings("filters", FilterConfig)
+    files = DataFiles(
+        corpus_root=job.corpus_root,
+        train_manifest=paths.manifest("train"),
+        dev_manifest=paths.manifest("dev"),
+        alignments=paths.ALIGNMENTS,
+        audio_cache_dir=job.home / ".asrlab/audio",
+        checkpoint_dir=job.checkpoint_dir,
+    )
+    return load_training_data(
+        files, labeller, filters, model, frontend, settings, distributed, job.machine
+    )
 
 
-def _fastest(settings: TrainingSettings) -> float:
-    config = settings.augment.config
-    return max(*config.speeds, 1.0 if config.chances.speed < 1 else 0.0)
-
-
-def _reader(job: Job, cached: Sequence[Example], rate: int, device: torch.device) -> AudioReader:
-    machine, shard = job.machine, None
-    if clips := [example.utterance for example in cached]:
-        load = partial(load_clip, job.corpus_root, rate=rate)
-        shard = AudioCache(job.home / ".asrlab/audio", clips, rate, load, machine.thread_count())
-    workers = machine.loader_workers
-    if workers is None:
-        workers = min(4, machine.thread_count()) if device.type == "cuda" else 0
-    return AudioReader(job.corpus_root, rate, workers, shard)
-
-
-def _read_sentences(job: Job, name: str | None) -> list[str]:
-    if not name:
-        return []
-    config = job.settings("text", TextConfig)
-    lines = ((n, normalize(line, config)) for n, line in read_lines(job.input_file(name)))
-    sentences = []
-    for number, sentence in lines:
-        if len(sentence) > MAX_SENTENCE_CHARACTERS:
-            raise AsrlabError(
-                f"{name}, line {number}: is over {MAX_SENTENCE_CHARACTERS} characters long; "
-                "put one sentence on each line"
-            )
-        if sentence:
-            sentences.append(sentence)
-    if not sentences:
-        raise AsrlabError(f"{name}: has no sentences")
-    return sentences
-
-
-def _report_unknown(source: str, texts: Sequence[str], vocabulary: Vocabulary) -> None:
-    unknown = Counter(token for text in texts for token in vocabulary.unknown(text))
-    if unknown:
-        share = 100 * vocabulary.unknown_share(texts)
-        examples = first_few([repr(token) for token, _ in unknown.most_common()])
-        log.warning("%.2f%% of %s tokens are not in the vocabulary: %s", share, source, examples)
+def run_setup(job: Job, tokenizers: Mapping[str, Tokenizer]) -> RunSetup:
+    """Return what this run's checkpoints are compared by when another run continues them."""
+    sections = {key: job.settings(key, schema) for key, schema in _SECTIONS.items()}
+    sections[f"models.{job.param('model')}"] = job_family(job)
+    values = dict(job.params)
+    del values["init_from"], values["continue_from"]  # the lineage records those, without a path
+    tokens = [list(tokenizer.tokens) for tokenizer in tokenizers.values()]
+    values["vocabulary"] = digest_value(tokens)
+    values["statistics"] = digest_file(paths.NORMALIZER)
+    values["inputs"] = job.key
+    return describe_setup(values, sections)

@@ -4,7 +4,7 @@ import json
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -16,38 +16,48 @@ from asrlab.core.errors import AsrlabError, check_version
 from asrlab.core.files import atomic
 
 FORMAT_VERSION = 1
-PARTS = "model"  # the folder beside the checkpoints with the rest of a bundle
+PARTS = "model"  # the folder beside the checkpoints that holds all of a bundle but its weights
+FAMILY_CACHE = "cache"  # the folder there for what a family computes while it prepares batches
+_STEP_DIGITS = 8  # in a file's name
 
-State = dict[str, dict[str, Tensor]]  # by part, then by name
+# A checkpoint's tensors, by group and then by name. The groups are "model", "average" (the moving
+# average of the weights), "optimizer" and "tally" (the counters of `TrainStep`).
+TensorGroups = dict[str, dict[str, Tensor]]
+Kind = Literal["step", "best"]
 
 
 @dataclass
-class Progress:
-    """Where a run stands. Random state is absent because every draw derives from these numbers."""
+class RunState:
+    """Where a run stands. It has no random state, since every draw derives from these numbers."""
 
-    step: int = 0  # batches so far
+    step: int = 0  # finished steps
     epoch: int = 0  # finished epochs
-    batch: int = 0  # finished batches of the current epoch
-    curves: list[dict[str, float]] = field(default_factory=list)
+    batch: int = 0  # finished steps of the current epoch
+    curves: list[dict[str, float]] = field(default_factory=list)  # a row for each evaluation
     setup: dict[str, Any] = field(default_factory=dict)  # the params, and what `auto` became
-    lineage: list[dict[str, Any]] = field(default_factory=list)  # what it started from
+    lineage: list[dict[str, Any]] = field(default_factory=list)  # the weights that it started from
+    cursors: list[Any] = field(default_factory=list)  # by rank, if the source of clips has them
 
 
 class DamagedError(AsrlabError):
-    pass
+    """A file is not a whole checkpoint."""
 
 
-def save_checkpoint(path: Path, state: State, progress: Progress) -> None:
+def save_checkpoint(path: Path, groups: TensorGroups, run_state: RunState) -> None:
+    """Write the tensors, with the run's state and a checksum of both in the file's metadata."""
     tensors = {
-        f"{part}.{name}": tensor.detach().cpu().contiguous()
-        for part, named in state.items()
+        f"{group}.{name}": tensor.detach().cpu().contiguous()
+        for group, named in groups.items()
         for name, tensor in named.items()
     }
-    position = json.dumps(asdict(progress))
-    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors, position)}
+    stored = asdict(run_state)
+    if not run_state.cursors:
+        del stored["cursors"]  # so that a version without cursors can read the file
+    state_json = json.dumps(stored)
+    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors, state_json)}
     try:
         with atomic(path) as partial:
-            save_file(tensors, partial, {"asrlab": json.dumps(header), "progress": position})
+            save_file(tensors, partial, {"asrlab": json.dumps(header), "progress": state_json})
     except (SafetensorError, OSError) as error:
         raise AsrlabError(
             f"{path}: cannot be written ({error}). Earlier checkpoints are kept: make room, or "
@@ -55,47 +65,55 @@ def save_checkpoint(path: Path, state: State, progress: Progress) -> None:
         ) from None
 
 
-def load_checkpoint(path: Path) -> tuple[State, Progress]:
+def load_checkpoint(path: Path) -> tuple[TensorGroups, RunState]:
+    """Read what `save_checkpoint` wrote. Raises `DamagedError` if the file is not whole."""
     try:
         with safe_open(path, framework="pt") as file:
-            header, position = json.loads(file.metadata()["asrlab"]), file.metadata()["progress"]
+            header = json.loads(file.metadata()["asrlab"])
+            state_json = file.metadata()["progress"]
             check_version(header["format_version"], FORMAT_VERSION, path)
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if header["crc32"] != _checksum(tensors, position):
+        if header["crc32"] != _checksum(tensors, state_json):
             raise ValueError("its checksum is wrong")
-        progress = Progress(**json.loads(position))
+        run_state = RunState(**json.loads(state_json))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path}: is damaged, or not a checkpoint ({error})") from None
-    state: State = {}
+    groups: TensorGroups = {}
     for key, tensor in tensors.items():
-        part, name = key.split(".", 1)
-        state.setdefault(part, {})[name] = tensor
-    return state, progress
+        group, name = key.split(".", 1)
+        groups.setdefault(group, {})[name] = tensor
+    return groups, run_state
 
 
-def _checksum(tensors: dict[str, Tensor], position: str) -> int:
-    total = zlib.crc32(position.encode())
+def _checksum(tensors: dict[str, Tensor], state_json: str) -> int:
+    """Return the CRC-32 of the run's state, and of each tensor's name and bytes."""
+    crc = zlib.crc32(state_json.encode())
     for name, tensor in sorted(tensors.items()):
-        content = tensor.flatten().view(torch.uint8).numpy().data
-        total = zlib.crc32(content, zlib.crc32(name.encode(), total))
-    return total
+        crc = zlib.crc32(name.encode(), crc)
+        crc = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, crc)
+    return crc
 
 
 class Checkpoints:
-    """`step-N` files hold all that resuming needs, and `best-N` files only weights."""
+    """A run's checkpoints: `step-N` files with all that resuming needs, `best-N` with weights."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def path(self, kind: str, step: int) -> Path:
-        return self.folder / f"{kind}-{step:08}.safetensors"
+    def path(self, kind: Kind, step: int) -> Path:
+        return self.folder / f"{kind}-{step:0{_STEP_DIGITS}}.safetensors"
 
-    def steps(self, kind: str) -> list[int]:
-        numbers = (file.stem.split("-")[1] for file in self.folder.glob(f"{kind}-*.safetensors"))
-        return sorted({int(n) for n in numbers if n.isdecimal() and len(n) >= 8})
+    def steps(self, kind: Kind) -> list[int]:
+        """Return the steps that have a file of this kind, in rising order."""
+        steps = set()
+        for file in self.folder.glob(f"{kind}-*.safetensors"):
+            digits = file.stem.split("-")[1]
+            if digits.isdecimal() and len(digits) >= _STEP_DIGITS:
+                steps.add(int(digits))
+        return sorted(steps)
 
-    def newest(self) -> tuple[State, Progress] | None:
-        """The newest that is whole. None if there are none at all."""
+    def newest(self) -> tuple[TensorGroups, RunState] | None:
+        """Load the newest `step` file that is whole. Returns None if there are no such files."""
         steps = self.steps("step")
         for step in reversed(steps):
             try:
@@ -103,7 +121,7 @@ class Checkpoints:
             except FileNotFoundError:
                 if step in self.steps("step"):
                     raise
-                return self.newest()  # the run has just replaced it
+                return self.newest()  # a run that is still going has just replaced the file
             except DamagedError as error:
                 if step == steps[0]:
                     raise AsrlabError(
@@ -113,25 +131,19 @@ class Checkpoints:
                 log.warning("%s; falling back to the one before", error)
         return None
 
-    def is_whole(self, kind: str, step: int) -> bool:
-        try:
-            load_checkpoint(self.path(kind, step))
-        except DamagedError as error:
-            log.warning("%s; it is left out", error)
-            return False
-        return True
-
-    def remove_except(self, kind: str, kept: set[int]) -> None:
+    def remove_except(self, kind: Kind, kept: set[int]) -> None:
+        """Delete the files of this kind whose step is not in `kept`."""
         for step in set(self.steps(kind)) - kept:
             self.path(kind, step).unlink(missing_ok=True)
 
 
-def open_checkpoint(path: Path) -> tuple[State, Progress, Path]:
-    """A file, or the newest in a run's folder; and that folder."""
+def open_checkpoint(path: Path) -> tuple[TensorGroups, RunState, Path]:
+    """Load a checkpoint file, or the newest one in a run's folder. Also returns that folder."""
     if not path.exists():
         raise AsrlabError(f"{path}: no such checkpoint or folder")
     if not path.is_dir():
         return (*load_checkpoint(path), path.parent)
-    if not (found := Checkpoints(path).newest()):
+    newest = Checkpoints(path).newest()
+    if newest is None:
         raise AsrlabError(f"{path}: has no checkpoints; name one run's folder, or a file in it")
-    return (*found, path)
+    return (*newest, path)

@@ -11,29 +11,47 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class OptimizerConfig(Settings):
+    """The section `optimizer`."""
+
     name: Literal["muon", "novograd", "adam", "adamw", "sgd"] = option(
-        "muon", "muon, novograd, adam, adamw, sgd"
+        "muon", "the optimiser: muon, novograd, adam, adamw, sgd"
     )
-    weight_decay: float = option(0.05, ge=0)
-    betas: list[Beta] = option([0.9, 0.98], min_length=2, max_length=2)
-    epsilon: float = option(1e-8, gt=0)
-    momentum: float = option(0.95, "muon and sgd", ge=0, lt=1)
-    adamw_fraction: float = option(0.15, "muon: share of lr for all that is not a matrix", gt=0)
-    grad_averaging: bool = option(False, "novograd")
-    clip_norm: float | None = option(5.0, "of the whole gradient; null: no clipping", gt=0)
+    weight_decay: float = option(
+        0.05, "strength of weight decay; muon applies it to matrices only", ge=0
+    )
+    betas: list[Beta] = option(
+        [0.9, 0.98], "decay of the gradient's first and second moment", min_length=2, max_length=2
+    )
+    epsilon: float = option(1e-8, "added to the denominator of an adaptive update", gt=0)
+    momentum: float = option(0.95, "momentum of muon and sgd", ge=0, lt=1)
+    adamw_fraction: float = option(
+        0.15, "muon: share of lr for the weights that AdamW trains", gt=0
+    )
+    grad_averaging: bool = option(False, "novograd: scale each gradient by 1 - the first beta")
+    clip_norm: float | None = option(
+        5.0, "largest norm of the whole gradient; null: no clipping", gt=0
+    )
 
 
 class ScheduleConfig(Settings):
+    """The section `schedule`: how the learning rate changes over a run."""
+
     name: Literal[
         "linear", "noam", "warmup", "polynomial", "exponential", "step", "cosine", "constant"
-    ] = option("linear", "linear, noam, warmup, polynomial, exponential, step, cosine, constant")
-    warmup_steps: int = option(60, ge=0)
-    decay_share: float = option(0.7, "linear: the last part of the run, falling to 0", gt=0, le=1)
-    width: int = option(256, "noam: the d of d^-0.5", ge=1)
-    power: float = option(2.0, "polynomial", gt=0)
-    gamma: float = option(0.83, "exponential: factor per epoch", gt=0, le=1)
-    milestones: list[PositiveInt] = option([50, 100], "step: after these epochs...")
-    factors: list[NonNegativeFloat] = option([0.5, 0.2], "...lr is multiplied by these")
+    ] = option(
+        "linear", "schedule: linear, noam, warmup, polynomial, exponential, step, cosine, constant"
+    )
+    warmup_steps: int = option(60, "steps over which the learning rate rises from 0", ge=0)
+    decay_share: float = option(
+        0.7, "linear: share of the run, at its end, in which lr falls to 0", gt=0, le=1
+    )
+    width: int = option(256, "noam: lr is divided by the square root of this model width", ge=1)
+    power: float = option(2.0, "polynomial: exponent of the decay", gt=0)
+    gamma: float = option(0.83, "exponential: factor on lr per epoch", gt=0, le=1)
+    milestones: list[PositiveInt] = option([50, 100], "step: epochs after which lr changes")
+    factors: list[NonNegativeFloat] = option(
+        [0.5, 0.2], "step: factor on the initial lr after each milestone"
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -45,22 +63,34 @@ class ScheduleConfig(Settings):
 
 
 class TrainingConfig(Settings):
-    nodes: int = option(1, "machines, each with `processes` workers", ge=1, le=4096)
-    accumulate: int = option(1, "passes that a worker cuts its share of a batch into", ge=1)
-    max_lattice: float | None = option(None, "cut further: clips x seconds x tokens a pass", gt=0)
+    """The section `training`: memory, speed and frozen parts."""
+
+    nodes: int = option(1, "machines that train, each with `processes` processes", ge=1, le=4096)
+    accumulate: int = option(
+        1, "micro-batches that each process splits its share of a batch into", ge=1
+    )
+    max_lattice: float | None = option(
+        None, "most clips x seconds x tokens in a micro-batch; null: no limit", gt=0
+    )
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
-    compile: bool = option(False, "torch.compile")
-    strict: bool = option(False, "repeatable on a GPU too, and slower")
+    compile: bool = option(False, "compile each block of the model with torch.compile")
+    strict: bool = option(False, "deterministic kernels: slower, but a GPU run repeats exactly")
     freeze: list[str] = option([], "parts that do not learn, as `asrlab summary` names them")
 
 
 class SelectionConfig(Settings):
+    """The section `selection`: when to evaluate, and which weights become the model."""
+
     evaluate: Literal["epoch", "never"] | PositiveInt = option(
-        "epoch", "on dev: epoch, never, or every so many steps"
+        "epoch", "when to evaluate on dev: epoch, never, or every so many steps"
     )
-    metric: Literal["wer", "cer", "loss"] = option("wer", "wer, cer, loss: which weights are best")
-    average: int = option(0, "take the mean of this many best; 0: the last weights", ge=0)
-    ema: float | None = option(None, "judge a moving average with this decay", gt=0, lt=1)
+    metric: Literal["wer", "cer", "loss"] = option(
+        "wer", "dev figure that ranks the weights: wer, cer, loss"
+    )
+    average: int = option(0, "average this many best weights; 0: take the last weights", ge=0)
+    ema: float | None = option(
+        None, "evaluate and keep a moving average of the weights, with this decay", gt=0, lt=1
+    )
     patience: int | None = option(None, "stop after this many evaluations with no new best", ge=1)
 
     @model_validator(mode="after")

@@ -1,28 +1,94 @@
-"""What may differ between a checkpoint's run and one that continues it."""
+"""What may differ between a checkpoint's run and the run that continues it (`continue_from`)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from asrlab.core.config import Settings, flatten, walk_fields
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
-from asrlab.training.checkpoint import State
 
-# These say what a checkpoint's tensors mean.
-_FIXED = ("model", "vocabulary", "features", "sample_rate", "optimizer.name", "trained weights")
-# Except for these, which only steer the training.
-_FREE = ("dropout", "_weight", "smoothing", "mask_share", "encoder_lr", "_variants", "dither")
+# The keys and sections of a set-up that say what a checkpoint's tensors mean. They must stay the
+# same, but for the fields in them that are declared with `may_change_on_resume`.
+_DEFINE_TENSORS = (
+    "model",
+    "models",
+    "vocabulary",
+    "features",
+    "sample_rate",
+    "optimizer.name",
+    "trained weights",
+)
 
 
-def allowed_changes(state: State, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """The old and new value of each key of the set-up that differs. Refuses what cannot."""
-    if "tally" not in state:
-        raise AsrlabError("holds only weights; name a step-N file")
-    changed = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
-    if fixed := [key for key in changed if key.startswith(_FIXED) and not key.endswith(_FREE)]:
+@dataclass(frozen=True)
+class RunSetup:
+    """A run's params by dotted key, and what is needed to compare them with another run's."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)  # checkpoints store these
+    # A set-up that lacks a param was stored before that param existed. A new param's default
+    # keeps the earlier behaviour, so the default stands in for it.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    may_change: frozenset[str] = frozenset()  # the params declared with `may_change_on_resume`
+
+
+def describe_setup(values: Mapping[str, Any], sections: Mapping[str, Settings]) -> RunSetup:
+    """Return the set-up of a run, without the params that are paths.
+
+    `values` are its params, and any digests to compare beside them. `sections` are the parsed forms
+    of those values that are sections, under the same keys. They replace the unparsed ones, and
+    their fields carry the metadata.
+    """
+    parsed = dict(values)
+    paths = set()
+    may_change = set()
+    defaults: dict[str, Any] = {}
+    for name, section in sections.items():
+        parsed[name] = section.model_dump()
+        defaults.update(_declared_defaults(section, f"{name}."))
+        # A section may give a subsection other defaults than the subsection's class declares.
+        defaults.update(flatten(type(section)().model_dump(), f"{name}."))
+        for key, _, metadata in walk_fields(section, f"{name}."):
+            if metadata.is_path:
+                paths.add(key)
+            if metadata.may_change_on_resume:
+                may_change.add(key)
+    stored = {key: value for key, value in flatten(parsed) if key not in paths}
+    return RunSetup(stored, defaults, frozenset(may_change))
+
+
+def _declared_defaults(section: Settings, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield each dotted key of a section, at any depth, with the default that its class gives."""
+    for name, value in section:
+        if isinstance(value, Settings):
+            yield from _declared_defaults(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", type(section).model_fields[name].default
+
+
+def allowed_changes(old: Mapping[str, Any], new: RunSetup) -> dict[str, list[Any]]:
+    """Return the old and the new value of each key in which a stored set-up differs from `new`.
+
+    Raises an `AsrlabError` if a difference would give the checkpoint's tensors another meaning.
+    """
+    changes = {}
+    for key in sorted({*old, *new.values}):
+        default = new.defaults.get(key)
+        before = old.get(key, default)
+        after = new.values.get(key, default)
+        if before != after:
+            changes[key] = [before, after]
+    refused = [key for key in changes if _defines_tensors(key) and key not in new.may_change]
+    if refused:
         raise AsrlabError(
-            f"its run differs in {first_few(fixed)}. To start from its weights alone, make it a "
+            f"its run differs in {first_few(refused)}. To start from its weights alone, make it a "
             "bundle with `asrlab bundle`, and use init_from."
         )
-    if "statistics" in changed:
+    if "statistics" in changes:
         log.warning("the feature statistics are not those that the checkpoint learnt with")
-    return {key: [old.get(key), new.get(key)] for key in changed}
+    return changes
+
+
+def _defines_tensors(key: str) -> bool:
+    section = key.partition(".")[0]
+    return key in _DEFINE_TENSORS or section in _DEFINE_TENSORS

@@ -8,37 +8,36 @@ import torch
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.data.config import FilterConfig
-from asrlab.data.dataset import Example
+from asrlab.data.examples import TEXT_HEAD, Example
 from asrlab.data.manifest import Rejected
-from asrlab.models.base import AsrModel
+from asrlab.models.base import TOO_SHORT, AsrModel
 from asrlab.nn.frontend import Frontend
-
-TOO_SHORT = "too few encoder frames for its text"
-TOO_FEW_PHONES = "too few phones for its text (see slots_per_phone or tokens_per_pick)"
 
 
 def select_examples(
     examples: Sequence[Example],
     filters: FilterConfig,
-    fastest: float,
+    fastest_speed: float,
     model: AsrModel,
     frontend: Frontend,
 ) -> tuple[list[Example], list[Rejected]]:
-    """Split into kept and dropped. A text must fit its clip even at the `fastest` speed."""
-    frames = _encoder_frames(examples, fastest, model, frontend)
-    kept, dropped = [], []
-    for example, available in zip(examples, frames, strict=True):
+    """Return the examples to train on, and the others with the reason for each.
+
+    A clip must pass `filters`, and its text must fit it even at the fastest speed perturbation.
+    """
+    frame_counts = _encoder_frames(examples, fastest_speed, model, frontend)
+    kept = []
+    dropped = []
+    for example, frames in zip(examples, frame_counts, strict=True):
         clip = example.utterance
-        reason = filters.reason(clip.duration, len(example.targets["text"]))
-        if not reason and model.frames_needed(example.targets) > available:
-            reason = TOO_SHORT
-        if not reason and not model.can_spell(example.targets):
-            reason = TOO_FEW_PHONES
+        reason = filters.reason(clip.duration, len(example.targets[TEXT_HEAD]))
+        reason = reason or model.why_unlearnable(example.targets, frames)
         if reason:
             dropped.append(Rejected(clip.id, reason, clip.audio_filepath, "train"))
         else:
             kept.append(example)
-    counts = Counter(item.reason for item in dropped)
+
+    counts = Counter(clip.reason for clip in dropped)
     reasons = "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
     if TOO_SHORT in counts:
         reasons += " (larger units, such as vocab.unit: bpe, need fewer frames)"
@@ -52,18 +51,20 @@ def select_examples(
 
 
 def can_be_spliced(
-    words: Sequence[Example], fastest: float, model: AsrModel, frontend: Frontend
+    words: Sequence[Example], fastest_speed: float, model: AsrModel, frontend: Frontend
 ) -> list[bool]:
-    """Each word must bring the frames for its own tokens, and one to part it from the next."""
-    frames = _encoder_frames(words, fastest, model, frontend)
+    """Return, for each word, if it has the frames for its tokens and one more for a space."""
+    frame_counts = _encoder_frames(words, fastest_speed, model, frontend)
     return [
-        model.frames_needed(word.targets) < available and model.can_spell(word.targets)
-        for word, available in zip(words, frames, strict=True)
+        model.why_unlearnable(word.targets, frames - 1) is None
+        for word, frames in zip(words, frame_counts, strict=True)
     ]
 
 
 def _encoder_frames(
-    examples: Sequence[Example], fastest: float, model: AsrModel, frontend: Frontend
+    examples: Sequence[Example], speed: float, model: AsrModel, frontend: Frontend
 ) -> list[int]:
-    samples = [int(e.sound.duration * frontend.rate / fastest) - 1 for e in examples]
-    return model.output_lengths(frontend.extractor.frame_counts(torch.tensor(samples))).tolist()
+    """Return the encoder frames of each example at `speed`, if resampling loses it a sample."""
+    samples = [int(example.audio.duration * frontend.rate / speed) - 1 for example in examples]
+    feature_frames = frontend.extractor.frame_counts(torch.tensor(samples))
+    return model.output_lengths(feature_frames).tolist()

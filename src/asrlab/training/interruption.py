@@ -1,4 +1,4 @@
-"""Holding SIGTERM and Ctrl-C back until the step is done and can be saved."""
+"""Holding SIGTERM and Ctrl-C back until the current step is done and can be saved."""
 
 import signal
 import threading
@@ -7,22 +7,25 @@ from typing import Any, Self
 
 
 class Interruption:
+    """Within its `with` block, SIGTERM and SIGINT only set `signal`. A second Ctrl-C raises."""
+
     def __init__(self) -> None:
-        self.signal = 0  # the one that came, if any
-        self._usual: dict[int, Any] = {}
+        self.signal = 0  # the number of the last signal; 0 if none has come
+        self._old_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._usual = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
+        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._old_handlers[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        for number, handler in self._usual.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self.signal == signal.SIGINT:  # a second Ctrl-C does not wait
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and self.signal == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number

@@ -1,10 +1,13 @@
-"""The one training loop. It knows models only through `AsrModel`."""
+"""The one training loop. It knows a model only as an `AsrModel`, and clips as a `ClipSource`."""
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,243 +16,367 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_value
 from asrlab.core.machine import MachineConfig
+from asrlab.core.progress import progress
+from asrlab.data.dataset import AudioReader
+from asrlab.data.examples import TEXT_HEAD, Example
+from asrlab.data.source import ClipSource, SourcePosition
 from asrlab.models.base import AsrModel
-from asrlab.nn.frontend import Frontend
-from asrlab.training.checkpoint import (
-    Checkpoints,
-    Progress,
-    load_checkpoint,
-    open_checkpoint,
-    save_checkpoint,
-)
-from asrlab.training.continuing import allowed_changes
+from asrlab.models.preparation import BatchPreparer
+from asrlab.training.checkpoint import Checkpoints, RunState, open_checkpoint, save_checkpoint
+from asrlab.training.continuing import RunSetup, allowed_changes
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.interruption import Interruption
-from asrlab.training.loader import MicroBatches, TrainingData, TrainLoader, padded_seconds
-from asrlab.training.monitor import Monitor
+from asrlab.training.loader import MicroBatches, TrainLoader
+from asrlab.training.monitor import Monitor, open_monitor
 from asrlab.training.schedules import lr_factor
-from asrlab.training.selection import average_weights, is_out_of_patience, ranked_steps
+from asrlab.training.selection import average_best, is_out_of_patience, ranked_steps
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.step import TrainStep
-from asrlab.training.validation import hear_batch, validate
+from asrlab.training.validation import transcribe_batch, validate
+from asrlab.training.watched_files import WatchedFiles
 
-MAX_BAD_BATCHES = 10
+MAX_BAD_BATCHES = 10  # that are not finite, in a row, before the run counts as diverged
+_SIGNAL_EXIT_BASE = 128  # a process that a signal ends exits with this plus the signal's number
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The clips that a run trains and validates on, and how its family makes batches of them."""
+
+    source: ClipSource
+    preparer: BatchPreparer
+    dev: Sequence[Example]
+    dev_reader: AudioReader
+    watched: WatchedFiles = field(default_factory=WatchedFiles)
 
 
 class Trainer:
-    """Every member of the team runs this. The leader alone writes, to `folder`."""
+    """Trains a model. Every rank runs one, and rank 0 alone writes checkpoints to `folder`.
+
+    Call `resume` or `continue_from` to take up a checkpoint, then `run`, then `chosen_weights`.
+    """
 
     def __init__(
         self,
         model: AsrModel,
-        frontend: Frontend,
         data: TrainingData,
         settings: TrainingSettings,
         distributed: DistributedContext,
         machine: MachineConfig,
         folder: Path,
+        setup: RunSetup | None = None,
     ) -> None:
-        self.model, self._frontend, self._data = model, frontend, data
-        self._settings, self._distributed, self._machine = settings, distributed, machine
-        self.loader = TrainLoader(data, frontend, settings, distributed, folder)
+        self.model = model
+        self.data = data
+        self.settings = settings
+        self._distributed = distributed
+        self._machine = machine
+        self.loader = TrainLoader(data.source.reader, data.preparer, settings, distributed)
         self.train_step = TrainStep(model, settings, distributed)
         self.checkpoints = Checkpoints(folder)
-        self.progress = Progress(
-            setup={"processes": distributed.size, "precision": self.train_step.precision}
-        )
+
         trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
-        self.progress.setup["trained weights"] = digest_value(trained)
-        self._skipped = 0  # batches that the user has been told of
+        setup = setup or RunSetup()
+        values = {
+            **setup.values,
+            "processes": distributed.size,
+            "precision": self.train_step.precision,
+            "trained weights": digest_value(trained),
+        }
+        self._setup = replace(setup, values=values)
+        self.state = RunState(setup=values)
+        self._cursor: Any = None  # this rank's place in the source of clips
+        self._reported_skips = 0  # skipped batches that the user has been told of
 
     @property
     def total_steps(self) -> int:
-        progress = self.progress
-        left = sum(self.loader.epoch_steps[progress.epoch :]) - progress.batch
-        return progress.step + max(0, left)
+        """The steps that the run will have taken when its last epoch ends."""
+        epochs_left = range(self.state.epoch, self.settings.epochs)
+        steps_left = sum(map(self.data.source.steps_in_epoch, epochs_left)) - self.state.batch
+        return self.state.step + max(0, steps_left)
 
     def resume(self) -> bool:
-        """Take up the newest checkpoint in the folder, if there is one."""
-        if not (found := self.checkpoints.newest()):
+        """Take up the newest checkpoint in the run's folder. Returns False if there is none."""
+        with progress("loading a checkpoint", None):
+            newest = self.checkpoints.newest()
+        if newest is None:
             return False
-        state, progress = found
+        tensors, state = newest
         for key in ("processes", "precision"):  # `auto` can mean something else on this machine
-            if (old := progress.setup[key]) != self.progress.setup[key]:
+            if state.setup[key] != self.state.setup[key]:
                 raise AsrlabError(
-                    f"{key}: the interrupted run had {old}, and here it would be "
-                    f"{self.progress.setup[key]}. Resume it on a machine like the first, or go on "
+                    f"{key}: the interrupted run had {state.setup[key]}, and here it would be "
+                    f"{self.state.setup[key]}. Resume it on a machine like the first, or go on "
                     f"regardless with continue_from: {self.checkpoints.folder}"
                 )
-        self.train_step.load_state(state)
-        self.progress, self._skipped = progress, int(self.train_step.tally.skipped)
-        log.info("resuming from step %d of %d", progress.step, self.total_steps)
+        self.train_step.load_state(tensors)
+        self._adopt(state)
+        self._reported_skips = int(self.train_step.counters.skipped)
+        log.info("resuming from step %d of %d", state.step, self.total_steps)
         return True
 
     def continue_from(self, path: Path) -> None:
-        """Take up the checkpoint of a run with other inputs, and note that. It is left as it is."""
-        state, progress, folder = open_checkpoint(path)
+        """Take up a checkpoint of a run with other inputs, and note the changes in the lineage.
+
+        `path` is a file or a run's folder. Nothing in it is changed.
+        """
+        with progress("loading a checkpoint", None):
+            tensors, state, folder = open_checkpoint(path)
         with blame(path):
-            changes = allowed_changes(state, progress.setup, self.progress.setup)
+            if "tally" not in tensors:
+                raise AsrlabError("holds only weights; name a step-N file")
+            changes = allowed_changes(state.setup, self._setup)
             if "precision" in changes:
-                state["tally"]["scale"] = self.train_step.tally.scale
-            self.train_step.load_state(state)
-        steps = self.loader.epoch_steps[progress.epoch :]
-        if progress.batch and not (steps and progress.batch < steps[0]):
-            progress.epoch, progress.batch = progress.epoch + 1, 0
-        progress.lineage.append({"continued_at_step": progress.step, "changed": changes})
-        progress.setup, self.progress = self.progress.setup, progress
-        source = Checkpoints(folder)
-        for step in source.steps("best") if self._distributed.is_rank_zero else ():
-            if step <= progress.step:
-                self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source.path("best", step), self.checkpoints.path("best", step))
-        log.info("continuing %s from step %d of %d", path, progress.step, self.total_steps)
+                tensors["tally"]["scale"] = self.train_step.counters.scale
+            self.train_step.load_state(tensors)
+        if state.batch and not self._can_finish_epoch(state):
+            state.epoch += 1
+            state.batch = 0
+        if len(state.cursors) != self._distributed.size:
+            state.cursors = []
+        state.lineage.append({"continued_at_step": state.step, "changed": changes})
+        state.setup = self.state.setup
+        self._adopt(state)
+        if self._distributed.is_rank_zero:
+            self._copy_best_files(Checkpoints(folder))
+        log.info("continuing %s from step %d of %d", path, state.step, self.total_steps)
         if self._is_done():
             log.warning("that leaves nothing to train; raise epochs or selection.patience")
 
+    def _adopt(self, state: RunState) -> None:
+        """Move this run to the position that a checkpoint stored."""
+        self.state = state
+        if state.cursors:
+            self._cursor = state.cursors[self._distributed.rank]
+
+    def _can_finish_epoch(self, state: RunState) -> bool:
+        """Return whether this run has the rest of the epoch in which another run stopped."""
+        if state.epoch >= self.settings.epochs:
+            return False
+        if state.cursors and len(state.cursors) != self._distributed.size:
+            return False
+        return state.batch < self.data.source.steps_in_epoch(state.epoch)
+
+    def _copy_best_files(self, other: Checkpoints) -> None:
+        """Copy another run's `best` files up to the current step, so that they can be averaged."""
+        for step in other.steps("best"):
+            if step <= self.state.step:
+                self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(other.path("best", step), self.checkpoints.path("best", step))
+
     def run(self, tensorboard: Path | None = None) -> None:
-        """Train to the end, or until a signal, which ends the process after a checkpoint."""
-        progress, total = self.progress, self.total_steps
-        if 0 < total < self._settings.schedule.warmup_steps:
+        """Train to the end. SIGTERM or Ctrl-C ends the process, after a checkpoint."""
+        state = self.state
+        total = self.total_steps
+        if 0 < total < self.settings.schedule.warmup_steps:
             log.warning(
                 "schedule.warmup_steps is more than the run's %d steps, so lr is never reached",
                 total,
             )
-        monitor = Monitor(
-            tensorboard, progress.step, total, self._settings.epochs, self._distributed.is_rank_zero
-        )
-        with Interruption() as interruption, monitor, naming_what_to_lower(self._settings):
+        if not self._distributed.is_rank_zero:
+            tensorboard = None
+        with (
+            Interruption() as interruption,
+            open_monitor(tensorboard, state.step, total, self.settings.epochs) as monitor,
+            explaining_out_of_memory(self.settings),
+        ):
             if not self._is_done():
                 with monitor.paused():
-                    self._try_largest_batches()
-            saved = time.monotonic()
-            while not self._is_done():
-                plan = self.loader.plan(progress.epoch)[progress.batch :]
-                for work in self.loader.read(plan, progress.step):
-                    self._advance(work, total, monitor)
-                    minutes = self._machine.checkpoint_minutes
-                    late = minutes is not None and time.monotonic() - saved >= 60 * minutes
-                    stop, due = self._distributed.highest(interruption.signal, late)
-                    if stop or due or self._is_checkpoint_due():
-                        with monitor.paused():
-                            self._save()
-                        saved = time.monotonic()
-                    if stop:
-                        log.info("stopped at step %d; run again to resume", progress.step)
-                        self._distributed.highest(0)  # nobody leaves before the leader has written
-                        raise SystemExit(128 + stop)
-                    if self._is_done():
-                        break
-            if not progress.curves:
-                self._add_row(0, monitor)
-        if progress.step < total:
-            log.info("stopped early, at step %d of %d: dev has not improved", progress.step, total)
+                    self._probe_memory()
+                self._train(total, monitor, interruption)
+            if not state.curves:
+                self._evaluate(0, monitor)
+        if state.step < total:
+            log.info("stopped early, at step %d of %d: dev has not improved", state.step, total)
 
     def _is_done(self) -> bool:
-        progress, settings = self.progress, self._settings
-        tired = is_out_of_patience(progress.curves, settings.selection)
-        return tired or progress.epoch >= settings.epochs
+        """Return whether the last epoch has ended, or early stopping has set in."""
+        if is_out_of_patience(self.state.curves, self.settings.selection):
+            return True
+        return self.state.epoch >= self.settings.epochs
 
-    def _try_largest_batches(self) -> None:
-        for rows, work in zip(
-            self.loader.largest, self.loader.read(self.loader.largest, 0), strict=True
-        ):
-            log.info("trying a largest batch: %d clips, %.0f s", len(rows), padded_seconds(rows))
-            self.train_step.probe_memory(work)
-            if self._distributed.device.type != "cpu":  # again, now beside the optimiser's state
+    def _probe_memory(self) -> None:
+        """Run the largest batches first, so that a lack of memory shows at once."""
+        steps = self.data.source.largest_steps()
+        with progress("trying the largest batches", len(steps)) as report:
+            for done, work in enumerate(self.loader.read(steps, 0), 1):
+                log.debug("trying a largest batch: %d clips, %.0f s", work.clips, work.seconds)
                 self.train_step.probe_memory(work)
+                if self._distributed.device.type != "cpu":  # again, beside the optimiser's state
+                    self.train_step.probe_memory(work)
+                report(done)
 
-    def _advance(self, work: MicroBatches, total: int, monitor: Monitor) -> None:
-        progress, every = self.progress, self._settings.selection.evaluate
-        progress.step += 1
-        factor = lr_factor(self._settings.schedule, progress.step, total, progress.epoch)
+    def _remaining_steps(self) -> Iterator[MicroBatches]:
+        """Yield the work of each step that is left. The caller must advance `state` in between."""
+        state = self.state
+        source = self.data.source
+        while state.epoch < self.settings.epochs:
+            position = SourcePosition(state.epoch, state.batch, self._cursor)
+            count = source.steps_in_epoch(state.epoch) - state.batch
+            yield from self.loader.read(islice(source.steps(position), count), state.step)
+            if state.epoch == position.epoch:
+                raise RuntimeError(
+                    f"the source of clips ended in the middle of epoch {state.epoch}"
+                )
+
+    def _train(self, total: int, monitor: Monitor, interruption: Interruption) -> None:
+        """Take steps and save checkpoints until the run is done or a signal comes."""
+        minutes = self._machine.checkpoint_minutes
+        last_saved = time.monotonic()
+        for work in self._remaining_steps():
+            self._take_step(work, total, monitor)
+            is_overdue = minutes is not None and time.monotonic() - last_saved >= 60 * minutes
+            # Signals and clocks differ between the ranks, which must all decide alike.
+            signal, overdue = self._distributed.all_reduce_max(interruption.signal, is_overdue)
+            if signal or overdue or self._is_checkpoint_due():
+                with monitor.paused():
+                    self._save()
+                last_saved = time.monotonic()
+            if signal:
+                log.info("stopped at step %d; run again to resume", self.state.step)
+                self._distributed.barrier()  # no rank exits before rank 0 has written
+                raise SystemExit(_SIGNAL_EXIT_BASE + signal)
+            if self._is_done():
+                return
+
+    def _take_step(self, work: MicroBatches, total: int, monitor: Monitor) -> None:
+        """Take one optimiser step, then log and evaluate if either is due."""
+        state = self.state
+        state.step += 1
+        factor = lr_factor(self.settings.schedule, state.step, total, state.epoch)
         values = self.train_step.step(work, factor)
-        progress.batch += 1
-        if progress.batch == self.loader.epoch_steps[progress.epoch]:
-            progress.epoch, progress.batch = progress.epoch + 1, 0
-        monitor.step(progress.step, work.seconds, work.waited)
-        if progress.step % self._machine.log_steps == 0 or progress.step == total:
+        self._cursor = work.cursor
+        state.batch += 1
+        if state.batch == self.data.source.steps_in_epoch(state.epoch):
+            state.epoch += 1
+            state.batch = 0
+        monitor.count_step(state.step, work.seconds, work.waited)
+
+        if state.step % self._machine.log_steps == 0 or state.step == total:
             self._check_skipped()
             if self._distributed.is_rank_zero:
                 figures = {name: value.item() for name, value in values.items()}
-                heard = hear_batch(self.model, work.passes[0][0], self._data.vocabularies["text"])
-                monitor.report(progress.step, figures | {"lr": self._settings.lr * factor}, heard)
-        by_steps = isinstance(every, int) and (progress.step % every == 0 or progress.step == total)
-        if by_steps or not (isinstance(every, int) or progress.batch):
-            self._add_row(factor, monitor)
+                figures["lr"] = self.settings.lr * factor
+                first_batch, _ = work.batches[0]
+                tokenizer = self.data.preparer.context.tokenizers[TEXT_HEAD]
+                pairs = transcribe_batch(self.model, first_batch, tokenizer)
+                monitor.log_step(state.step, figures, pairs)
+        if self._is_evaluation_due(total):
+            self._evaluate(factor, monitor)
+
+    def _is_evaluation_due(self, total: int) -> bool:
+        """Return whether the curves get a row now: every so many steps, or at an epoch's end."""
+        every = self.settings.selection.evaluate
+        if isinstance(every, int):
+            return self.state.step % every == 0 or self.state.step == total
+        return self.state.batch == 0
 
     def _check_skipped(self) -> None:
-        tally = self.train_step.tally
-        if (bad := int(tally.most_bad)) and bad >= min(MAX_BAD_BATCHES, self.total_steps):
+        """Warn of newly skipped batches, and stop a run that has diverged."""
+        counters = self.train_step.counters
+        in_a_row = int(counters.most_bad)
+        if in_a_row and in_a_row >= min(MAX_BAD_BATCHES, self.total_steps):
             raise AsrlabError(
-                f"training diverged: {bad} batches in a row were not finite. Lower lr, raise "
+                f"training diverged: {in_a_row} batches in a row were not finite. Lower lr, raise "
                 "schedule.warmup_steps, or in place of fp16 use another precision."
             )
-        if new := int(tally.skipped) - self._skipped:
-            self._skipped += new
-            log.warning("skipped %d batches whose loss or gradient was not finite", new)
+        new_skips = int(counters.skipped) - self._reported_skips
+        if new_skips:
+            self._reported_skips += new_skips
+            log.warning("skipped %d batches whose loss or gradient was not finite", new_skips)
 
-    def _add_row(self, factor: float, monitor: Monitor) -> None:
+    def _evaluate(self, factor: float, monitor: Monitor) -> None:
+        """Add a row to the curves, with dev figures unless `selection.evaluate` is `never`.
+
+        `factor` is the schedule's at the last step. Weights that rank among the best are saved.
+        """
         self._check_skipped()
-        progress, tally, settings = self.progress, self.train_step.tally, self._settings
-        epoch: float = progress.epoch
-        if progress.batch:
-            epoch = round(epoch + progress.batch / self.loader.epoch_steps[progress.epoch], 3)
-        row = {"epoch": epoch, "step": progress.step, "lr": float(f"{settings.lr * factor:.4g}")}
-        if tally.clips:
-            row["train_loss"] = round(float(tally.loss_sum / tally.clips), 4)
-        tally.loss_sum.zero_()
-        tally.clips.zero_()
-        progress.curves.append(row)
+        state = self.state
+        settings = self.settings
+        epoch: float = state.epoch
+        if state.batch:
+            epoch = round(epoch + state.batch / self.data.source.steps_in_epoch(state.epoch), 3)
+        row = {"epoch": epoch, "step": state.step, "lr": float(f"{settings.lr * factor:.4g}")}
+        train_loss = self.train_step.pop_mean_loss()
+        if train_loss is not None:
+            row["train_loss"] = round(train_loss, 4)
+        state.curves.append(row)
         if settings.selection.evaluate != "never":
+            data = self.data
             with self.train_step.evaluation_weights(), monitor.paused():
-                row |= validate(self.model, self._frontend, self._data, settings, self._distributed)
-                if self._distributed.is_rank_zero and progress.step in self._best(progress.step):
-                    path = self.checkpoints.path("best", progress.step)
-                    save_checkpoint(path, {"model": self.model.state_dict()}, progress)
-        monitor.row(row, progress.step > settings.schedule.warmup_steps)
+                row |= validate(
+                    self.model,
+                    data.preparer,
+                    data.dev,
+                    data.dev_reader,
+                    settings,
+                    self._distributed,
+                )
+                if self._distributed.is_rank_zero and state.step in self._best_steps(state.step):
+                    data.watched.require_unchanged()
+                    path = self.checkpoints.path("best", state.step)
+                    save_checkpoint(path, {"model": self.model.state_dict()}, state)
+        monitor.log_evaluation(row, state.step > settings.schedule.warmup_steps)
 
-    def _best(self, until: int) -> list[int]:
-        """The steps whose weights are worth keeping, as it looked at step `until`."""
-        config = self._settings.selection
-        ranked = ranked_steps([r for r in self.progress.curves if r["step"] <= until], config)
-        present = {until, *self.checkpoints.steps("best")}  # a continued run may lack old ones
-        return [s for s in ranked if s in present][: max(config.average, self._machine.keep_best)]
+    def _best_steps(self, until: int) -> list[int]:
+        """Return the steps whose weights were worth keeping at step `until`, best first."""
+        selection = self.settings.selection
+        curves = [row for row in self.state.curves if row["step"] <= until]
+        available = {until, *self.checkpoints.steps("best")}  # a continued run may lack old ones
+        ranked = [step for step in ranked_steps(curves, selection) if step in available]
+        return ranked[: max(selection.average, self._machine.keep_best)]
 
     def _is_checkpoint_due(self) -> bool:
-        progress, machine = self.progress, self._machine
-        steps, epochs = machine.checkpoint_steps, machine.checkpoint_epochs
-        by_epoch = epochs and not progress.batch and progress.epoch % epochs == 0
-        return bool(by_epoch or (steps and progress.step % steps == 0) or self._is_done())
+        """Return whether the count of steps or epochs, or the run's end, calls for a checkpoint."""
+        state = self.state
+        every_epochs = self._machine.checkpoint_epochs
+        every_steps = self._machine.checkpoint_steps
+        if every_epochs and state.batch == 0 and state.epoch % every_epochs == 0:
+            return True
+        if every_steps and state.step % every_steps == 0:
+            return True
+        return self._is_done()
 
     def _save(self) -> None:
+        """Write a checkpoint, then delete the files that no kept checkpoint needs."""
         self._check_skipped()
+        state = self.state
+        if self._cursor is not None:
+            state.cursors = self._distributed.collect([self._cursor])
         if not self._distributed.is_rank_zero:
             return
-        checkpoints, step = self.checkpoints, self.progress.step
-        save_checkpoint(checkpoints.path("step", step), self.train_step.state(), self.progress)
-        kept = [s for s in checkpoints.steps("step") if s <= step][-self._machine.keep_last :]
+        self.data.watched.require_unchanged()
+        checkpoints = self.checkpoints
+        with progress("saving a checkpoint", None):
+            save_checkpoint(checkpoints.path("step", state.step), self.train_step.state(), state)
+        saved = [step for step in checkpoints.steps("step") if step <= state.step]
+        kept = saved[-self._machine.keep_last :]
         checkpoints.remove_except("step", set(kept))
-        checkpoints.remove_except("best", {best for s in kept for best in self._best(s)})
+        kept_best = {best for step in kept for best in self._best_steps(step)}
+        checkpoints.remove_except("best", kept_best)
 
     def chosen_weights(self) -> tuple[Mapping[str, Tensor], list[int]]:
-        """For the leader, after `run`: the result, and the steps that it comes from."""
-        count, state = self._settings.selection.average, self.train_step.state()
-        present = [
-            s for s in self.checkpoints.steps("best") if self.checkpoints.is_whole("best", s)
-        ]
-        if not (steps := [s for s in self._best(self.progress.step) if s in present][:count]):
-            return state["average"] or state["model"], [self.progress.step]
-        files = (self.checkpoints.path("best", step) for step in sorted(steps))
-        return average_weights(load_checkpoint(file)[0]["model"] for file in files), sorted(steps)
+        """Return the weights that `selection` asks for, and the steps that they come from.
+
+        Only rank 0 may call this, after `run`.
+        """
+        saved = self.checkpoints.steps("best")
+        candidates = [step for step in self._best_steps(self.state.step) if step in saved]
+        weights, steps = average_best(self.checkpoints, candidates, self.settings.selection.average)
+        if steps:
+            return weights, steps
+        tensors = self.train_step.state()
+        return tensors["average"] or tensors["model"], [self.state.step]
 
 
 @contextmanager
-def naming_what_to_lower(settings: TrainingSettings) -> Iterator[None]:
+def explaining_out_of_memory(settings: TrainingSettings) -> Iterator[None]:
+    """Turn a lack of memory, on the device or the host, into an error that names the remedies."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        full = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not full and "can't allocate memory" not in str(error):
+        is_memory_error = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not is_memory_error and "can't allocate memory" not in str(error):
             raise
         raise AsrlabError(
             f"out of memory. Lower batching.size (now {settings.batching.size:g}) or "

@@ -1,111 +1,155 @@
-"""What a run shows: a progress bar, plain lines that suit a log file, and TensorBoard curves."""
+"""What a training run shows: a line for each evaluation, and detail in its log and TensorBoard."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple
 
 from asrlab.core.console import log
-from asrlab.core.progress import make_bar
+from asrlab.core.progress import Task, progress
 from asrlab.scoring.errors import word_errors
 
-_SECONDS_BETWEEN_REPORTS = 30  # in the terminal; TensorBoard gets them all
-_SAMPLE_CHARACTERS = 100
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+_SAMPLE_CHARACTERS = 100  # of a reference or a prediction that is logged
+_FLUSH_SECONDS = 10  # between writes of TensorBoard's file
+
+
+class _Totals(NamedTuple):
+    """Seconds since the monitor was opened."""
+
+    stepping: float  # spent on steps, as opposed to evaluation and checkpoints
+    waiting: float  # the part of that in which the loop waited for audio
+    audio: float  # trained on
 
 
 class Monitor:
+    """Measures a run's speed and reports its figures. `open_monitor` makes one."""
+
     def __init__(
-        self, folder: Path | None, first_step: int, total_steps: int, epochs: int, shows: bool
+        self,
+        task: Task,
+        writer: "SummaryWriter | None",
+        first_step: int,
+        total_steps: int,
+        epochs: int,
     ) -> None:
-        self._first, self._total, self._epochs = first_step, total_steps, epochs
-        self._started, self._shown = time.monotonic(), -float("inf")
-        # Seconds spent on anything but steps, waited for data, and of audio.
-        self._paused = self._waited = self._audio = 0.0
-        self._reported = (0.0, 0.0, 0.0)  # busy, waited and audio at the last report
-        self._warned = False
-        self._board = None
-        if folder and shows:
-            from torch.utils.tensorboard import SummaryWriter
-
-            # Points that an interrupted run wrote after its last checkpoint are withdrawn.
-            self._board = SummaryWriter(str(folder), purge_step=first_step + 1, flush_secs=10)
-        self._bar = make_bar(shows)
-        self._task = self._bar.add_task("training", total=total_steps, completed=first_step)
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-        if self._board:
-            self._board.close()
-        if self._audio and not error:
-            busy = self._busy()
-            log.info(
-                "steps took %.1f s: %.1f audio seconds per second, data wait %.1f%%",
-                *(busy, self._audio / busy, 100 * self._waited / busy),
-            )
-
-    def _busy(self) -> float:
-        return time.monotonic() - self._started - self._paused
+        self._task = task
+        self._writer = writer
+        self._first_step = first_step
+        self._total_steps = total_steps
+        self._epochs = epochs
+        self._started = time.monotonic()
+        self._paused_seconds = 0.0
+        self._waited_seconds = 0.0
+        self._audio_seconds = 0.0
+        self._last_logged = _Totals(0.0, 0.0, 0.0)
+        self._warned_of_blanks = False
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Leave the block's time out of the training speed."""
         started = time.monotonic()
         yield
-        self._paused += time.monotonic() - started
+        self._paused_seconds += time.monotonic() - started
 
-    def step(self, step: int, audio_seconds: float, waited: float) -> None:
-        self._waited += waited
-        self._audio += audio_seconds
-        self._bar.update(self._task, completed=step)
+    def count_step(self, step: int, audio_seconds: float, waited_seconds: float) -> None:
+        """Note that `step` is finished."""
+        self._waited_seconds += waited_seconds
+        self._audio_seconds += audio_seconds
+        self._task(step)
 
-    def report(
-        self, step: int, values: Mapping[str, float], heard: Sequence[tuple[str, str]]
+    def log_step(
+        self, step: int, figures: Mapping[str, float], pairs: Sequence[tuple[str, str]]
     ) -> None:
-        """`heard` has a reference and a prediction for each clip of a training batch."""
-        now = (self._busy(), self._waited, self._audio)
-        busy, waited, audio = (new - old for new, old in zip(now, self._reported, strict=True))
-        self._reported = now
-        pace = {"audio_per_second": audio / busy, "data_wait_percent": 100 * waited / busy}
-        values = {**values, "train_wer": word_errors(heard).rate, **pace}
-        self._plot("step", step, values)
-        self._bar.update(self._task, description=f"loss {values['loss']:.2f}")
-        reference, prediction = (text[:_SAMPLE_CHARACTERS] for text in heard[0])
-        sample = f"    reference:  {reference}\n    prediction: {prediction}"
-        if self._board:
-            self._board.add_text("sample", sample, step)  # indented, so Markdown leaves it as text
-        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_REPORTS:
-            self._shown = time.monotonic()
-            self._line(f"step {step}/{self._total}", step, values)
-            log.info("%s", sample)
+        """Send a step's figures, the speed and a sample to the log file and TensorBoard.
 
-    def row(self, row: Mapping[str, float], warmed_up: bool) -> None:
+        `pairs` has a reference and a prediction for each clip of a training batch.
+        """
+        totals = self._totals()
+        stepping = totals.stepping - self._last_logged.stepping
+        figures = {
+            **figures,
+            "train_wer": word_errors(pairs).rate,
+            "audio_per_second": (totals.audio - self._last_logged.audio) / stepping,
+            "data_wait_percent": 100 * (totals.waiting - self._last_logged.waiting) / stepping,
+        }
+        self._last_logged = totals
+        self._plot("step", step, figures)
+        self._task.describe(f"loss {figures['loss']:.2f}")
+
+        reference, prediction = (text[:_SAMPLE_CHARACTERS] for text in pairs[0])
+        # Indented, so that TensorBoard's Markdown leaves it as text.
+        sample = f"    reference:  {reference}\n    prediction: {prediction}"
+        if self._writer:
+            self._writer.add_text("sample", sample, step)
+        log.debug("step %d/%d  %s\n%s", step, self._total_steps, _format(figures), sample)
+
+    def log_evaluation(self, row: Mapping[str, float], is_warmed_up: bool) -> None:
+        """Print one line for a row of the curves, and warn once if the model gives only blanks."""
         step = int(row["step"])
-        values = {name: value for name, value in row.items() if name not in ("epoch", "step")}
-        self._plot("epoch", step, values)
-        self._line(f"epoch {row['epoch']}/{self._epochs}", step, values)
-        if row.get("dev_blank") == 100 and (warmed_up or step == self._total) and not self._warned:
-            self._warned = True
+        figures = {name: value for name, value in row.items() if name not in ("epoch", "step")}
+        self._plot("epoch", step, figures)
+        seconds_per_step = (time.monotonic() - self._started) / max(1, step - self._first_step)
+        time_left = timedelta(seconds=round(seconds_per_step * (self._total_steps - step)))
+        log.info(
+            "epoch %s/%d  %s  (%s left)", row["epoch"], self._epochs, _format(figures), time_left
+        )
+
+        should_give_tokens = is_warmed_up or step == self._total_steps
+        if row.get("dev_blank") == 100 and should_give_tokens and not self._warned_of_blanks:
+            self._warned_of_blanks = True
             log.warning(
                 "the model gives only blanks on dev. If that lasts, try another lr, more epochs, "
                 "or a smaller batching.size for more steps."
             )
 
-    def _plot(self, group: str, step: int, values: Mapping[str, float]) -> None:
-        if self._board:
-            for name, value in values.items():
-                self._board.add_scalar(f"{group}/{name}", value, step)
+    def log_speed(self) -> None:
+        """Write the speed of all steps so far to the log file."""
+        totals = self._totals()
+        if totals.audio:
+            log.debug(
+                "steps took %.1f s: %.1f audio seconds per second, data wait %.1f%%",
+                totals.stepping,
+                totals.audio / totals.stepping,
+                100 * totals.waiting / totals.stepping,
+            )
 
-    def _line(self, label: str, step: int, values: Mapping[str, float]) -> None:
-        pace = (time.monotonic() - self._started) / max(1, step - self._first)
-        figures = "  ".join(f"{name} {value:.4g}" for name, value in values.items())
-        left = timedelta(seconds=round(pace * (self._total - step)))
-        log.info("%s  %s  (%s left)", label, figures, left)
+    def _totals(self) -> _Totals:
+        stepping = time.monotonic() - self._started - self._paused_seconds
+        return _Totals(stepping, self._waited_seconds, self._audio_seconds)
+
+    def _plot(self, group: str, step: int, figures: Mapping[str, float]) -> None:
+        """Add a point to each of TensorBoard's curves `<group>/<name>`."""
+        if self._writer:
+            for name, value in figures.items():
+                self._writer.add_scalar(f"{group}/{name}", value, step)
+
+
+@contextmanager
+def open_monitor(
+    tensorboard: Path | None, first_step: int, total_steps: int, epochs: int
+) -> Iterator[Monitor]:
+    """Monitor a run that has `first_step` steps behind it, with TensorBoard if given a folder."""
+    with ExitStack() as stack:
+        task = stack.enter_context(progress("training", total_steps))
+        task.done = first_step
+        writer = None
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            # Points that an interrupted run wrote after its last checkpoint are withdrawn.
+            writer = SummaryWriter(
+                str(tensorboard), purge_step=first_step + 1, flush_secs=_FLUSH_SECONDS
+            )
+            stack.callback(writer.close)
+        monitor = Monitor(task, writer, first_step, total_steps, epochs)
+        yield monitor
+        monitor.log_speed()
+
+
+def _format(figures: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in figures.items())

@@ -1,7 +1,7 @@
 """Optimisers. Muon and NovoGrad normalise each tensor's step, so one `lr` suits every family."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,22 +12,32 @@ from torch.optim.optimizer import ParamsT
 from asrlab.nn.layers import Output
 from asrlab.training.config import OptimizerConfig
 
-Share = Callable[[str], float]  # from a weight's name to what `lr` is multiplied by for it
+LrShare = Callable[[str], float]  # from a weight's name to its factor on the learning rate
+
+# Muon's iteration: X <- a X + (b G + c G G) X, where G is X times its transpose.
+_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_NORM_FLOOR = 1e-7
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
-    """Bring the singular values of (count, rows <= columns) near 1 in five Newton-Schulz steps."""
-    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(5):
+    """Bring the singular values of matrices (count, rows, columns) near 1, by Newton-Schulz."""
+    _, rows, columns = matrices.shape
+    if rows > columns:  # the transposes have smaller Gram matrices
+        return orthogonalize(matrices.mT).mT
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + _NORM_FLOOR)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        polynomial = gram.baddbmm(gram, gram, beta=b, alpha=c)
+        x = x.baddbmm(polynomial, x, beta=a)
     return x
 
 
 class GuardedOptimizer(Optimizer):
-    """Like PyTorch's fused optimisers, it is told by two tensors how to treat the gradients."""
+    """An optimiser that, like PyTorch's fused ones, can skip a step without waiting for a GPU."""
 
-    grad_scale = torch.tensor(1.0)  # what to divide them by
+    grad_scale = torch.tensor(1.0)  # what to divide the gradients by
     found_inf = torch.tensor(0.0)  # 1 if the step must change nothing
 
 
@@ -43,26 +53,31 @@ class Muon(GuardedOptimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        go = self.found_inf == 0
+        """Update the weights. A kernel counts as a matrix with a row for each output channel."""
+        finite = self.found_inf == 0
         for group in self.param_groups:
-            by_shape, lr = defaultdict(list), go * group["lr"]
-            shrink = 1 - lr * group["weight_decay"]
+            lr = finite * group["lr"]
+            decay_factor = 1 - lr * group["weight_decay"]
+            by_shape = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if not self.state[weight]:
-                    self.state[weight]["momentum"] = torch.zeros_like(weight)
-                momentum = self.state[weight]["momentum"]
-                gradient = torch.where(go, weight.grad / self.grad_scale, momentum)
-                momentum.lerp_(gradient, 1 - group["momentum"])
-                update = gradient.lerp_(momentum, group["momentum"]).flatten(1)
-                by_shape[update.shape].append((weight, update))
+                if weight.grad is not None:
+                    update = self._nesterov_update(weight, group["momentum"], finite).flatten(1)
+                    by_shape[update.shape].append((weight, update))
             for (rows, columns), pairs in by_shape.items():
                 updates = torch.stack([update for _, update in pairs])
-                updates = orthogonalize(updates.mT).mT if rows > columns else orthogonalize(updates)
+                updates = orthogonalize(updates)
                 updates = updates * (lr * max(1, rows / columns) ** 0.5)
                 for (weight, _), update in zip(pairs, updates, strict=True):
-                    weight.mul_(shrink).sub_(update.reshape(weight.shape))
+                    weight.mul_(decay_factor).sub_(update.reshape(weight.shape))
+
+    def _nesterov_update(self, weight: Any, beta: float, finite: Tensor) -> Tensor:
+        """Advance a weight's momentum, unless the step is skipped, and return its update."""
+        if not self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momentum = self.state[weight]["momentum"]
+        gradient = torch.where(finite, weight.grad / self.grad_scale, momentum)
+        momentum.lerp_(gradient, 1 - beta)
+        return gradient.lerp_(momentum, beta)
 
 
 class NovoGrad(GuardedOptimizer):
@@ -74,88 +89,122 @@ class NovoGrad(GuardedOptimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        (first, second), go = self.config.betas, self.found_inf == 0
-        share = 1 - first if self.config.grad_averaging else 1
+        """Update the weights, unless `found_inf` is set."""
+        beta1, beta2 = self.config.betas
+        finite = self.found_inf == 0
+        update_share = 1 - beta1 if self.config.grad_averaging else 1
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
-                state, gradient = self.state[weight], weight.grad / self.grad_scale
+                state = self.state[weight]
                 if not state:
                     state.update(momentum=torch.zeros_like(weight), norm=weight.new_zeros(()))
-                old, new = state["norm"], gradient.square().sum()
-                norm = torch.where(old > 0, old.lerp(new, 1 - second), new)
+                gradient = weight.grad / self.grad_scale
+                # "norm" is the running mean of the squared norm. It starts at the first one.
+                old_norm = state["norm"]
+                squared_norm = gradient.square().sum()
+                norm = torch.where(
+                    old_norm > 0, old_norm.lerp(squared_norm, 1 - beta2), squared_norm
+                )
                 update = gradient.div_(norm.sqrt() + self.config.epsilon)
                 update.add_(weight, alpha=self.config.weight_decay)
-                momentum = update.mul_(share).add_(state["momentum"], alpha=first)
-                state["norm"] = torch.where(go, norm, old)
-                state["momentum"] = torch.where(go, momentum, state["momentum"])
-                weight.addcmul_(state["momentum"], go * -group["lr"])
+                momentum = update.mul_(update_share).add_(state["momentum"], alpha=beta1)
+                state["norm"] = torch.where(finite, norm, old_norm)
+                state["momentum"] = torch.where(finite, momentum, state["momentum"])
+                weight.addcmul_(state["momentum"], finite * -group["lr"])
 
 
 class Optimizers:
-    """The one or two optimisers of a model, moved together."""
+    """The optimisers of a model, stepped together: Muon with AdamW, or any other alone."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, lr: float, share: Share) -> None:
-        self._parts = _build(model, config, lr, share)
+    def __init__(
+        self, model: nn.Module, config: OptimizerConfig, lr: float, lr_share: LrShare
+    ) -> None:
+        self._optimizers = _build(model, config, lr, lr_share)
 
     def step(self, lr_factor: float, divisor: Tensor, finite: Tensor) -> None:
-        """Gradients are divided by `divisor`. Unless `finite`, nothing changes."""
-        for part in self._parts:
-            for group in part.param_groups:
-                group["lr"] = part.defaults["lr"] * group["share"] * lr_factor
-            vars(part).update(grad_scale=divisor, found_inf=(~finite).float())
-            part.step()
+        """Apply the gradients, divided by `divisor`. Unless `finite` is true, nothing changes."""
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * group["share"] * lr_factor
+            vars(optimizer).update(grad_scale=divisor, found_inf=(~finite).float())
+            optimizer.step()
 
     def state_tensors(self) -> dict[str, Tensor]:
+        """Return all state, under keys of the form `<optimiser>.<weight index>.<name>`."""
         return {
             f"{number}.{index}.{name}": value
-            for number, part in enumerate(self._parts)
-            for index, state in part.state_dict()["state"].items()
+            for number, optimizer in enumerate(self._optimizers)
+            for index, state in optimizer.state_dict()["state"].items()
             for name, value in state.items()
             if value is not None
         }
 
     def load_state_tensors(self, tensors: dict[str, Tensor]) -> None:
-        states: list[Any] = [
-            part.state_dict() | {"state": defaultdict(dict)} for part in self._parts
-        ]
+        """Restore what `state_tensors` returned. Hyperparameters stay those of this run."""
+        states: list[Any] = [defaultdict(dict) for _ in self._optimizers]
         for key, value in tensors.items():
             number, index, name = key.split(".")
-            states[int(number)]["state"][int(index)][name] = value
-        for part, state in zip(self._parts, states, strict=True):
-            part.load_state_dict(state)
+            states[int(number)][int(index)][name] = value
+        for optimizer, state in zip(self._optimizers, states, strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
-def _build(model: nn.Module, config: OptimizerConfig, lr: float, share: Share) -> list[Optimizer]:
-    shares = {w: share(name) for name, w in model.named_parameters() if w.requires_grad}
-    weights = list(shares)
-
-    def groups(chosen: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
-        distinct = dict.fromkeys(shares[weight] for weight in chosen)
-        return [{"params": [w for w in chosen if shares[w] == s], "share": s} for s in distinct]
-
-    decay, betas = config.weight_decay, (config.betas[0], config.betas[1])
+def _build(
+    model: nn.Module, config: OptimizerConfig, lr: float, lr_share: LrShare
+) -> list[Optimizer]:
+    """Return the optimisers that `config` names, over the weights that are not frozen."""
+    shares = {
+        weight: lr_share(name) for name, weight in model.named_parameters() if weight.requires_grad
+    }
+    if config.name == "muon":
+        return _build_muon(model, config, lr, shares)
+    groups = _group_by_share(list(shares), shares)
     if config.name == "novograd":
-        return [NovoGrad(groups(weights), lr, config)]
+        return [NovoGrad(groups, lr, config)]
     if config.name == "sgd":
-        sgd = SGD(groups(weights), lr, config.momentum, weight_decay=decay, fused=True)
-        for weight in weights:  # a skipped first step would leave its own buffers unset
+        sgd = SGD(groups, lr, config.momentum, weight_decay=config.weight_decay, fused=True)
+        for weight in shares:  # a skipped first step would leave SGD's own buffers unset
             sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         return [sgd]
-    if config.name != "muon":
-        kind = Adam if config.name == "adam" else AdamW
-        return [kind(groups(weights), lr, betas, config.epsilon, decay, fused=True)]
-    # Token tables, and kernels that each see one channel, are not maps between hidden spaces.
-    tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding | Output)}
-    matrices = [w for w in weights if w.ndim > 1 and w.shape[1] > 1 and w not in tables]
-    chosen = set(matrices)
-    rest = [w for w in weights if w not in chosen]
-    parts: list[Optimizer] = (
-        [Muon(groups(matrices), lr, config.momentum, decay)] if matrices else []
-    )
-    if rest:
-        parts.append(
-            AdamW(groups(rest), lr * config.adamw_fraction, betas, config.epsilon, 0, fused=True)
-        )
-    return parts
+    adam = {"adam": Adam, "adamw": AdamW}[config.name]
+    betas = (config.betas[0], config.betas[1])
+    return [adam(groups, lr, betas, config.epsilon, config.weight_decay, fused=True)]
+
+
+def _build_muon(
+    model: nn.Module, config: OptimizerConfig, lr: float, shares: Mapping[nn.Parameter, float]
+) -> list[Optimizer]:
+    """Return Muon for the matrices between hidden layers, and AdamW without decay for the rest.
+
+    The rest are vectors, tables with a row for each token, and depthwise kernels.
+    """
+    tables = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding | Output)}
+    matrices = []
+    others = []
+    for weight in shares:
+        if weight.ndim > 1 and weight.shape[1] > 1 and weight not in tables:
+            matrices.append(weight)
+        else:
+            others.append(weight)
+    optimizers: list[Optimizer] = []
+    if matrices:
+        groups = _group_by_share(matrices, shares)
+        optimizers.append(Muon(groups, lr, config.momentum, config.weight_decay))
+    if others:
+        groups = _group_by_share(others, shares)
+        betas = (config.betas[0], config.betas[1])
+        adamw_lr = lr * config.adamw_fraction
+        optimizers.append(AdamW(groups, adamw_lr, betas, config.epsilon, 0, fused=True))
+    return optimizers
+
+
+def _group_by_share(
+    weights: Sequence[nn.Parameter], shares: Mapping[nn.Parameter, float]
+) -> list[dict[str, Any]]:
+    """Return a parameter group for each distinct share of the learning rate."""
+    by_share = defaultdict(list)
+    for weight in weights:
+        by_share[shares[weight]].append(weight)
+    return [{"params": group, "share": share} for share, group in by_share.items()]

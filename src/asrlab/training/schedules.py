@@ -7,20 +7,26 @@ from asrlab.training.config import ScheduleConfig
 
 
 def lr_factor(config: ScheduleConfig, step: int, total_steps: int, epoch: int) -> float:
-    """What `lr` is multiplied by at optimiser `step` (from 1) in `epoch` (from 0)."""
+    """Return what `lr` is multiplied by at optimiser `step` (from 1) in `epoch` (from 0).
+
+    `noam` and `warmup` (ESPnet's name) rise linearly, then fall as 1 / sqrt(step). Every other
+    schedule is a decay, times a linear warm-up.
+    """
     warmup = config.warmup_steps
     if config.name == "noam":
         return min(1 / math.sqrt(step), step / math.sqrt(warmup**3)) / math.sqrt(config.width)
     if config.name == "warmup":
         return min(step / warmup, math.sqrt(warmup / step))
     # The share of the steps after warm-up that is still to come, this one included.
-    left = min(1.0, max(0, total_steps - step + 1) / max(1, total_steps - warmup))
+    remaining = min(1.0, max(0, total_steps - step + 1) / max(1, total_steps - warmup))
     decay = {
-        "linear": min(1.0, left / config.decay_share),
-        "polynomial": math.pow(left, config.power),
+        "linear": min(1.0, remaining / config.decay_share),
+        "polynomial": math.pow(remaining, config.power),
         "exponential": config.gamma**epoch,
         "step": [1.0, *config.factors][bisect_right(config.milestones, epoch)],
-        "cosine": (1 - math.cos(math.pi * left)) / 2,
+        "cosine": (1 - math.cos(math.pi * remaining)) / 2,
         "constant": 1.0,
     }[config.name]
-    return decay * step / warmup if step < warmup else decay
+    if step < warmup:
+        return decay * step / warmup
+    return decay

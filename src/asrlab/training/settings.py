@@ -16,6 +16,8 @@ from asrlab.training.config import (
 
 @dataclass(frozen=True)
 class TrainingSettings:
+    """The parsed params of the training loop, under their keys in `params.yaml`."""
+
     seed: int
     lr: float
     epochs: int

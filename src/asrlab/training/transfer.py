@@ -1,4 +1,4 @@
-"""Starting from another model's weights."""
+"""Fine-tuning: starting from the weights of another model, whose vocabulary may differ."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,50 +8,88 @@ from torch import Tensor, nn
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 
-Units = Mapping[str, Sequence[str]]  # each head's tokens
+TokensByHead = Mapping[str, Sequence[str]]
+
+_NAMES_SHOWN = 20  # in a list of layers or tokens
 
 
-def token_tables(build: Callable[[Mapping[str, int]], nn.Module], heads: Units) -> dict[str, str]:
-    """The head of each tensor that has a row per token: those that grow with its vocabulary."""
-    sizes = {head: len(tokens) for head, tokens in heads.items()}
+def token_tables(
+    build: Callable[[Mapping[str, int]], nn.Module], tokens: TokensByHead
+) -> dict[str, str]:
+    """Return the tensors that have a row for each token, as a map from their name to their head.
+
+    `build` makes the model from its vocabulary sizes. A tensor is such a table if its shape
+    changes with one of those.
+    """
+    sizes = {head: len(head_tokens) for head, head_tokens in tokens.items()}
+    tables = {}
     with torch.device("meta"):
         usual = build(sizes).state_dict()
-        grown = {head: build(sizes | {head: size + 1}).state_dict() for head, size in sizes.items()}
-    return {n: head for head in heads for n in usual if grown[head][n].shape != usual[n].shape}
+        for head, size in sizes.items():
+            grown = build(sizes | {head: size + 1}).state_dict()
+            tables |= {name: head for name in usual if grown[name].shape != usual[name].shape}
+    return tables
 
 
 def transfer_weights(
     model: nn.Module,
     source: Mapping[str, Tensor],
     tables: Mapping[str, str],
-    old: Units,
-    new: Units,
+    old_tokens: TokensByHead,
+    new_tokens: TokensByHead,
 ) -> None:
-    """Copy the tensors that match in name and shape, and in `tables` the rows of known tokens."""
-    state, fresh, copied = model.state_dict(), [], 0
+    """Copy into `model` the tensors of `source` that match in name and shape.
+
+    Of the `tables` (see `token_tables`), only the rows of tokens that both vocabularies have are
+    copied. Raises an `AsrlabError` if under half of the model's weights match.
+    """
+    state = model.state_dict()
+    unmatched = []
     for name, tensor in state.items():
-        theirs, head = source.get(name), tables.get(name)
-        shape = (len(old.get(head, ())), *tensor.shape[1:]) if head else tensor.shape
-        if theirs is None or theirs.shape != shape:
-            fresh.append(name)
-            continue
-        copied += tensor.numel()
-        if not head:
-            tensor.copy_(theirs)
-            continue
-        rows = {token: row for row, token in enumerate(old[head])}
-        known = [row for row, token in enumerate(new[head]) if token in rows]
-        tensor[known] = theirs[[rows[new[head][row]] for row in known]].to(tensor)
-    if 2 * copied < (total := sum(tensor.numel() for tensor in state.values())):
+        head = tables.get(name)
+        shape = tuple(tensor.shape)
+        if head:
+            shape = (len(old_tokens.get(head, ())), *shape[1:])
+        if name not in source or source[name].shape != shape:
+            unmatched.append(name)
+        elif head:
+            _copy_rows(tensor, source[name], old_tokens[head], new_tokens[head])
+        else:
+            tensor.copy_(source[name])
+
+    total = sum(tensor.numel() for tensor in state.values())
+    copied = total - sum(state[name].numel() for name in unmatched)
+    if 2 * copied < total:
         raise AsrlabError(
             f"only {copied / total:.0%} of the model's weights are in it, in the same shape. Set "
             "`model` and its section to `model` and `model_settings` of its config.json."
         )
-    log.info("loaded %d of %d tensors", len(state) - len(fresh), len(state))
-    for label, names in (("new", fresh), ("not used", [n for n in source if n not in state])):
-        if layers := list(dict.fromkeys(name.rpartition(".")[0] for name in names)):
-            log.info("layers that are %s: %s", label, first_few(layers, 20))
-    for head, tokens in new.items():
-        before, now = set(old.get(head, ())), set(tokens)
-        added, dropped = (first_few(sorted(d), 20) or "none" for d in (now - before, before - now))
-        log.info("%s units: %d kept; new: %s; dropped: %s", head, len(now & before), added, dropped)
+    log.info("loaded %d of %d tensors", len(state) - len(unmatched), len(state))
+    _log_layers("new", unmatched)
+    _log_layers("not used", [name for name in source if name not in state])
+    for head, tokens in new_tokens.items():
+        _log_tokens(head, set(old_tokens.get(head, ())), set(tokens))
+
+
+def _copy_rows(
+    table: Tensor, old_table: Tensor, old_tokens: Sequence[str], new_tokens: Sequence[str]
+) -> None:
+    """Give each token that both vocabularies have its row of `old_table`."""
+    old_rows = {token: row for row, token in enumerate(old_tokens)}
+    new_rows = [row for row, token in enumerate(new_tokens) if token in old_rows]
+    source_rows = [old_rows[new_tokens[row]] for row in new_rows]
+    table[new_rows] = old_table[source_rows].to(table)
+
+
+def _log_layers(label: str, tensor_names: Sequence[str]) -> None:
+    """Print the layers that these tensors belong to, if there are any."""
+    layers = list(dict.fromkeys(name.rpartition(".")[0] for name in tensor_names))
+    if layers:
+        log.info("layers that are %s: %s", label, first_few(layers, _NAMES_SHOWN))
+
+
+def _log_tokens(head: str, old: set[str], new: set[str]) -> None:
+    """Print how a head's vocabulary differs from the one that the weights were trained with."""
+    added = first_few(sorted(new - old), _NAMES_SHOWN) or "none"
+    dropped = first_few(sorted(old - new), _NAMES_SHOWN) or "none"
+    log.info("%s units: %d kept; new: %s; dropped: %s", head, len(new & old), added, dropped)

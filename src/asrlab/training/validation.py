@@ -1,99 +1,122 @@
-"""Loss and greedy error rates on dev data."""
+"""The loss and the greedy error rates on dev clips."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import torch
 
+from asrlab.core.progress import progress
 from asrlab.data.batching import sorted_batches
-from asrlab.data.dataset import Example
+from asrlab.data.dataset import AudioReader
+from asrlab.data.examples import TEXT_HEAD, Example, TrainingItem
 from asrlab.models.base import AsrModel, Ctc
-from asrlab.models.batch import Batch, pad_targets
+from asrlab.models.batch import Batch
 from asrlab.models.greedy import ctc_greedy, greedy
-from asrlab.nn.frontend import Frontend
+from asrlab.models.heads import Head
+from asrlab.models.preparation import BatchPreparer
 from asrlab.scoring.errors import character_errors, word_errors
-from asrlab.text.vocab import Vocabulary
+from asrlab.text.tokenizer import Tokenizer
 from asrlab.training.distributed import DistributedContext
-from asrlab.training.loader import Row, TrainingData, cut_into_passes
+from asrlab.training.loader import split_into_micro_batches
 from asrlab.training.settings import TrainingSettings
 
 Pairs = list[tuple[str, str]]  # a reference and a hypothesis for each clip
 
+_COUNT_ERRORS = {"word": word_errors, "character": character_errors}
 
-class _Result(NamedTuple):
-    loss: float  # summed over the clips
-    frames: int
-    tokens: int
+
+class _BatchResult(NamedTuple):
+    """Sums over the clips of one dev batch, and their texts."""
+
+    loss: float
+    frames: int  # of the encoder
+    tokens: int  # in the hypotheses of the text head
     pairs: dict[str, Pairs]  # by head
 
 
 @torch.no_grad()
 def validate(
     model: AsrModel,
-    frontend: Frontend,
-    data: TrainingData,
+    preparer: BatchPreparer,
+    dev: Sequence[Example],
+    reader: AudioReader,
     settings: TrainingSettings,
     distributed: DistributedContext,
 ) -> dict[str, float]:
-    """Every clip counts once, unfiltered and unaugmented. Leaves the model in evaluation mode."""
+    """Return the dev columns of the curves: loss per clip, and in percent errors and blank frames.
+
+    The ranks share the clips, and each clip counts once. The model is left in evaluation mode.
+    """
     model.eval()
-    frontend.eval()
-    groups = distributed.share([*_groups(data.dev, settings, distributed.size)])
-    audio = data.reader.read(
-        ([([e.utterance], 0) for e in group] for group in groups), distributed.device
-    )
+    groups = distributed.share(list(_dev_batches(dev, settings, distributed.size)))
+    requests = ([([example.utterance], 0) for example in group] for group in groups)
     results = []
-    for group, samples in zip(groups, audio, strict=True):
-        targets = pad_targets([example.targets for example in group], distributed.device)
-        features, lengths = frontend(*samples)
-        results.append(_judge(model, data.prepare(Batch(features, lengths, targets)), group, data))
-    losses, frames, tokens, by_head = zip(*distributed.collect(results), strict=True)
-    pairs = {head: [pair for each in by_head for pair in each[head]] for head in data.vocabularies}
-    loss = sum(losses) / len(data.dev)
-    figures = {
-        "dev_loss": round(loss, 4) if math.isfinite(loss) else math.inf,
-        "dev_wer": word_errors(pairs["text"]).rate,
-        "dev_cer": character_errors(pairs["text"]).rate,
-        "dev_blank": math.floor(1000 * max(0, 1 - sum(tokens) / sum(frames))) / 10,
-    }
-    if "phone" in pairs:
-        figures["dev_per"] = word_errors(pairs["phone"]).rate
+    with progress("validating", len(groups)) as report:
+        for group, audio in zip(groups, reader.read(requests, distributed.device), strict=True):
+            batch = preparer.evaluation_batch(group, *audio)
+            results.append(_evaluate_batch(model, batch, group, preparer.context.tokenizers))
+            report(len(results))
+    results = distributed.collect(results)
+
+    loss = sum(result.loss for result in results) / len(dev)
+    tokens = sum(result.tokens for result in results)
+    frames = sum(result.frames for result in results)
+    text_head, *other_heads = model.config.head_specs()
+    figures = {"dev_loss": round(loss, 4) if math.isfinite(loss) else math.inf}
+    figures |= _error_rates(text_head, results)
+    # Rounded down, so that 100 means no token at all.
+    figures["dev_blank"] = math.floor(1000 * max(0, 1 - tokens / frames)) / 10
+    for head in other_heads:
+        figures |= _error_rates(head, results)
     return figures
 
 
-def _groups(
-    clips: Sequence[Example], settings: TrainingSettings, members: int
-) -> Iterator[list[Example]]:
-    """No larger than what one member takes in one pass of training."""
-    config = settings.training
-    for batch in sorted_batches([clip.utterance.duration for clip in clips], settings.batching):
-        rows = [Row([clips[i]], 0, clips[i].utterance.duration) for i in batch]
-        for indices in cut_into_passes(rows, members * config.accumulate, config.max_lattice):
-            yield [clips[batch[i]] for i in indices]
-
-
-def _judge(model: AsrModel, batch: Batch, group: Sequence[Example], data: TrainingData) -> _Result:
-    encoded = model.encode_batch(batch)
-    found = {"text": greedy(model, encoded)}
-    if "phone" in data.vocabularies:
-        found["phone"] = ctc_greedy(cast(Ctc, model), encoded, "phone")
-    pairs = {
-        head: [
-            (example.references[head], data.vocabularies[head].decode(hypothesis.tokens))
-            for example, hypothesis in zip(group, hypotheses, strict=True)
-        ]
-        for head, hypotheses in found.items()
+def _error_rates(head: Head, results: Sequence[_BatchResult]) -> dict[str, float]:
+    """Return a head's error rates over all batches, in percent, by their column in the curves."""
+    pairs = [pair for result in results for pair in result.pairs[head.name]]
+    return {
+        f"dev_{name}": _COUNT_ERRORS[unit](pairs).rate for name, unit in head.error_rates.items()
     }
-    loss = model.losses(encoded, batch).total.item() * len(group)
-    return _Result(
-        loss, int(encoded.lengths.sum()), sum(len(h.tokens) for h in found["text"]), pairs
-    )
+
+
+def _dev_batches(
+    dev: Sequence[Example], settings: TrainingSettings, world_size: int
+) -> Iterator[list[Example]]:
+    """Yield the dev clips in batches that are no larger than a micro-batch of training."""
+    count = world_size * settings.training.accumulate
+    for indices in sorted_batches([clip.utterance.duration for clip in dev], settings.batching):
+        clips = [dev[index] for index in indices]
+        items = [TrainingItem([clip], 0, clip.utterance.duration) for clip in clips]
+        for rows in split_into_micro_batches(items, count, settings.training.max_lattice):
+            yield [clips[row] for row in rows]
+
+
+def _evaluate_batch(
+    model: AsrModel, batch: Batch, examples: Sequence[Example], tokenizers: Mapping[str, Tokenizer]
+) -> _BatchResult:
+    """Search every head greedily and compute the loss, from one run of the encoder."""
+    encoded = model.encode_batch(batch)
+    hypotheses = {TEXT_HEAD: greedy(model, encoded)}
+    for head in model.config.heads()[1:]:
+        hypotheses[head] = ctc_greedy(cast(Ctc, model), encoded, head)
+    pairs = {}
+    for head, best in hypotheses.items():
+        references = [example.references[head] for example in examples]
+        texts = [tokenizers[head].decode(hypothesis.tokens) for hypothesis in best]
+        pairs[head] = list(zip(references, texts, strict=True))
+    loss = model.losses(encoded, batch).total.item() * len(examples)
+    tokens = sum(len(hypothesis.tokens) for hypothesis in hypotheses[TEXT_HEAD])
+    return _BatchResult(loss, int(encoded.lengths.sum()), tokens, pairs)
 
 
 @torch.no_grad()
-def hear_batch(model: AsrModel, batch: Batch, vocabulary: Vocabulary) -> Pairs:
-    """What the model makes of a training batch, augmented as it is, without dropout."""
-    found = greedy(model.eval(), model.encode_batch(batch))
-    rows = zip(batch.targets["text"].ids.tolist(), found, strict=True)
-    return [(vocabulary.decode(ids), vocabulary.decode(best.tokens)) for ids, best in rows]
+def transcribe_batch(model: AsrModel, batch: Batch, tokenizer: Tokenizer) -> Pairs:
+    """Return the references and greedy hypotheses of a training batch, without dropout."""
+    hypotheses = greedy(model.eval(), model.encode_batch(batch))
+    targets = batch.targets[TEXT_HEAD]
+    rows = zip(targets.ids.tolist(), targets.lengths.tolist(), hypotheses, strict=True)
+    return [
+        (tokenizer.decode(ids[:length]), tokenizer.decode(hypothesis.tokens))
+        for ids, length, hypothesis in rows
+    ]

@@ -1,70 +1,45 @@
 """Conformer-CTC: straight to text, or to phones and through a non-autoregressive translator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.data.examples import Targets
 from asrlab.models.base import CtcModel, Losses
-from asrlab.models.batch import NO_STATE, Batch
+from asrlab.models.batch import Batch
 from asrlab.models.conformer_ctc.config import Config
+from asrlab.models.conformer_ctc.frame_states import NO_STATE, StateBatch, StatePreparer
+from asrlab.models.conformer_ctc.translator import PhoneTranslator
 from asrlab.models.greedy import greedy_phones
+from asrlab.models.heads import TOO_FEW_PHONES
+from asrlab.models.preparation import BatchPreparer, PreparationContext
 from asrlab.nn.cache import Cache
 from asrlab.nn.conformer import BlockStack
 from asrlab.nn.encoded import Encoded, StreamUpdate
 from asrlab.nn.encoders.base import build_encoder
-from asrlab.nn.layers import Output, sinusoids
-from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
+from asrlab.nn.layers import Output
+from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss, frames_needed
 from asrlab.nn.masks import valid_mask
-from asrlab.nn.special_ids import END_ID
 from asrlab.nn.tracing import as_size, full_length, pad_time
 
-
-class PhoneTranslator(nn.Module):
-    """Blocks over phones that attend to the encoder and give one text token per slot."""
-
-    def __init__(self, config: Config, vocab_sizes: Mapping[str, int]) -> None:
-        super().__init__()
-        self.slots_per_phone = config.slots_per_phone
-        self.embedding = nn.Embedding(vocab_sizes["phone"], config.encoder.width)
-        self.blocks = BlockStack(config.encoder.block_config(), config.translator_blocks)
-        self.output = Output(config.encoder.width, vocab_sizes["text"])
-
-    def slots(self, phones: Tokens) -> Tensor:
-        return phones.lengths * self.slots_per_phone + 1
-
-    def forward(self, encoded: Encoded, phones: Tokens, slots: Tensor) -> Tensor:
-        ids = phones.ids.repeat_interleave(self.slots_per_phone, dim=1)
-        x = self.embedding(F.pad(ids, (0, as_size(slots.max()) - ids.shape[1])))
-        x = x + sinusoids(x)
-        x = self.blocks.cross_attend(x, slots, encoded.frames, encoded.lengths)
-        return self.output.log_probs(x)
-
-    def loss(self, encoded: Encoded, phones: Tokens, text: Tokens) -> Tensor:
-        """Cross-entropy as three means: over all slots, the text with its end, and those after."""
-        slots = self.slots(phones).maximum(text.lengths + 1)
-        log_probs = self(encoded, phones, slots)
-        size = log_probs.shape[1]
-        wanted = F.pad(text.ids, (0, size - text.ids.shape[1]))
-        wanted = wanted.masked_fill(~valid_mask(text.lengths, size), END_ID)
-        losses = F.nll_loss(log_probs.transpose(1, 2), wanted, reduction="none")
-        every, real = valid_mask(slots, size), valid_mask(text.lengths + 1, size)
-        groups = torch.stack([every, real, every & ~real])
-        return ((losses * groups).sum(dim=2) / groups.sum(dim=2).clamp(min=1)).sum(dim=0).mean()
+_TRANSLATOR_WEIGHT = 2  # of the translator's losses, against CTC's
+_TRUE_PHONES_WEIGHT = 2  # of its loss on the true phones, against that on the greedy ones
 
 
 class Model(CtcModel):
+    """An encoder, optional head blocks, and a CTC layer on the units that `ctc_units` names."""
+
     config: Config
 
     def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
         super().__init__()
         self.config = config
         width = config.encoder.width
-        self.encoder = build_encoder(
-            config.encoder, feature_dim, pad_left=bool(config.stream_frames)
-        )
+        pad_left = bool(config.stream_frames)
+        self.encoder = build_encoder(config.encoder, feature_dim, pad_left=pad_left)
         self.head_input = nn.Linear(width, width) if config.head_blocks else nn.Identity()
         self.head_blocks = BlockStack(config.encoder.block_config(), config.head_blocks)
         self.ctc = Output(width, vocab_sizes[config.ctc_units])
@@ -76,28 +51,64 @@ class Model(CtcModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
-    def can_spell(self, targets: Mapping[str, Sequence[int]]) -> bool:
-        if self.config.ctc_units == "text":
-            return True
-        return len(targets["text"]) <= len(targets["phone"]) * self.config.slots_per_phone
-
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        if frames := self.config.stream_frames:
-            return self._add_head(self._encode_pieces(features, lengths, frames))
-        return self._add_head(self.encoder(features, lengths))
+        """Encode whole clips, in pieces if `stream_frames` is set. `chunk` is unused."""
+        if self.config.stream_frames:
+            encoded = self._encode_pieces(features, lengths, self.config.stream_frames)
+        else:
+            encoded = self.encoder(features, lengths)
+        return self._run_head_blocks(encoded)
+
+    def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
+        """Return the text's log-probabilities (batch, slots, units), and the slot counts."""
+        slots = self.translator.slots(phones)
+        return self.translator(encoded, phones, slots), slots
+
+    def _run_head_blocks(self, encoded: Encoded) -> Encoded:
+        """Add to `encoded` the frames that the CTC layer reads."""
+        frames = self.head_blocks(self.head_input(encoded.frames), encoded.lengths)
+        return replace(encoded, heads={self.config.ctc_units: replace(encoded, frames=frames)})
+
+    def _encode_pieces(self, features: Tensor, lengths: Tensor, piece_frames: int) -> Encoded:
+        """Cut clips into pieces of `piece_frames` encoder frames, and encode each as its own clip.
+
+        This is block streaming: no frame sees outside its piece.
+        """
+        piece_size = piece_frames * self.encoder.subsampling  # in feature frames
+        padded = F.pad(features, (0, 0, 0, -features.shape[1] % piece_size))
+        pieces = padded.unflatten(1, (-1, piece_size))  # (batch, pieces, piece_size, bins)
+        starts = torch.arange(pieces.shape[1], device=lengths.device) * piece_size
+        piece_lengths = (lengths.unsqueeze(1) - starts).clamp(0, piece_size)
+        has_audio = piece_lengths > 0  # (batch, pieces)
+        encoded = self.encoder(pieces[has_audio], piece_lengths[has_audio])
+
+        def join(frames: Tensor) -> Tensor:
+            """Put the frames (pieces with audio, time, width) back as (batch, time, width)."""
+            all_pieces = frames.new_zeros(has_audio.shape + frames.shape[1:])
+            return all_pieces.index_put((has_audio,), frames).flatten(1, 2)
+
+        middle = None
+        if encoded.middle is not None:
+            middle = join(encoded.middle)
+        return Encoded(join(encoded.frames), self.output_lengths(lengths), middle)
 
     def encode_chunk(self, features: Tensor, cache: Cache, chunk: int) -> Tensor:
-        frames = self.config.stream_chunk()  # the size that it was trained on, whatever `chunk` is
-        piece = frames * self.encoder.subsampling
-        features = cache.windows(self, features, piece, piece)
+        """Encode the pieces that a stream's next features complete, as (1, time, width).
+
+        Pieces have the size that the model was trained on, whatever `chunk` is.
+        """
+        piece_frames = self.config.stream_chunk()
+        piece_size = piece_frames * self.encoder.subsampling
+        features = cache.windows(self, features, piece_size, piece_size)
         ready = cache.enough(features, self.encoder.min_features)
         if ready is None:
             return features.new_zeros(1, 0, self.config.encoder.width)
-        encoded = self._encode_pieces(ready, full_length(ready, self.device), frames)
+        encoded = self._encode_pieces(ready, full_length(ready, self.device), piece_frames)
         return encoded.frames[:, : as_size(encoded.lengths[0])]
 
     def read_stream(self, frames: Tensor) -> Encoded:
-        return self._add_head(super().read_stream(frames))
+        """Run the head blocks over all of a stream's frames so far."""
+        return self._run_head_blocks(super().read_stream(frames))
 
     def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
         """Run the head on new frames. Head blocks see the whole clip, so they settle nothing."""
@@ -108,61 +119,68 @@ class Model(CtcModel):
         lengths = full_length(frames, frames.device)
         # The blocks need at least one frame, and a stream may have none yet.
         padded = Encoded(pad_time(so_far, 1), full_length(so_far, frames.device).clamp(min=1))
-        head_frames = self._add_head(padded).of(head).frames[:, : so_far.shape[1]]
+        head_frames = self._run_head_blocks(padded).of(head).frames[:, : so_far.shape[1]]
         provisional = Encoded(head_frames, full_length(so_far, frames.device))
         nothing = Encoded(frames[:, :0], torch.zeros_like(lengths))
         return StreamUpdate(Encoded(frames, lengths, heads={head: nothing}), {head: provisional})
 
-    def _add_head(self, encoded: Encoded) -> Encoded:
-        head = self.head_blocks(self.head_input(encoded.frames), encoded.lengths)
-        return replace(encoded, heads={self.config.ctc_units: replace(encoded, frames=head)})
+    def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
+        if self.config.frame_weight:
+            return StatePreparer(context, self.config.frame_classes)
+        return super().batch_preparer(context)
 
-    def _encode_pieces(self, features: Tensor, lengths: Tensor, frames: int) -> Encoded:
-        """The block-streaming form: each piece goes through the encoder as a clip of its own."""
-        size = frames * self.encoder.subsampling
-        pieces = F.pad(features, (0, 0, 0, -features.shape[1] % size)).unflatten(1, (-1, size))
-        starts = torch.arange(pieces.shape[1], device=lengths.device) * size
-        piece_lengths = (lengths.unsqueeze(1) - starts).clamp(0, size)
-        real = piece_lengths > 0
-        encoded = self.encoder(pieces[real], piece_lengths[real])
+    def frames_needed(self, targets: Targets) -> int:
+        return frames_needed(targets[self.config.ctc_units])
 
-        def join(x: Tensor) -> Tensor:
-            return x.new_zeros(real.shape + x.shape[1:]).index_put((real,), x).flatten(1, 2)
-
-        middle = None if encoded.middle is None else join(encoded.middle)
-        return Encoded(join(encoded.frames), self.output_lengths(lengths), middle)
-
-    def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
-        slots = self.translator.slots(phones)
-        return self.translator(encoded, phones, slots), slots
+    def why_unlearnable(self, targets: Targets, frames: int) -> str | None:
+        """Also refuse a text with more tokens than the translator has slots for its phones."""
+        reason = super().why_unlearnable(targets, frames)
+        if reason or self.config.ctc_units == "text":
+            return reason
+        if len(targets["text"]) > len(targets["phone"]) * self.config.slots_per_phone:
+            return TOO_FEW_PHONES
+        return None
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        losses = self._text_losses(encoded, batch)
-        if batch.states is None:
+        """Return the losses of the transcripts, and the frame loss if the batch has states."""
+        losses = self._transcript_losses(encoded, batch)
+        if not isinstance(batch, StateBatch):
             return losses
-        frame = self._frame_loss(encoded, batch.states)
-        total = losses.total + self.config.frame_weight * frame
-        return Losses(total, {**losses.parts, "frame": frame})
+        frame_loss = self._frame_loss(encoded, batch.states)
+        total = losses.total + self.config.frame_weight * frame_loss
+        return Losses(total, {**losses.parts, "frame": frame_loss})
 
-    def _frame_loss(self, encoded: Encoded, states: Tensor) -> Tensor:
-        """Cross-entropy at the middle block, if there is one. It says at once where each sound is,
-        which CTC takes many steps to find out."""
-        frames = encoded.frames if encoded.middle is None else encoded.middle
-        middles = states[:, self.encoder.first_centre :: self.encoder.subsampling]
-        wanted = F.pad(middles, (0, frames.shape[1] - middles.shape[1]), value=NO_STATE)
-        wanted = wanted.masked_fill(~valid_mask(encoded.lengths, frames.shape[1]), NO_STATE)
-        log_probs = self.frame_head.log_probs(frames).flatten(0, 1)
-        total = F.nll_loss(log_probs, wanted.flatten(), ignore_index=NO_STATE, reduction="sum")
-        return total / len(frames)
+    def _transcript_losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        """Return CTC and, for phone units, the translator's losses.
 
-    def _text_losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        head, weight = self.config.ctc_units, self.config.encoder.middle_weight
-        ctc = encoder_ctc_loss(self.ctc, encoded.of(head), batch.targets[head], weight)
+        The translator learns from the true phones and from the CTC head's greedy ones, whose
+        errors it will meet in decoding.
+        """
+        head = self.config.ctc_units
+        middle_weight = self.config.encoder.middle_weight
+        ctc = encoder_ctc_loss(self.ctc, encoded.of(head), batch.targets[head], middle_weight)
         if head == "text":
             return Losses(ctc, {"ctc": ctc})
         with torch.no_grad():
-            heard = greedy_phones(self, encoded)
-        true = self.translator.loss(encoded, batch.targets["phone"], batch.targets["text"])
-        greedy = self.translator.loss(encoded, heard, batch.targets["text"])
-        parts = {"ctc": ctc, "from_true_phones": true, "from_greedy_phones": greedy}
-        return Losses(ctc + 2 * (2 * true + greedy), parts)
+            decoded_phones = greedy_phones(self, encoded)
+        from_true = self.translator.loss(encoded, batch.targets["phone"], batch.targets["text"])
+        from_greedy = self.translator.loss(encoded, decoded_phones, batch.targets["text"])
+        translator_loss = _TRUE_PHONES_WEIGHT * from_true + from_greedy
+        parts = {"ctc": ctc, "from_true_phones": from_true, "from_greedy_phones": from_greedy}
+        return Losses(ctc + _TRANSLATOR_WEIGHT * translator_loss, parts)
+
+    def _frame_loss(self, encoded: Encoded, states: Tensor) -> Tensor:
+        """Return the cross-entropy of the aligner's `states` (batch, feature frames), per clip.
+
+        It applies at the encoder's middle block, if there is one. It tells the encoder at once
+        where each phone is, which CTC takes many steps to find out.
+        """
+        frames = encoded.frames if encoded.middle is None else encoded.middle
+        size = frames.shape[1]
+        # An encoder frame takes the state of the feature frame at its centre.
+        targets = states[:, self.encoder.first_centre :: self.encoder.subsampling]
+        targets = F.pad(targets, (0, size - targets.shape[1]), value=NO_STATE)
+        targets = targets.masked_fill(~valid_mask(encoded.lengths, size), NO_STATE)
+        log_probs = self.frame_head.log_probs(frames).flatten(0, 1)
+        total = F.nll_loss(log_probs, targets.flatten(), ignore_index=NO_STATE, reduction="sum")
+        return total / len(frames)

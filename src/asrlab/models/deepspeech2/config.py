@@ -9,24 +9,34 @@ from asrlab.core.errors import AsrlabError
 from asrlab.models.config import ModelConfig
 from asrlab.nn.config import Cell
 
-Pair = Annotated[list[PositiveInt], Field(min_length=2, max_length=2)]
+KernelSize = Annotated[list[PositiveInt], Field(min_length=2, max_length=2)]
+
+_STREAM_CHUNK = 4  # encoder frames
 
 
 class Config(ModelConfig):
-    conv_layers: int = option(2, ge=1)
-    conv_channels: int = option(16, ge=1)
-    first_kernel: Pair = option([5, 7], "frequency, time")
-    later_kernel: Pair = option([5, 3])
-    stride: int = option(4, "in time, of the first convolution; each one halves frequency", ge=1)
-    cell: Cell = option("gru", "gru, lstm, rnn (clipped ReLU)")
-    recurrent_layers: int = option(2, ge=1)
-    width: int = option(128, "per direction", ge=1)
-    bidirectional: bool = option(True, "false is the streaming form")
-    dropout: float = option(0.1, ge=0, lt=1, may_change_on_resume=True)
+    """The sizes of DeepSpeech2's convolutions and recurrent layers."""
+
+    conv_layers: int = option(2, "2-D convolutions; each halves the frequency bins", ge=1)
+    conv_channels: int = option(16, "output channels of each convolution", ge=1)
+    first_kernel: KernelSize = option([5, 7], "kernel of the first convolution: [bins, frames]")
+    later_kernel: KernelSize = option([5, 3], "kernel of the other convolutions: [bins, frames]")
+    stride: int = option(4, "time stride of the first convolution", ge=1)
+    cell: Cell = option("gru", "the recurrent cell: gru, lstm, or rnn (clipped ReLU)")
+    recurrent_layers: int = option(2, "recurrent layers after the convolutions", ge=1)
+    width: int = option(128, "hidden size of a recurrent layer, per direction", ge=1)
+    bidirectional: bool = option(True, "recurrent layers also run backwards; false can stream")
+    dropout: float = option(
+        0.1,
+        "dropout probability around each recurrent layer",
+        ge=0,
+        lt=1,
+        may_change_on_resume=True,
+    )
 
     def stream_chunk(self) -> int:
         if self.bidirectional:
             raise AsrlabError(
                 "it also reads the clip backwards; train it with bidirectional: false"
             )
-        return 4
+        return _STREAM_CHUNK

@@ -7,22 +7,32 @@ from asrlab.models.config import ModelConfig
 
 
 class Layer(Settings):
-    kernel: int = option(11, ge=1)
-    channels: int = option(160, ge=1)
-    dilation: int = option(1, ge=1)
-    dropout: float = option(0.05, ge=0, lt=1, may_change_on_resume=True)
+    """The shape of the convolutions of one block."""
+
+    kernel: int = option(11, "frames that the convolution spans", ge=1)
+    channels: int = option(160, "output channels of the convolution", ge=1)
+    dilation: int = option(1, "spacing of the kernel's taps, in frames", ge=1)
+    dropout: float = option(
+        0.05, "dropout probability after the ReLU", ge=0, lt=1, may_change_on_resume=True
+    )
 
 
 class Config(ModelConfig):
-    stride: int = option(4, "of the prologue", ge=1)
-    prologue: Layer = Layer()
+    """Jasper BxR: a prologue, B blocks of R convolutions each, and an epilogue."""
+
+    stride: int = option(4, "time stride of the prologue", ge=1)
+    prologue: Layer = option(Layer(), "the first convolution")
     body: list[Layer] = option(
         [Layer(kernel=kernel) for kernel in (9, 11, 13, 15, 17)],
-        "B is the number of these rows times `repeats`",
+        "the blocks; the B of BxR is these rows times `repeats`",
         min_length=1,
     )
-    repeats: int = option(1, "blocks per row", ge=1)
-    convolutions: int = option(2, "per block: the R of BxR", ge=1)
-    epilogue: list[Layer] = option([Layer(kernel=1, channels=256)])
-    residual: Literal["plain", "dense", "none"] = option("plain", "plain, dense, none")
-    separable: bool = option(True, "depthwise then pointwise, as in QuartzNet; not the prologue")
+    repeats: int = option(1, "blocks for each row of `body`", ge=1)
+    convolutions: int = option(2, "convolutions in each block: the R of BxR", ge=1)
+    epilogue: list[Layer] = option(
+        [Layer(kernel=1, channels=256)], "single convolutions between the body and the CTC layer"
+    )
+    residual: Literal["plain", "dense", "none"] = option(
+        "plain", "a block adds: plain (its input), dense (all earlier outputs), none"
+    )
+    separable: bool = option(True, "QuartzNet's separable convolutions, except in the prologue")

@@ -1,52 +1,97 @@
 """The section `models.pretrained` of the params."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import option
-from asrlab.models.config import ModelConfig
-from asrlab.models.pretrained.source import read_architecture
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import read_json
+from asrlab.models.config import CheckpointConfig
+from asrlab.models.pretrained.architecture import MODEL_TYPES, read_architecture
+
+_DEFAULT_RATE = 16000  # Hz
+# A feature frame is this many milliseconds of raw samples. That divides both the window and the
+# stride of the usual convolutions.
+_FRAME_MS = 5
 
 
-class Config(ModelConfig):
-    source: str = option(
-        "facebook/wav2vec2-base-960h", "a Hugging Face id or a folder", is_path=True
+class Config(CheckpointConfig):
+    """Which wav2vec2, HuBERT or WavLM checkpoint to fine-tune, and which of its parts learn."""
+
+    file_patterns: ClassVar[Sequence[str]] = (
+        "config.json",
+        "preprocessor_config.json",
+        "processor_config.json",
+        "vocab.json",
+        "tokenizer_config.json",
+        "model.safetensors",
+        "model-*.safetensors",
+        "model.safetensors.index.json",
     )
-    revision: str = option("main", "a branch, tag or commit of that id")
-    layers: int | None = option(None, "keep only this many, from the bottom; null: all", ge=1)
-    freeze_front: bool = option(True, "the convolutions and the position embedding")
-    frozen_layers: int = option(8, "and this many of the lowest layers", ge=0)
+
+    source: str = option(
+        "facebook/wav2vec2-base-960h", "the checkpoint: a Hugging Face id or a folder", is_path=True
+    )
+    layers: int | None = option(
+        None, "Transformer layers to keep, from the bottom; null: all", ge=1
+    )
+    freeze_front: bool = option(True, "freeze the convolutions and the position embedding")
+    frozen_layers: int = option(8, "Transformer layers to freeze, from the bottom", ge=0)
     cached_variants: int = option(
-        1, "augmented forms of a clip kept frozen; 0: no cache", ge=0, may_change_on_resume=True
+        1,
+        "augmented forms per clip whose frozen output is cached; 0: no cache",
+        ge=0,
+        may_change_on_resume=True,
     )
     encoder_lr: float = option(
-        0.1, "share of lr; the head has all of it", gt=0, may_change_on_resume=True
+        0.1, "the encoder's share of lr; the head has all of it", gt=0, may_change_on_resume=True
     )
-    dropout: float = option(0.1, ge=0, lt=1, may_change_on_resume=True)
+    dropout: float = option(
+        0.1, "dropout probability in the layers that learn", ge=0, lt=1, may_change_on_resume=True
+    )
     mask_share: float = option(
-        0.05, "of the frames that enter the trained layers", ge=0, lt=1, may_change_on_resume=True
+        0.05,
+        "share of frames that are masked before the layers that learn",
+        ge=0,
+        lt=1,
+        may_change_on_resume=True,
     )
     architecture: dict[str, Any] = option({}, "changes to the checkpoint's config.json")
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _require_frozen_front(self) -> Self:
         if not self.freeze_front and (self.frozen_layers or self.cached_variants):
             raise ValueError(
                 "frozen_layers and cached_variants must be 0 unless freeze_front is on"
             )
         return self
 
+    def check_checkpoint(self, folder: Path) -> None:
+        """Refuse a checkpoint that is not one of the supported speech encoders."""
+        super().check_checkpoint(folder)
+        model_type = read_json(folder / "config.json").get("model_type")
+        if model_type not in MODEL_TYPES:
+            raise AsrlabError(
+                f"its model_type is {model_type!r}; it must be one of {', '.join(MODEL_TYPES)}"
+            )
+
     def resolved(self, folder: Path) -> Self:
+        """Fill `architecture` from the checkpoint. The params' own changes to it take priority."""
         architecture = read_architecture(folder) | self.architecture
-        return self.model_copy(update={"architecture": architecture, "source": "", "revision": ""})
+        return super().resolved(folder).model_copy(update={"architecture": architecture})
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
-        # Rows of 5 ms divide both the window and the stride of the usual convolutions.
-        rate = self.architecture.get("sampling_rate", 16000)
-        return FeatureConfig(kind="waveform", hop_ms=5), rate
+        """Return raw samples at the checkpoint's rate, whatever the params say."""
+        checkpoint_rate = self.architecture.get("sampling_rate", _DEFAULT_RATE)
+        return FeatureConfig(kind="waveform", hop_ms=_FRAME_MS), checkpoint_rate
 
-    def frozen_variants(self) -> int:
-        return self.cached_variants
+    def require_same_architecture(self, stored: Mapping[str, Any]) -> None:
+        if stored.get("architecture") != self.architecture:
+            raise AsrlabError(
+                "is of another architecture. Set `model`, and models.pretrained.source, to those "
+                "that it was made from; `lineage` in its config.json names any id."
+            )

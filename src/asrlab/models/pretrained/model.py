@@ -1,4 +1,9 @@
-"""A public wav2vec2, HuBERT or WavLM encoder, from `transformers`, under a CTC head of ours."""
+"""A public wav2vec2, HuBERT or WavLM encoder, from `transformers`, under a CTC head of ours.
+
+The encoder is a front (convolutions, a projection and a position embedding) and then Transformer
+layers. It has one more layer norm: before the layers in a post-norm encoder, and after them in a
+pre-norm one, which `transformers` calls `do_stable_layer_norm`.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,142 +14,197 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.core.errors import AsrlabError
-from asrlab.models.base import CtcModel
+from asrlab.models.base import CtcModel, FineTuned
 from asrlab.models.batch import Batch
-from asrlab.models.pretrained import checkpoint
+from asrlab.models.preparation import BatchPreparer, PreparationContext
+from asrlab.models.pretrained.checkpoint import build_encoder, read_encoder_weights
 from asrlab.models.pretrained.config import Config
+from asrlab.models.pretrained.ctc_head import copy_head
+from asrlab.models.pretrained.frozen_cache import CachingPreparer, FrozenBatch
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import attention_mask, valid_mask
 from asrlab.nn.tracing import Tensors, as_size, loop_over, pad_time
-from asrlab.text.vocab import Vocabulary
+from asrlab.text.tokenizer import Tokenizer
 
-_MASK_FRAMES = 10
+_MASK_FRAMES = 10  # the length of a masked span
+_WAVEFORM_EPSILON = 1e-7  # added to a clip's variance, as in `transformers`
+_HEAD_PREFIX = "ctc."
+# For each part of the encoder, the prefix of its weights here and in `transformers`.
+_CHECKPOINT_PREFIXES = {
+    "convolutions": "feature_extractor.conv_layers",
+    "projection": "feature_projection",
+    "positions": "encoder.pos_conv_embed",
+    "norm": "encoder.layer_norm",
+    "layers": "encoder.layers",
+}
 
 
-class Model(CtcModel):
-    """Its features are rows of samples. The frozen part always runs as in inference."""
+class Model(CtcModel, FineTuned):
+    """Its features are the waveform, cut into frames of `feature_dim` samples that do not overlap.
+
+    The frozen part, which is the front and the lowest layers, always runs in evaluation mode.
+    """
 
     config: Config
 
     def __init__(self, config: Config, feature_dim: int, vocab_sizes: Mapping[str, int]) -> None:
         super().__init__()
-        self.config, self._row_samples = config, feature_dim
-        parts = checkpoint.build_encoder(config.architecture, config.dropout)
-        self._shape = shape = parts.config
-        if (
-            not config.frozen_layers
-            <= (count := config.layers or shape.num_hidden_layers)
-            <= len(parts.encoder.layers)
-        ):
+        self.config = config
+        self._frame_samples = feature_dim
+        network = build_encoder(config.architecture, config.dropout)
+        self._network_config = network.config
+        self._is_pre_norm = network.config.do_stable_layer_norm
+        all_layers = network.encoder.layers
+        kept_layers = config.layers or len(all_layers)
+        if not config.frozen_layers <= kept_layers <= len(all_layers):
             raise AsrlabError(
-                f"models.pretrained: the checkpoint has {len(parts.encoder.layers)} layers, so "
+                f"models.pretrained: the checkpoint has {len(all_layers)} layers, so "
                 "`layers` can be at most that, and frozen_layers at most `layers`"
             )
-        self.convolutions = parts.feature_extractor.conv_layers
-        self.projection, self.positions = parts.feature_projection, parts.encoder.pos_conv_embed
-        self.norm, self.layers = parts.encoder.layer_norm, parts.encoder.layers[:count]
-        for layer in self.modules():
-            if type(layer) is nn.Linear:
-                layer.__class__ = Linear
+        self.convolutions = network.feature_extractor.conv_layers
+        self.projection = network.feature_projection
+        self.positions = network.encoder.pos_conv_embed
+        self.norm = network.encoder.layer_norm
+        self.layers = all_layers[:kept_layers]
+        for module in self.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = Linear  # the same weights, with a faster product on a CPU
         self.dropout = Dropout(config.dropout)
-        self.ctc = Output(shape.hidden_size, vocab_sizes["text"])
+        self.ctc = Output(network.config.hidden_size, vocab_sizes["text"])
         for part in self._frozen_parts():
             part.requires_grad_(False).eval()
 
     def _frozen_parts(self) -> list[nn.Module]:
+        """Return the modules that do not learn."""
+        if not self.config.freeze_front:
+            return []
         front = [self.convolutions, self.projection, self.positions]
-        front += [] if self._shape.do_stable_layer_norm else [self.norm]
-        return [*front, *self.layers[: self.config.frozen_layers]] * self.config.freeze_front
+        if not self._is_pre_norm:
+            front.append(self.norm)
+        return [*front, *self.layers[: self.config.frozen_layers]]
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode of the parts that learn. The frozen ones stay without dropout."""
         super().train(mode)
         for part in self._frozen_parts():
             part.eval()
         return self
 
-    def load_pretrained(self, folder: Path, vocabularies: Mapping[str, Vocabulary]) -> None:
-        names = {
-            "feature_extractor.conv_layers.": "convolutions.",
-            "feature_projection.": "projection.",
-            "encoder.pos_conv_embed.": "positions.",
-            "encoder.layer_norm.": "norm.",
-            "encoder.layers.": "layers.",
-        }
-        weights = {
-            ours + name.removeprefix(theirs): value
-            for name, value in checkpoint.read_encoder(folder, self._shape).items()
-            for theirs, ours in names.items()
-            if name.startswith(theirs)
-        }
-        if len(self.layers) == self._shape.num_hidden_layers:  # else its head reads another layer
-            checkpoint.copy_head(folder, self.ctc, vocabularies["text"])
-        own = self.state_dict()
-        self.load_state_dict(own | {name: weights[name] for name in own if name[:4] != "ctc."})
+    def load_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
+        """Load the encoder's weights, and what fits of the checkpoint's CTC layer."""
+        stored = read_encoder_weights(folder, self._network_config)
+        # Without its top layers, the encoder does not give the frames that the stored head read.
+        if len(self.layers) == self._network_config.num_hidden_layers:
+            copy_head(folder, self.ctc, tokenizers["text"])
+        weights = self.state_dict()
+        for name in weights:
+            if not name.startswith(_HEAD_PREFIX):
+                part, _, name_in_part = name.partition(".")
+                weights[name] = stored[f"{_CHECKPOINT_PREFIXES[part]}.{name_in_part}"]
+        self.load_state_dict(weights)
 
     def lr_share(self, name: str) -> float:
-        return 1.0 if name.startswith("ctc.") else self.config.encoder_lr
+        """Return 1 for a parameter of the CTC layer, and `encoder_lr` for any other."""
+        return 1.0 if name.startswith(_HEAD_PREFIX) else self.config.encoder_lr
+
+    def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
+        """Cache the frozen part's output, if `cached_variants` is set and the run has a folder."""
+        variants = self.config.cached_variants
+        if variants and context.cache_dir:
+            return CachingPreparer(context, self.frozen_frames, context.cache_dir, variants)
+        return super().batch_preparer(context)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        lengths = lengths * self._row_samples
-        for kernel, stride in zip(self._shape.conv_kernel, self._shape.conv_stride, strict=True):
+        """Return the frames, at least one each, that the unpadded convolutions leave."""
+        network = self._network_config
+        lengths = lengths * self._frame_samples
+        for kernel, stride in zip(network.conv_kernel, network.conv_stride, strict=True):
             lengths = (lengths - kernel) // stride + 1
         return lengths.clamp(min=1)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        return self._finish(*self.frozen_frames(features, lengths))
+        """Encode `features` (batch, time, samples). Attention is unlimited; `chunk` is unused."""
+        return self._run_trained_layers(*self.frozen_frames(features, lengths))
 
     def encode_batch(self, batch: Batch) -> Encoded:
-        return (self._finish if batch.past_frozen else self.encode)(batch.features, batch.lengths)
+        """Encode a batch, skipping the frozen part if the batch comes from its cache."""
+        if isinstance(batch, FrozenBatch):
+            return self._run_trained_layers(batch.features, batch.lengths)
+        return super().encode_batch(batch)
 
     def frozen_frames(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Each clip goes through the front alone, since its norms would take padding in."""
-        counts = self.output_lengths(lengths)
-        size = as_size(counts.max())
+        """Run the front and the frozen layers. Returns frames (batch, time, width) and lengths.
 
-        def front(_: Tensors, clip: Tensors) -> tuple[Tensors, Tensor]:
-            rows, length = clip
-            return (), pad_time(self._front(rows[: as_size(length)].flatten()), size)[0]
+        Each clip goes through the front alone, because its norms would take padding in.
+        """
+        frame_counts = self.output_lengths(lengths)
+        longest = as_size(frame_counts.max())
 
-        _, x = loop_over(front, (), (features, lengths.cpu()), 0)
-        return self._run_layers(x, counts, slice(self.config.frozen_layers)), counts
+        def run_clip(state: Tensors, clip: Tensors) -> tuple[Tensors, Tensor]:
+            """One pass of `loop_over`, the loop that an export can trace. It carries no state."""
+            clip_features, length = clip
+            samples = clip_features[: as_size(length)].flatten()
+            return (), pad_time(self._run_front(samples), longest)[0]
 
-    def _front(self, samples: Tensor) -> Tensor:
+        _, x = loop_over(run_clip, (), (features, lengths.cpu()), 0)
+        x = self._run_layers(x, frame_counts, slice(self.config.frozen_layers))
+        return x, frame_counts
+
+    def _run_front(self, samples: Tensor) -> Tensor:
+        """Turn one clip's samples (time,) into the first layer's input (1, frames, width)."""
         if self.config.architecture.get("do_normalize", True):
-            samples = F.layer_norm(samples, samples.shape, eps=1e-7)
-        least = 1
-        for layer in reversed(self.convolutions):
-            least = (least - 1) * layer.conv.stride[0] + layer.conv.kernel_size[0]
-        x = pad_time(samples.unsqueeze(0), least).unsqueeze(1)
+            samples = F.layer_norm(samples, samples.shape, eps=_WAVEFORM_EPSILON)
+        x = pad_time(samples.unsqueeze(0), self._receptive_field()).unsqueeze(1)
         for layer in self.convolutions:
             x = layer(x)
-        x = _first(self.projection(x.transpose(1, 2)))
+        x = _hidden_states(self.projection(x.transpose(1, 2)))
         x = x + self.positions(x)
-        result: Tensor = x if self._shape.do_stable_layer_norm else self.norm(x)
-        return result
+        if not self._is_pre_norm:
+            x = self.norm(x)
+        return x
 
-    def _finish(self, x: Tensor, lengths: Tensor) -> Encoded:
+    def _receptive_field(self) -> int:
+        """Return the samples that the convolutions need to give one frame."""
+        samples = 1
+        for layer in reversed(self.convolutions):
+            samples = (samples - 1) * layer.conv.stride[0] + layer.conv.kernel_size[0]
+        return samples
+
+    def _run_trained_layers(self, x: Tensor, lengths: Tensor) -> Encoded:
+        """Run the layers above the frozen ones on the result of `frozen_frames`."""
         if self.training and self.config.mask_share:
-            starts = torch.rand_like(x[..., 0]) < self.config.mask_share / _MASK_FRAMES
-            spans = F.max_pool1d(F.pad(starts.float(), (_MASK_FRAMES - 1, 0)), _MASK_FRAMES, 1)
-            x = x * (1 - spans).unsqueeze(2)
+            x = _mask_spans(x, self.config.mask_share)
         x = self._run_layers(x, lengths, slice(self.config.frozen_layers, None))
-        return Encoded(
-            self.dropout(self.norm(x) if self._shape.do_stable_layer_norm else x), lengths
-        )
+        if self._is_pre_norm:
+            x = self.norm(x)
+        return Encoded(self.dropout(x), lengths)
 
-    def _run_layers(self, x: Tensor, lengths: Tensor, which: slice) -> Tensor:
-        valid = valid_mask(lengths, size := x.shape[1])
-        arguments = {"attention_mask": attention_mask(valid)}
-        if self._shape.model_type == "wavlm":  # all its layers use the first one's distances
+    def _run_layers(self, x: Tensor, lengths: Tensor, layer_range: slice) -> Tensor:
+        """Run some of the Transformer layers on `x` (batch, time, width)."""
+        size = x.shape[1]
+        valid = valid_mask(lengths, size)
+        if self._network_config.model_type == "wavlm":
+            # All of WavLM's layers use the relative position bias that the first one holds.
             bias = self.layers[0].attention.compute_bias(size, size).repeat(x.shape[0], 1, 1)
             arguments = {"attention_mask": valid, "position_bias": bias}
-        for layer in self.layers[which]:
-            x = _first(layer(x, **arguments))
+        else:
+            arguments = {"attention_mask": attention_mask(valid)}
+        for layer in self.layers[layer_range]:
+            x = _hidden_states(layer(x, **arguments))
         return x
 
 
-def _first(result: Tensor | tuple[Tensor, ...]) -> Tensor:
-    """Some of these layers also return what only pretraining or the next layer needs."""
+def _mask_spans(x: Tensor, share: float) -> Tensor:
+    """Zero random spans of frames in `x` (batch, time, width), about `share` of all frames."""
+    is_start = torch.rand_like(x[..., 0]) < share / _MASK_FRAMES
+    # A frame is masked if a span starts at it, or less than a span's length before it.
+    padded_starts = F.pad(is_start.float(), (_MASK_FRAMES - 1, 0))
+    is_masked = F.max_pool1d(padded_starts, _MASK_FRAMES, 1)
+    return x * (1 - is_masked).unsqueeze(2)
+
+
+def _hidden_states(result: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """Return the frames from a `transformers` module. Some return them first in a tuple."""
     return result[0] if isinstance(result, tuple) else result

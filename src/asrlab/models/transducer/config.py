@@ -12,32 +12,44 @@ from asrlab.search.capabilities import Capability
 
 
 class Config(ModelConfig):
+    """An encoder, a predictor and a joiner, and the losses that train them."""
+
     encoder: EncoderSection = default_encoder()
-    chunk: int | None = option(None, "the causal form: frames per attention chunk", ge=1)
+    chunk: int | None = option(
+        None, "to stream: encoder frames per attention chunk; null: the whole clip", ge=1
+    )
     left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
-    predictor: Literal["lstm", "stateless"] = option("stateless", "lstm, stateless")
+    predictor: Literal["lstm", "stateless"] = option(
+        "stateless", "the prediction network: lstm or stateless"
+    )
     context: int = option(3, "tokens that the stateless predictor sees", ge=1)
-    embedding: int = option(32, ge=1)
-    predictor_width: int = option(96, ge=1)
-    joint_width: int = option(96, ge=1)
-    band: int | None = option(5, "tokens per frame that the pruned loss joins; null: exact", ge=2)
+    embedding: int = option(32, "size of the predictor's token embeddings", ge=1)
+    predictor_width: int = option(96, "channels of the predictor's output", ge=1)
+    joint_width: int = option(96, "hidden size of the joiner", ge=1)
+    band: int | None = option(
+        5, "text positions per frame in the pruned RNN-T loss; null: the exact loss", ge=2
+    )
     simple_weight: float = option(
-        0.3, "share of the simple joint, which finds them", gt=0, lt=1, may_change_on_resume=True
+        0.3,
+        "share in the pruned loss of the simple joiner, which places the band",
+        gt=0,
+        lt=1,
+        may_change_on_resume=True,
     )
     ctc_weight: float = option(
         0.5, "share of the auxiliary CTC loss; 0: none", ge=0, lt=1, may_change_on_resume=True
     )
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _require_causal_chunks(self) -> Self:
         if self.chunk and not self.encoder.is_causal():
             raise ValueError("chunk needs encoder.causal, or chunks would see ahead")
         return self
 
     def capabilities(self) -> tuple[Capability, ...]:
-        return (
-            (Capability.TRANSDUCER, Capability.CTC) if self.ctc_weight else (Capability.TRANSDUCER,)
-        )
+        if self.ctc_weight:
+            return (Capability.TRANSDUCER, Capability.CTC)
+        return (Capability.TRANSDUCER,)
 
     def stream_chunk(self) -> int:
         if not self.chunk:

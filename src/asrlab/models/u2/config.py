@@ -10,23 +10,43 @@ from asrlab.models.config import ModelConfig
 from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
 
+_STREAM_CHUNK = 16  # encoder frames
+
 
 class Config(ModelConfig):
+    """An encoder under a CTC head and one or two attention decoders."""
+
     encoder: EncoderSection = default_encoder(causal=True, conv_norm="layer")
-    dynamic_chunks: bool = option(True, "train on random chunk sizes; needs a causal encoder")
+    dynamic_chunks: bool = option(
+        True, "to stream: train on attention chunks of random sizes; needs encoder.causal"
+    )
     left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
-    decoder_blocks: int = option(1, ge=1)
-    reverse_blocks: int = option(1, "the right-to-left decoder of U2++; 0: none", ge=0)
+    decoder_blocks: int = option(1, "blocks of the left-to-right attention decoder", ge=1)
+    reverse_blocks: int = option(1, "blocks of U2++'s right-to-left decoder; 0: none", ge=0)
     ctc_weight: float = option(
-        0.5, "the rest goes to the decoders", ge=0, lt=1, may_change_on_resume=True
+        0.5,
+        "share of CTC in the loss; the decoders have the rest; 0: no CTC head",
+        ge=0,
+        lt=1,
+        may_change_on_resume=True,
     )
     reverse_weight: float = option(
-        0.3, "the right-to-left share of that rest", ge=0, lt=1, may_change_on_resume=True
+        0.3,
+        "share of the right-to-left decoder in the decoders' loss and scores",
+        ge=0,
+        lt=1,
+        may_change_on_resume=True,
     )
-    label_smoothing: float = option(0.1, ge=0, lt=1, may_change_on_resume=True)
+    label_smoothing: float = option(
+        0.1,
+        "probability that the decoders' targets spread over other tokens",
+        ge=0,
+        lt=1,
+        may_change_on_resume=True,
+    )
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _require_consistent_parts(self) -> Self:
         if self.dynamic_chunks and not self.encoder.is_causal():
             raise ValueError("dynamic_chunks needs encoder.causal, or chunks would see ahead")
         if self.reverse_blocks and not self.reverse_weight:
@@ -34,9 +54,9 @@ class Config(ModelConfig):
         return self
 
     def capabilities(self) -> tuple[Capability, ...]:
-        return (
-            (Capability.CTC, Capability.ATTENTION) if self.ctc_weight else (Capability.ATTENTION,)
-        )
+        if self.ctc_weight:
+            return (Capability.CTC, Capability.ATTENTION)
+        return (Capability.ATTENTION,)
 
     def stream_chunk(self) -> int:
         if not self.dynamic_chunks:
@@ -44,4 +64,4 @@ class Config(ModelConfig):
         if not self.ctc_weight:
             raise AsrlabError("it has no CTC head to follow the audio; train it with a ctc_weight")
         self.encoder.require_streaming()
-        return 16
+        return _STREAM_CHUNK

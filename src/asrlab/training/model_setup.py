@@ -15,19 +15,27 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_precision(name: Precision, device: torch.device) -> str:
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Return a key of `DTYPES`. `auto` is fp32 on a CPU, and on a GPU bf16 if it has that."""
     if name != "auto":
         return name
-    return "bf16" if has_bf16 else "fp16" if device.type == "cuda" else "fp32"
+    if device.type != "cuda":
+        return "fp32"
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bf16"
+    return "fp16"
 
 
-def prepare_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
-    """Returns the batch norms of frozen parts, whose statistics must not move either."""
+def set_up_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
+    """Apply `strict`, `freeze`, `compile` and `recompute` to the model, in place.
+
+    Returns the batch norms of the frozen parts. The caller must keep those in evaluation mode, so
+    that their statistics do not move either.
+    """
     if config.strict:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    parts = [_find_part(model, name) for name in config.freeze]
-    for part in parts:
+    frozen = [_find_part(model, name) for name in config.freeze]
+    for part in frozen:
         part.requires_grad_(False)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise AsrlabError("training.freeze: leaves nothing to train")
@@ -37,12 +45,14 @@ def prepare_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
             block.forward = torch.compile(block.forward, dynamic=True)
         if config.recompute:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-    return [m for part in parts for m in part.modules() if isinstance(m, nn.BatchNorm1d)]
+    layers = [layer for part in frozen for layer in part.modules()]
+    return [layer for layer in layers if isinstance(layer, nn.BatchNorm1d)]
 
 
 def _find_part(model: nn.Module, name: str) -> nn.Module:
+    """Return the submodule of this dotted name, which must have weights."""
     parts: dict[str, nn.Module] = {
-        key: part for key, part in model.named_modules() if key and [*part.parameters()]
+        key: part for key, part in model.named_modules() if key and list(part.parameters())
     }
     if name not in parts:
         raise AsrlabError(
@@ -53,6 +63,9 @@ def _find_part(model: nn.Module, name: str) -> nn.Module:
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The members of the outermost lists of layers."""
+    """Yield the entries of the outermost `ModuleList`s, which are a network's repeated blocks."""
     for child in module.children():
-        yield from child if isinstance(child, nn.ModuleList) else _blocks(child)
+        if isinstance(child, nn.ModuleList):
+            yield from child
+        else:
+            yield from _blocks(child)

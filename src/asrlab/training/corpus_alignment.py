@@ -1,0 +1,100 @@
+"""Force-aligning a corpus's training clips with an HMM that is trained on those clips."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from asrlab.audio.config import FeatureConfig
+from asrlab.audio.loading import Samples
+from asrlab.core.console import log
+from asrlab.core.progress import map_in_threads, progress
+from asrlab.corpora.base import stable_order
+from asrlab.data.alignments import Alignment
+from asrlab.data.clips import load_clip
+from asrlab.data.manifest import Utterance
+from asrlab.nn.features import FeatureExtractor
+from asrlab.text.normalize import split_words
+from asrlab.text.phones import Phonemizer
+from asrlab.training.aligner import Aligner, Features, StateSequence
+
+_FITTED_SECONDS = 2 * 3600  # of audio that the HMM is trained on; more would not improve it
+
+
+class _AlignerFrontend:
+    """MFCCs with two derivatives, whose columns are independent enough for diagonal Gaussians."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._extractor = FeatureExtractor(FeatureConfig(kind="mfcc", mels=23, deltas=2), rate)
+
+    def features(self, samples: Samples) -> Features:
+        """Return a clip's features (frames, dimension), with their mean removed."""
+        batch, _ = self._extractor(torch.from_numpy(samples)[None], torch.tensor([len(samples)]))
+        centred: Features = (batch[0] - batch[0].mean(dim=0)).numpy()
+        return centred
+
+    def word_times(self, aligned: StateSequence) -> list[tuple[float, float]]:
+        """Return each word's start and end in seconds, from the word of each frame."""
+        times = []
+        for word in range(aligned.words.max() + 1):
+            frames = np.flatnonzero(aligned.words == word)
+            times.append((self._start_of(int(frames[0])), self._start_of(int(frames[-1]) + 1)))
+        return times
+
+    def _start_of(self, frame: int) -> float:
+        """Return the time in seconds halfway between the middles of a frame and the one before."""
+        hop = self._extractor.hop
+        window = self._extractor.size
+        return round((frame * hop + (window - hop) / 2) / self._rate, 4)
+
+
+def align_clips(
+    root: Path, clips: Sequence[Utterance], phonemizer: Phonemizer, rate: int, threads: int
+) -> Iterator[tuple[str, Alignment]]:
+    """Yield the id and alignment of each clip that is long enough for its text.
+
+    `root` is the corpus's folder, and every clip must have at least one word.
+    """
+    frontend = _AlignerFrontend(rate)
+    lexicon = _pronunciations(clips, phonemizer)
+    aligner = Aligner(sorted({phone for phones in lexicon.values() for phone in phones}))
+
+    def prepare(clip: Utterance) -> tuple[Features, StateSequence]:
+        features = frontend.features(load_clip(root, clip, rate))
+        return features, aligner.text_states([lexicon[word] for word in split_words(clip.text)])
+
+    aligner.fit(map_in_threads(prepare, _sample(clips), threads, "reading clips for the aligner"))
+    failed = 0
+    prepared = map_in_threads(prepare, clips, threads, "aligning")
+    for clip, (features, text) in zip(clips, prepared, strict=True):
+        aligned = aligner.align(features, text)
+        if len(aligned.states):
+            yield clip.id, Alignment(frontend.word_times(aligned), aligned.states.astype(np.int16))
+        else:
+            failed += 1
+    log.info("aligned %d clips; %d are too short for their text", len(clips) - failed, failed)
+
+
+def _pronunciations(clips: Sequence[Utterance], phonemizer: Phonemizer) -> dict[str, list[str]]:
+    """Return the phones of each word. The letters of a word without any stand in for them."""
+    words = {word for clip in clips for word in split_words(clip.text)}
+    lexicon = {word: list(word) for word in words}
+    with progress("looking up pronunciations", None):
+        for word in words.difference(phonemizer.missing(words)):
+            lexicon[word] = phonemizer(word).split() or list(word)
+    return lexicon
+
+
+def _sample(clips: Sequence[Utterance]) -> list[Utterance]:
+    """Return the clips to train the HMM on: a fixed random choice of about `_FITTED_SECONDS`."""
+    by_id = {clip.id: clip for clip in clips}
+    chosen = []
+    seconds = 0.0
+    for clip_id in stable_order(by_id, "align"):
+        chosen.append(by_id[clip_id])
+        seconds += by_id[clip_id].duration
+        if seconds >= _FITTED_SECONDS:
+            break
+    return chosen

@@ -1,0 +1,81 @@
+"""From transcripts to the references and token ids of each head of a model."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.files import read_lines
+from asrlab.core.progress import progress
+from asrlab.data.examples import TEXT_HEAD, Example, References, Targets
+from asrlab.data.manifest import read_manifest
+from asrlab.models.heads import Head
+from asrlab.text.normalize import TextConfig, normalize
+from asrlab.text.phones import PhoneConfig
+from asrlab.text.tokenizer import Tokenizer
+
+MAX_SENTENCE_CHARACTERS = 1000
+
+
+class Labeller:
+    """Labels manifests and text files for a model's heads. `find_file` locates a named file."""
+
+    def __init__(
+        self,
+        heads: Sequence[Head],
+        tokenizers: Mapping[str, Tokenizer],
+        text: TextConfig,
+        phones: PhoneConfig,
+        find_file: Callable[[str], Path],
+    ) -> None:
+        self.tokenizers = tokenizers
+        self._spellers = {head.name: head.speller(text, phones, find_file) for head in heads}
+        self._text_config = text
+        self._find_file = find_file
+
+    def label(self, text: str) -> tuple[References, Targets]:
+        """Return what each head should give for a normalised text, as text and as token ids."""
+        references = {head: spell(text) for head, spell in self._spellers.items()}
+        targets = {head: self.tokenizers[head].encode(references[head]) for head in references}
+        return references, targets
+
+    def read_examples(self, manifest: Path) -> list[Example]:
+        """Return the labelled clips of a manifest."""
+        clips = read_manifest(manifest)
+        labels = self._label_all(manifest.stem, [clip.text for clip in clips])
+        return [Example(clip, *label) for clip, label in zip(clips, labels, strict=True)]
+
+    def read_sentences(self, name: str) -> list[Targets]:
+        """Return the targets of a file of text without audio, which has a sentence on each line."""
+        sentences = []
+        for number, line in read_lines(self._find_file(name)):
+            sentence = normalize(line, self._text_config)
+            if len(sentence) > MAX_SENTENCE_CHARACTERS:
+                raise AsrlabError(
+                    f"{name}, line {number}: is over {MAX_SENTENCE_CHARACTERS} characters long; "
+                    "put one sentence on each line"
+                )
+            if sentence:
+                sentences.append(sentence)
+        if not sentences:
+            raise AsrlabError(f"{name}: has no sentences")
+        return [targets for _, targets in self._label_all(name, sentences)]
+
+    def _label_all(self, source: str, texts: Sequence[str]) -> list[tuple[References, Targets]]:
+        """Label the texts, and warn if some of their tokens are not in the text vocabulary."""
+        tokenizer = self.tokenizers[TEXT_HEAD]
+        labels = []
+        token_counts: Counter[str] = Counter()
+        with progress(f"tokenising {source}", len(texts)) as report:
+            for text in texts:
+                labels.append(self.label(text))
+                token_counts.update(tokenizer.split(text))
+                report(len(labels))
+        known = set(tokenizer.tokens) - {tokenizer.tokens[tokenizer.blank_id]}
+        unknown = [token for token, _ in token_counts.most_common() if token not in known]
+        if unknown:
+            percent = 100 * sum(token_counts[token] for token in unknown) / token_counts.total()
+            shown = first_few([repr(token) for token in unknown])
+            log.warning("%.2f%% of %s tokens are not in the vocabulary: %s", percent, source, shown)
+        return labels

@@ -1,0 +1,77 @@
+"""The record of a run: its main facts, and its curves as a table."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from asrlab.core.console import log
+from asrlab.data.examples import Example
+from asrlab.data.manifest import Rejected, hours
+from asrlab.models.base import count_parameters
+from asrlab.nn.devices import describe_device
+from asrlab.training.loop import Trainer
+from asrlab.training.selection import Curves
+
+_HOPELESS_CER = 95  # percent
+
+
+def describe_run(family: str, trainer: Trainer, clips: Sequence[Example]) -> dict[str, Any]:
+    """Return the facts that are known before training, under their keys in `summary.json`."""
+    settings = trainer.settings
+    return {
+        "model": family,
+        "parameters": count_parameters(trainer.model),
+        "clips": len(clips),
+        "hours": round(hours(example.utterance for example in clips), 3),
+        "epochs": settings.epochs,
+        "steps": trainer.total_steps,
+        "lr": settings.lr,
+        "optimizer": settings.optimizer.name,
+        "schedule": settings.schedule.name,
+        "batch": f"{settings.batching.size:g} {settings.batching.unit}",
+        "seed": settings.seed,
+        "processes": trainer.state.setup["processes"],
+        "precision": trainer.state.setup["precision"],
+    }
+
+
+def log_start(facts: Mapping[str, Any], trainer: Trainer) -> None:
+    """Print one line with the facts from `describe_run`, the device and the checkpoints' folder."""
+    shown = []
+    for name, value in facts.items():
+        shown.append(f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}")
+    shown.append(f"device {describe_device(trainer.model.device)}")
+    log.info("%s; checkpoints go to %s", ", ".join(shown), trainer.checkpoints.folder)
+
+
+def describe_outcome(
+    trainer: Trainer, dropped: Sequence[Rejected], chosen_steps: Sequence[int]
+) -> dict[str, Any]:
+    """Return the other keys of `summary.json`. `dropped` are the clips that were left out."""
+    return {
+        "dropped": [asdict(clip) for clip in dropped],
+        "steps": trainer.state.step,
+        "skipped": int(trainer.train_step.counters.skipped),
+        "chosen_steps": list(chosen_steps),
+    }
+
+
+def log_outcome(trainer: Trainer, chosen_steps: Sequence[int]) -> None:
+    """Say which weights were chosen if not the last, and warn if the model has learnt nothing."""
+    if list(chosen_steps) != [trainer.state.step]:
+        steps = ", ".join(map(str, chosen_steps))
+        log.info("the model is the mean of the weights at steps %s", steps)
+    if min(row.get("dev_cer", 0) for row in trainer.state.curves) >= _HOPELESS_CER:
+        log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
+
+
+def format_curves(curves: Curves) -> str:
+    """Return the curves as CSV, with the columns in the order in which they first occur."""
+    columns = list(dict.fromkeys(column for row in curves for column in row))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(curves)
+    return text.getvalue()
