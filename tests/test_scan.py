@@ -1,5 +1,6 @@
 """An edit makes exactly the stages that it can affect stale."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -150,6 +151,18 @@ def test_a_stage_depends_on_the_entries_that_the_params_select(checkout):
     assert {"tune", "decode"} <= stale_after_editing("search/ctc_greedy.py")
 
 
+def test_no_module_is_imported_by_a_name_that_the_scan_cannot_follow():
+    computes_a_name = re.compile(r'import_module\(\s*f"asrlab')
+    files = code.INSTALLED.rglob("*.py")
+    found = {
+        file.relative_to(code.INSTALLED).as_posix()
+        for file in files
+        if computes_a_name.search(file.read_text(encoding="utf-8"))
+    }
+    # The other tests of this file show that the scan knows what these three import.
+    assert found == {"__init__.py", "core/registry.py", "stages/manifests.py"}
+
+
 def test_searches_unused_entries_and_the_report_never_retrain(checkout):
     package = checkout / "src/asrlab"
     searches = [f"search/{name}.py" for name in ("base", "beam", "greedy", "ctc_greedy")]
@@ -186,6 +199,7 @@ def test_the_report_depends_on_its_template_and_no_stage_on_a_recipe(checkout):
     ("statement", "data_file"),
     [
         ("TABLE = open('src/asrlab/training/rates.csv')", "rates.csv"),
+        ("PROMPT = open('src/asrlab/training/prompt.md')", "prompt.md"),
         ("KERNELS = Path(__file__).parent.glob('*/*.cu')", "kernels/add.cu"),
         ("import importlib.resources as r\nFOLDER = r.files('asrlab.training')", "rates.txt"),
     ],

@@ -20,8 +20,9 @@ INSTALLED = Path(__file__).parents[1]  # the folder of the `asrlab` package that
 # The names of entries by their registry package, such as {"models": ["u2"]}.
 Selection = Mapping[str, Iterable[str]]
 
-# Python has its own rules, and editors and `patch` leave the others behind.
-_NOT_DATA = (".py", ".pyc", ".pyi", ".md", ".orig", ".rej", ".bak", "~", "#")
+_PYTHON_ENDINGS = (".py", ".pyc", ".pyi")
+# Notes, and what editors and `patch` leave behind. These count only if code names them.
+_CLUTTER_ENDINGS = (".md", ".orig", ".rej", ".bak", "~", "#")
 # The cache's label for summaries. Summaries that other code made are not reused.
 _SUMMARY_KIND = f"summary-{digest_file(Path(syntax.__file__))[:8]}"
 
@@ -137,7 +138,8 @@ class SourceTree:
         for candidate in self._data_files_in(file.parent):
             is_twin = candidate.with_suffix(".py") == file
             is_named = f"/{candidate}".endswith(path_endings)
-            if uses_all or is_twin or is_named:
+            is_clutter = candidate.name.endswith(_CLUTTER_ENDINGS)
+            if is_named or ((uses_all or is_twin) and not is_clutter):
                 yield candidate
 
     def _data_files_in(self, folder: Path) -> list[Path]:
@@ -149,7 +151,7 @@ class SourceTree:
                     paths.append(entry)
                 elif entry.name != "__pycache__" and not any(entry.glob("*.py")):
                     paths += map(Path, files_under(str(entry)))
-            self._folders[folder] = [path for path in paths if not path.name.endswith(_NOT_DATA)]
+            self._folders[folder] = [path for path in paths if path.suffix not in _PYTHON_ENDINGS]
         return self._folders[folder]
 
 
