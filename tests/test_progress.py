@@ -9,7 +9,8 @@ import pytest
 
 from asrlab.core import progress as progress_module
 from asrlab.core.console import log, start_logging
-from asrlab.core.progress import Display, map_in_threads, progress
+from asrlab.core.progress import Display, progress
+from asrlab.core.threads import map_in_threads
 
 
 class Screen(io.StringIO):

@@ -15,25 +15,17 @@ import os
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
 
 from asrlab.core.console import log, messages_printed
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _TICK_SECONDS = 0.25
 _QUICK_WORK_SECONDS = 2.0  # a task is never shown before it is this old
 _FIRST_LINE_SECONDS = 10.0  # of silence before the first line; the wait doubles with each line
 _LONGEST_SILENCE_SECONDS = 60.0
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Clock = Callable[[], float]
 
 
@@ -273,54 +265,3 @@ def progress(label: str, total: int | None) -> Iterator[Task]:
 def no_progress() -> AbstractContextManager[None]:
     """Show no progress during the block, as when a child process shows its own."""
     return _display.silence()
-
-
-def make_bar(wanted: bool = True) -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not (wanted and console.is_terminal))
-
-
-def map_in_threads(
-    function: Callable[[Item], Result],
-    items: Sequence[Item],
-    threads: int,
-    label: str,
-    share: int = 1,
-) -> Iterator[Result]:
-    """Yield `function(item)` for each item, in order, and show the progress under `label`.
-
-    A thread takes `share` items at a time. At most two such batches per thread are computed ahead
-    of the caller, which bounds the memory.
-    """
-
-    def map_batch(batch: Sequence[Item]) -> list[Result]:
-        return [function(item) for item in batch]
-
-    pending: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as report:
-        submitted = 0
-        done = 0
-        while done < len(items):
-            while submitted < len(items) and len(pending) <= 2 * threads:
-                pending.append(pool.submit(map_batch, items[submitted : submitted + share]))
-                submitted += share
-            results = pending.popleft().result()
-            done += len(results)
-            report(done)
-            yield from results
-
-
-def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Yield the items, fetching each in a thread while the one before is in use. None ends them."""
-    source = iter(items)
-    with ThreadPoolExecutor(1) as pool:
-        next_item = pool.submit(lambda: next(source, None))
-        while True:
-            item = next_item.result()
-            if item is None:
-                return
-            next_item = pool.submit(lambda: next(source, None))
-            yield item

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.progress import map_in_threads
+from asrlab.core.threads import map_in_threads
 from asrlab.data.clip_checks import MeasuredClip, find_doubt, measure_clip, reject
 from asrlab.data.manifest import SPLITS, Rejected, Utterance
 from asrlab.data.splits import SetsConfig, Splitter, map_subsets

@@ -8,7 +8,7 @@ import numpy as np
 from asrlab.audio.loading import Samples
 from asrlab.core.files import atomic, digest_value
 from asrlab.core.locks import wait_for_lock
-from asrlab.core.progress import map_in_threads
+from asrlab.core.threads import map_in_threads
 from asrlab.data.manifest import Utterance
 
 # Part of a cache file's name. Files without it were filled from clips that nobody had checked.

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from asrlab.audio.augment import Augmentation, perturb
 from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
-from asrlab.core.progress import read_ahead
+from asrlab.core.threads import read_ahead
 from asrlab.data.audio_cache import AudioCache
 from asrlab.data.clips import load_clip
 from asrlab.data.examples import Excerpt

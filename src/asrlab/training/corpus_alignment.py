@@ -9,7 +9,8 @@ import torch
 from asrlab.audio.config import FeatureConfig
 from asrlab.audio.loading import Samples
 from asrlab.core.console import log
-from asrlab.core.progress import map_in_threads, progress
+from asrlab.core.progress import progress
+from asrlab.core.threads import map_in_threads
 from asrlab.corpora.base import stable_order
 from asrlab.data.alignments import Alignment
 from asrlab.data.clips import load_clip

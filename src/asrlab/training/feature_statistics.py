@@ -11,7 +11,7 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.audio.loading import Samples
 from asrlab.audio.normalizer import Normalizer
 from asrlab.core.errors import AsrlabError
-from asrlab.core.progress import map_in_threads
+from asrlab.core.threads import map_in_threads
 from asrlab.data.batching import sorted_batches
 from asrlab.data.clips import load_clip
 from asrlab.data.config import BatchConfig

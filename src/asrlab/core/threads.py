@@ -1,0 +1,54 @@
+"""Work in background threads whose results come back in order, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from asrlab.core.progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_in_threads(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    threads: int,
+    label: str,
+    share: int = 1,
+) -> Iterator[Result]:
+    """Yield `function(item)` for each item, in order, and show the progress under `label`.
+
+    A thread takes `share` items at a time. At most two such batches per thread are computed ahead
+    of the caller, which bounds the memory.
+    """
+
+    def map_batch(batch: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in batch]
+
+    pending: deque[Future[list[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as report:
+        submitted = 0
+        done = 0
+        while done < len(items):
+            while submitted < len(items) and len(pending) <= 2 * threads:
+                pending.append(pool.submit(map_batch, items[submitted : submitted + share]))
+                submitted += share
+            results = pending.popleft().result()
+            done += len(results)
+            report(done)
+            yield from results
+
+
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, fetching each in a thread while the one before is in use. None ends them."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        next_item = pool.submit(lambda: next(source, None))
+        while True:
+            item = next_item.result()
+            if item is None:
+                return
+            next_item = pool.submit(lambda: next(source, None))
+            yield item
