@@ -12,24 +12,44 @@ from asrlab.project.recipes import compose, split_arguments
 from asrlab.stages.job import Job
 from asrlab.stages.params import parse_params
 
-_NEED_FILES = {"paddle_file": None, "noise_file": None, "impulse_file": None, "join_share": 0.0}
+# Generated batches come with no corpus, so augmentations that need files or other clips are off.
+_AUGMENT_WITHOUT_CORPUS = {
+    "paddle_file": None,
+    "noise_file": None,
+    "impulse_file": None,
+    "join_share": 0.0,
+}
 
 
 def bench_job(arguments: Sequence[str], options: Mapping[str, Any]) -> Job:
-    name, overrides = split_arguments(arguments, str(PARAMS) if PARAMS.is_file() else "default")
+    """Return a job for `stages/bench.py`, on one node.
+
+    `arguments` are `[NAME] [KEY=VALUE]...`. Without NAME the params are those of `params.yaml`, or
+    else the defaults. `options` are the command's `steps`, `seconds` and `json`.
+    """
+    default_name = str(PARAMS) if PARAMS.is_file() else "default"
+    name, overrides = split_arguments(arguments, default_name)
     values = compose(name, overrides)
     with blame(f"recipe {name}"):
         params = parse_params(values)
-    values = params.model_dump()
-    values["training"]["nodes"] = 1
-    values["augment"] |= _NEED_FILES
-    values[f"models.{params.model}"] = params.models.get(params.model, {})
-    values["bench"] = dict(options)
+    job_params = params.model_dump()
+    job_params["training"]["nodes"] = 1
+    job_params["augment"] |= _AUGMENT_WITHOUT_CORPUS
+    job_params[f"models.{params.model}"] = params.models.get(params.model, {})
+    job_params["bench"] = dict(options)
     return Job(
-        "bench", {}, values, "bench", Path.cwd(), Path(), Path(), read_machine_config(Path())
+        name="bench",
+        item={},
+        params=job_params,
+        key="bench",
+        home=Path.cwd(),
+        corpus_root=Path(),
+        checkpoint_dir=Path(),
+        machine=read_machine_config(Path()),
     )
 
 
 def run_bench(arguments: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Time training steps, in as many processes as the params say, and print the figures."""
     job = bench_job(arguments, options)
     run_job(job, import_stage(job.rule, job.machine.thread_count()))

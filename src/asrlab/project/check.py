@@ -1,7 +1,7 @@
-"""What the pipeline would make of a corpus, before any training."""
+"""`asrlab check`: what the pipeline would make of a corpus, before any training."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,77 +10,118 @@ from typing import Any
 import numpy as np
 
 from asrlab.core import registry
-from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError
 from asrlab.core.machine import MachineConfig
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Utterance, corpus_root, count_speakers, hours
+from asrlab.models.config import CheckpointConfig
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.stages.fetch import has_checkpoint
 from asrlab.stages.job import find_input_file
 from asrlab.stages.manifests import read_frozen, read_items
-from asrlab.stages.params import Params
+from asrlab.stages.params import Params, parse_entry
 from asrlab.stages.vocab import text_vocabulary
 
-_RARE = 5  # times in the training text
+_FALLBACK_CORPUS = "custom"  # reads any layout that it can detect
+_RARE_BELOW = 5  # occurrences of a character in the training text
+_DURATION_PERCENTILES = {"least": 0, "median": 50, "p99": 99, "most": 100}
 
 
 def check_corpus(path: Path, name: str | None) -> dict[str, Any]:
-    """With the params of the project that we are in, or else the defaults."""
-    project = Project() if PARAMS.is_file() and Path("dvc.yaml").is_file() else None
-    params, machine = (project.params, project.machine) if project else (Params(), MachineConfig())
+    """Import the corpus at `path` without writing anything, and return the report as JSON values.
+
+    `name` is its kind, such as `an4`; with None that is told from its files. The params are those
+    of the project in the working folder, or else the defaults.
+    """
+    params = Params()
+    machine = MachineConfig()
+    if PARAMS.is_file() and Path("dvc.yaml").is_file():
+        project = Project()
+        params = project.params
+        machine = project.machine
+        if not name and project.corpus_path.resolve() == path.resolve():
+            name = params.corpus
     if not path.exists():
         raise AsrlabError(f"{path}: no such folder or file")
-    if project and not name and project.corpus_path.resolve() == path.resolve():
-        name = params.corpus
-    registry.require("corpora", name := name or _recognise(path), "--corpus")
-    corpus, root = registry.load("corpora", name), corpus_root(path)
-    config = parse(corpus.Config, params.corpora.get(name, {}), f"corpora.{name}")
-    find = partial(find_input_file, home=Path(), corpus_root=root)
-    frozen = read_frozen(params.sets, find)
+    name = name or _detect_corpus(path)
+    registry.require("corpora", name, "--corpus")
+
+    config = parse_entry(params, "corpora", name)
+    root = corpus_root(path)
+    find_file = partial(find_input_file, home=Path(), corpus_root=root)
+    frozen = read_frozen(params.sets, find_file)
     items = read_items(name, path, config, Path(), params.text)
-    found = assemble(root, items, params.text, params.sets, frozen, machine.thread_count())
-    clips = [clip for kept in found.sets.values() for clip in kept]
-    report = {"corpus": name, **_describe(clips)}
-    report["sets"] = {split: _describe(kept) for split, kept in found.sets.items()}
-    report["sample_rates"] = {str(rate): count for rate, count in found.rates.most_common()}
-    quantiles = (
-        np.percentile([c.duration for c in clips] or [0], [0, 50, 99, 100]).round(2).tolist()
-    )
-    report["seconds"] = dict(zip(("least", "median", "p99", "most"), quantiles, strict=True))
-    texts = [clip.text for clip in found.sets["train"]]
-    counts = Counter(character for text in texts for character in text)
-    report["rare_characters"] = {c: n for c, n in sorted(counts.items()) if n < _RARE and c != " "}
+    assembly = assemble(root, items, params.text, params.sets, frozen, machine.thread_count())
+    return {"corpus": name, **_describe_corpus(assembly, params, find_file)}
+
+
+def _detect_corpus(path: Path) -> str:
+    """Return the name of the corpus module that recognises the folder `path` as its own."""
+    if path.is_dir():
+        for name in registry.names("corpora"):
+            module = registry.load("corpora", name)
+            if hasattr(module, "recognises") and module.recognises(path):
+                return name
+    return _FALLBACK_CORPUS
+
+
+def _describe_corpus(
+    assembly: Assembly, params: Params, find_file: Callable[[str], Path]
+) -> dict[str, Any]:
+    """Return a corpus's figures, advice and rejected clips, and any `problem` that stops a run."""
+    sets = {name: _describe_clips(clips) for name, clips in assembly.sets.items()}
+    training_texts = [clip.text for clip in assembly.sets["train"]]
+    problem = assembly.problem
     try:
-        vocabulary = text_vocabulary(texts, params.vocab, find)
-        for split, kept in found.sets.items():
-            share = vocabulary.unknown_share(clip.text for clip in kept)
-            report["sets"][split]["unknown_tokens"] = round(100 * share, 2)
+        vocabulary = text_vocabulary(training_texts, params.vocab, find_file)
+        for name, clips in assembly.sets.items():
+            share = vocabulary.unknown_share(clip.text for clip in clips)
+            sets[name]["unknown_tokens"] = round(100 * share, 2)
     except AsrlabError as error:
-        found.problem = found.problem or str(error)
-    report["advice"] = list(_advice(found, params, counts))
-    for kind in ("rejected", "doubtful"):
-        report[kind] = [asdict(item) for item in getattr(found, kind)]
-    return report | {"problem": found.problem}
+        problem = problem or str(error)
+
+    all_clips = [clip for clips in assembly.sets.values() for clip in clips]
+    character_counts = Counter(character for text in training_texts for character in text)
+    return {
+        **_describe_clips(all_clips),
+        "sets": sets,
+        "sample_rates": {str(rate): count for rate, count in assembly.rates.most_common()},
+        "seconds": _duration_percentiles(all_clips),
+        "rare_characters": {
+            character: count
+            for character, count in sorted(character_counts.items())
+            if count < _RARE_BELOW and character != " "
+        },
+        "advice": list(_advice(assembly, params, character_counts)),
+        "rejected": [asdict(clip) for clip in assembly.rejected],
+        "doubtful": [asdict(clip) for clip in assembly.doubtful],
+        "problem": problem,
+    }
 
 
-def _recognise(path: Path) -> str:
-    for name in registry.names("corpora") if path.is_dir() else ():
-        if getattr(registry.load("corpora", name), "recognises", lambda _: False)(path):
-            return name
-    return "custom"
-
-
-def _describe(clips: list[Utterance]) -> dict[str, Any]:
+def _describe_clips(clips: list[Utterance]) -> dict[str, Any]:
+    """Return the numbers of utterances, hours and known speakers."""
     speakers = count_speakers(clips)
     return {"utterances": len(clips), "hours": round(hours(clips), 4), "speakers": speakers}
 
 
-def _advice(found: Assembly, params: Params, characters: Counter[str]) -> Iterator[str]:
-    if found.rates and max(found.rates) < params.sample_rate and not has_checkpoint(params.model):
-        yield f"No file has a higher rate, so sample_rate={max(found.rates)} would suit them."
+def _duration_percentiles(clips: Sequence[Utterance]) -> dict[str, float]:
+    """Return the least, median, 99th-percentile and greatest duration in seconds; 0 if no clips."""
+    durations = [clip.duration for clip in clips] or [0.0]
+    seconds = np.percentile(durations, list(_DURATION_PERCENTILES.values())).round(2)
+    return dict(zip(_DURATION_PERCENTILES, seconds.tolist(), strict=True))
+
+
+def _advice(assembly: Assembly, params: Params, character_counts: Counter[str]) -> Iterator[str]:
+    """Yield a sentence for each param that suits this corpus badly."""
+    model_sets_rate = isinstance(parse_entry(params, "models", params.model), CheckpointConfig)
+    highest_rate = max(assembly.rates, default=params.sample_rate)
+    if highest_rate < params.sample_rate and not model_sets_rate:
+        yield f"No file has a higher rate, so sample_rate={highest_rate} would suit them."
     limit = params.filters.max_seconds
-    if limit and (count := sum(clip.duration > limit for clip in found.sets["train"])):
-        yield f"Training will leave out {count:,} clips over filters.max_seconds ({limit:g})."
-    if not params.text.numbers and any(map(str.isdecimal, characters)):
+    if limit:
+        count = sum(clip.duration > limit for clip in assembly.sets["train"])
+        if count:
+            yield f"Training will leave out {count:,} clips over filters.max_seconds ({limit:g})."
+    has_digits = any(character.isdecimal() for character in character_counts)
+    if has_digits and not params.text.numbers:
         yield "The transcripts have digits; text.numbers=en, or your language, spells them out."

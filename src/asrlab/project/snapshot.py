@@ -1,4 +1,4 @@
-"""A bundle from one checkpoint, outside the pipeline."""
+"""`asrlab bundle`: making a training checkpoint into a bundle, outside the pipeline."""
 
 import tempfile
 from dataclasses import replace
@@ -6,25 +6,33 @@ from pathlib import Path
 
 from asrlab.core.errors import AsrlabError
 from asrlab.lm.arpa import read_arpa, write_arpa
-from asrlab.nn.weights import write_weights
 from asrlab.runtime.bundle import read_bundle, require_free, write_bundle
-from asrlab.training.checkpoint import PARTS, open_checkpoint
 
 
 def bundle_checkpoint(checkpoint: Path, out: Path, lm: Path | None) -> int:
-    """Takes the moving average of the weights if the run keeps one. Returns the step."""
+    """Write the bundle `out`, and return the training step of its weights.
+
+    `checkpoint` is a checkpoint, or a run's folder of them. The weights are their moving average
+    if the run keeps one. With `lm`, an ARPA file, the bundle's first decoder is beam search.
+    """
+    from asrlab.nn.weights import write_weights
+    from asrlab.training.checkpoint import PARTS, open_checkpoint
+
     require_free(out)
-    state, progress, folder = open_checkpoint(checkpoint)
-    if not (folder / PARTS).is_dir():
+    state, progress, run_folder = open_checkpoint(checkpoint)
+    # Beside its checkpoints, training keeps the config, vocabularies and feature statistics.
+    if not (run_folder / PARTS).is_dir():
         raise AsrlabError(f"{checkpoint}: needs the folder `{PARTS}` that training put beside it")
-    parts = read_bundle(folder / PARTS)
+    parts = read_bundle(run_folder / PARTS)
     lineage = [*progress.lineage, {"checkpoint_at_step": progress.step}]
     decoders = ["beam", "greedy"] if lm else ["greedy"]
     config = parts.config.model_copy(update={"lineage": lineage, "decoders": decoders})
     with tempfile.TemporaryDirectory(prefix="asrlab-") as temporary:
-        weights, arpa = Path(temporary, "weights"), Path(temporary, "lm")
+        weights = Path(temporary, "weights")
         write_weights(weights, state.get("average", state["model"]))
+        arpa = None
         if lm:
-            write_arpa(arpa, read_arpa(lm))
-        write_bundle(out, replace(parts, config=config, weights=weights, lm=arpa if lm else None))
+            arpa = Path(temporary, "lm")
+            write_arpa(arpa, read_arpa(lm))  # checks the file, and puts it in the bundle's form
+        write_bundle(out, replace(parts, config=config, weights=weights, lm=arpa))
     return progress.step

@@ -67,14 +67,14 @@ def embed_clip(corpus_root: Path, clip: Utterance) -> dict[str, str]:
 
 
 def _sound(samples: Samples) -> str:
-    """Encode audio as MP3. Every browser plays it, and unlike Ogg it has no random serial number."""
+    """Encode audio as MP3, which every browser plays. An Ogg stream has a random serial number."""
     sound = io.BytesIO()
     soundfile.write(sound, samples.clip(-1, 1), _RATE, format="MP3")
     return _data_url("audio/mpeg", sound)
 
 
 def _spectrogram(samples: Samples) -> str:
-    """Draw a JPEG spectrogram: 0 to 8 kHz upwards, in dB below its peak."""
+    """Draw a spectrogram as a JPEG: 0 to 8 kHz upwards, in dB below its loudest point."""
     emphasised = samples[1:] - _PRE_EMPHASIS * samples[:-1]
     frames = np.lib.stride_tricks.sliding_window_view(emphasised, _WINDOW)[::_HOP]
     frames = frames[_even_indices(len(frames), _MAX_FRAMES)] * np.hanning(_WINDOW)

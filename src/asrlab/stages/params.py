@@ -1,4 +1,4 @@
-"""The schema of `params.yaml`. Its defaults are the committed file."""
+"""The schema of `params.yaml`. Its defaults are the values of the repository's own file."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.splits import SetsConfig
 from asrlab.lm.config import LmConfig
 from asrlab.report.config import ReportConfig
-from asrlab.search.config import DecodingConfig
+from asrlab.search.config import BeamConfig, DecodingConfig
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
@@ -27,7 +27,7 @@ from asrlab.training.config import (
 
 FORMAT_VERSION = 1
 
-# Sections with an entry per module, which brings its own `Config`.
+# The sections that have an entry for each module of a package, whose `Config` validates the entry.
 REGISTRIES: dict[str, registry.Package] = {
     "corpora": "corpora",
     "models": "models",
@@ -96,7 +96,7 @@ class Params(Settings):
 
 
 def parse_params(values: Mapping[str, Any]) -> Params:
-    """Validate the params, but for what needs a corpus's, family's or search's own `Config`."""
+    """Validate a params file's values. `parse_entries` checks the sections in `REGISTRIES`."""
     version = values.get("format_version", FORMAT_VERSION)
     check_version(version, FORMAT_VERSION, "params")
     if version < FORMAT_VERSION:
@@ -113,13 +113,18 @@ def parse_params(values: Mapping[str, Any]) -> Params:
         raise AsrlabError("decoders: a name is listed twice")
     if params.augment.splice_share and not params.align:
         raise AsrlabError("augment.splice_share: needs word times, so set align to true")
+    _require_known_entries(params)
+    return params
+
+
+def _require_known_entries(params: Params) -> None:
+    """Refuse settings for a corpus, family or search that does not exist, such as `models.u3`."""
     for section, package in REGISTRIES.items():
         known = registry.names(package)
         for name in getattr(params, section):
             if name not in known:
                 valid = f"{section}.{nearest(str(name), known)}"
                 raise AsrlabError(f"{section}.{name}: unknown key; did you mean '{valid}'?")
-    return params
 
 
 def parse_entry(params: Params, section: str, name: str) -> Any:
@@ -139,13 +144,15 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     for section, package in REGISTRIES.items():
         names = registry.names(package)
         entries[section] = {name: parse_entry(params, section, name) for name in names}
-    model = entries["models"][params.model]
-    check_decoders(params.decoders, params.model, model, "decoders")
+    model_config = entries["models"][params.model]
+    check_decoders(params.decoders, params.model, model_config, "decoders")
     if params.decoding.stream:
         with blame("decoding.stream"):
-            stream_chunk(params.model, model, params.features)
+            stream_chunk(params.model, model_config, params.features)
     for name in params.decoders:
-        if params.lm.unit == "char" and getattr(entries["searches"][name], "known_words", False):
+        search_config = entries["searches"][name]
+        keeps_to_lm_words = isinstance(search_config, BeamConfig) and search_config.known_words
+        if keeps_to_lm_words and params.lm.unit != "word":
             raise AsrlabError(f"searches.{name}.known_words: needs lm.unit to be word")
-    model.check_params(params.model, params)
+    model_config.check_params(params.model, params)
     return entries
