@@ -17,6 +17,7 @@ ALWAYS = Chances(**dict.fromkeys(Chances.model_fields, 1.0))
 
 
 def tone(hertz, seconds=1):
+    """Return a sine wave at 16 kHz, at a quarter of full scale."""
     return np.sin(2 * np.pi * hertz * np.arange(16000 * seconds) / 16000).astype(np.float32) / 4
 
 
@@ -26,7 +27,10 @@ def decibels(samples):
 
 @pytest.fixture
 def apply(tmp_path):
-    """Only the named changes, with a noise and an echo at hand."""
+    """A function that augments samples with only the given settings, each with probability 1.
+
+    The settings can name `noise.jsonl` (white noise) and `room.jsonl` (one echo, 400 samples late).
+    """
     soundfile.write(tmp_path / "noise.wav", np.random.default_rng(0).normal(0, 0.1, 4000), 8000)
     soundfile.write(tmp_path / "room.wav", np.bincount([50, 50, 450]) / 4, 16000)
     for name in ("noise", "room"):
@@ -41,7 +45,7 @@ def apply(tmp_path):
     return run
 
 
-def test_each_change_does_what_it_says(apply):
+def test_each_waveform_augmentation_has_its_exact_effect(apply):
     clip = tone(440)
     assert np.array_equal(apply(clip), clip)
     assert decibels(apply(clip, gain_centre_db=-6)) == pytest.approx(decibels(clip) - 6, abs=1e-3)
@@ -61,16 +65,19 @@ def test_each_change_does_what_it_says(apply):
 
 def test_draws_follow_the_seed_and_the_chances(apply):
     settings = {"noise_file": "noise.jsonl", "chances": Chances(noise=0.3)}
-    first, second = ([apply(tone(440)[:99], seed, **settings) for seed in range(200)] for _ in "12")
+    clip = tone(440)[:99]
+    first = [apply(clip, seed, **settings) for seed in range(200)]
+    second = [apply(clip, seed, **settings) for seed in range(200)]
     assert np.array_equal(first, second)
-    assert sum(not np.array_equal(clip, tone(440)[:99]) for clip in first) == pytest.approx(
-        60, abs=20
-    )
+    noisy_count = sum(not np.array_equal(augmented, clip) for augmented in first)
+    assert noisy_count == pytest.approx(60, abs=20)
 
 
 def test_a_clip_is_warped_and_substituted_the_same_in_any_batch():
     ramp = torch.arange(1.0, 201).view(1, -1, 1).expand(50, -1, 8).clone()
-    ramp[:, 150:], lengths, seeds = 0, torch.full((50,), 150), list(range(0, 500, 10))
+    ramp[:, 150:] = 0
+    lengths = torch.full((50,), 150)
+    seeds = list(range(0, 500, 10))
     config = AugmentConfig(freq_masks=0, time_masks=0, time_warp_frames=5)
     warped = spec_augment(ramp, lengths, config, seeds)
     assert 4 < (warped - ramp).abs().max() <= 5.1
@@ -84,6 +91,7 @@ def test_a_clip_is_warped_and_substituted_the_same_in_any_batch():
 
 
 def paddle(tmp_path, entries):
+    """Load the augmentation that a PaddleSpeech file with these entries describes."""
     (tmp_path / "a.json").write_text(json.dumps(entries))
     return load_augmentation(AugmentConfig(paddle_file="a.json"), tmp_path.joinpath)
 
@@ -163,7 +171,8 @@ def test_spec_augment_keeps_to_its_limits():
     config = AugmentConfig(freq_masks=1, freq_mask_bins=6, time_masks=1, time_mask_frames=15)
     lengths = torch.tensor([300, 50] * 100)
     masked = spec_augment(torch.ones(200, 300, 40), lengths, config, list(range(200))) == 0
-    bands, spans = masked.all(dim=1).sum(dim=1), masked.all(dim=2)
+    bands = masked.all(dim=1).sum(dim=1)
+    spans = masked.all(dim=2)
     assert set(bands.tolist()) == set(range(7))
     assert spans[::2].sum(dim=1).max() == 15
     assert spans[1::2].sum(dim=1).max() == 5  # a tenth of the clip

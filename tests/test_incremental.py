@@ -102,6 +102,7 @@ def test_chunks_add_up_to_the_whole_pass_after_every_packet(form, changes):
 
 
 def assert_updates_equal(updates, whole):
+    """Require that a stream's updates, joined, give each head the frames of the whole pass."""
     for head in ("encoder", "text", "phone"):
         parts = [update.settled.of(head) for update in updates]
         if head in updates[-1].provisional:

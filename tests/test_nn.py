@@ -141,7 +141,8 @@ def test_the_band_follows_a_clear_alignment_and_ignores_a_text_that_cannot_fit()
     acoustic, language = torch.zeros(2, 40, 22), torch.zeros(2, 21, 22)
     acoustic[..., 0] = 10
     acoustic[0, range(18, 38), range(1, 21)] = 20  # silence, and then a token in each frame
-    targets, frames = Tokens(torch.arange(1, 21).expand(2, -1), torch.tensor([20, 20])), [40, 9]
+    targets = Tokens(torch.arange(1, 21).expand(2, -1), torch.tensor([20, 20]))
+    frames = [40, 9]
     found, exact = pruned_rnnt_loss(
         torch.add, *[(acoustic, language)] * 2, torch.tensor(frames), targets, 3
     )
@@ -181,11 +182,14 @@ def test_smoothed_loss_follows_its_formula():
 
 
 def test_relative_attention_follows_its_formula():
-    layer, x = MultiHeadAttention(8, 2, relative=True), torch.randn(1, 6, 8)
+    layer = MultiHeadAttention(8, 2, relative=True)
+    x = torch.randn(1, 6, 8)
     torch.nn.init.normal_(layer.content_bias)
     torch.nn.init.normal_(layer.position_bias)
-    query, (keys, values) = layer.query(x[0]), layer.key_value(x[0]).chunk(2, dim=1)
-    positions, heads = layer.position(sinusoids(x)), []
+    query = layer.query(x[0])
+    keys, values = layer.key_value(x[0]).chunk(2, dim=1)
+    positions = layer.position(sinusoids(x))
+    heads = []
     for h in (slice(0, 4), slice(4, 8)):
         scores = (query + layer.content_bias)[:, h] @ keys[:, h].T
         scores += (query + layer.position_bias)[:, h] @ positions[:, h].T
@@ -195,7 +199,8 @@ def test_relative_attention_follows_its_formula():
 
 
 def test_lstm_layer_matches_torch():
-    ours, x = RecurrentLayer("lstm", 5, 4, True).eval(), torch.randn(1, 7, 5)
+    ours = RecurrentLayer("lstm", 5, 4, True).eval()
+    x = torch.randn(1, 7, 5)
     theirs = torch.nn.LSTM(5, 4, batch_first=True, bidirectional=True)
 
     def reorder(rows):  # torch has the input gate first and the output gate last
@@ -229,15 +234,18 @@ def test_time_conv_matches_conv1d(stride, dilation, groups):
 
 
 def test_batch_norm_statistics_leave_padding_out():
-    x, valid = torch.randn(2, 6, 3), valid_mask(torch.tensor([6, 2]), 6)
+    x = torch.randn(2, 6, 3)
+    valid = valid_mask(torch.tensor([6, 2]), 6)
     ours, theirs = MaskedBatchNorm(3), torch.nn.BatchNorm1d(3)
     torch.testing.assert_close(ours(x, valid)[valid], theirs(x[valid]))
     torch.testing.assert_close(ours.running_var, theirs.running_var)
 
 
 def test_batch_norm_by_sums_equals_picking_the_frames():
-    x, valid = torch.randn(2, 6, 4, 3, requires_grad=True), valid_mask(torch.tensor([6, 2]), 6)
-    first, second, weights = MaskedBatchNorm(3), MaskedBatchNorm(3), torch.randn(x.shape)
+    x = torch.randn(2, 6, 4, 3, requires_grad=True)
+    valid = valid_mask(torch.tensor([6, 2]), 6)
+    first, second = MaskedBatchNorm(3), MaskedBatchNorm(3)
+    weights = torch.randn(x.shape)
     outputs = first(x, valid), second._normalize_by_sums(x, valid)
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in outputs))
@@ -252,9 +260,11 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 
 @pytest.mark.parametrize("shape", [(256, 512), (512, 256)])
 def test_the_fast_linear_layer_matches_torch(shape):
-    layer, x = Linear(*shape), torch.randn(3, 20, shape[0], requires_grad=True)
+    layer = Linear(*shape)
+    x = torch.randn(3, 20, shape[0], requires_grad=True)
     wanted = F.silu(F.linear(x, layer.weight, layer.bias))
-    outputs, inputs = (layer(x, silu=True), wanted), (x, *layer.parameters())
+    outputs = (layer(x, silu=True), wanted)
+    inputs = (x, *layer.parameters())
     gradients = (torch.autograd.grad(y, inputs, wanted.detach()) for y in outputs)
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
     pack_weights(layer.eval())
@@ -265,9 +275,11 @@ def test_the_fast_linear_layer_matches_torch(shape):
 @pytest.mark.parametrize("positions", ["none", "absolute", "relative"])
 def test_packed_frames_and_products_give_what_plain_layers_do(positions, monkeypatch):
     config = ConformerConfig(dropout=0.0, subsampling_channels=[64, 8], positions=positions)
-    encoder, lengths = Encoder(config, 20), torch.tensor([2, 50, 31, 18])
-    features, results = torch.randn(4, 50, 20) * valid_mask(lengths, 50).unsqueeze(2), []
-    for _ in range(2):
+    encoder = Encoder(config, 20)
+    lengths = torch.tensor([2, 50, 31, 18])
+    features = torch.randn(4, 50, 20) * valid_mask(lengths, 50).unsqueeze(2)
+    results = []
+    for _ in range(2):  # the second pass has both shortcuts turned off
         encoded = encoder(features, lengths)
         frames = (encoded.frames + encoded.middle)[valid_mask(encoded.lengths, 11)]
         results.append((frames, torch.autograd.grad(frames.sin().sum(), [*encoder.parameters()])))
