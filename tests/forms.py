@@ -1,9 +1,13 @@
-"""Every family and form at a small size, and random batches. Needs no corpus and no driver."""
+"""Every family and form at a small size, and random batches. Needs no corpus and no driver.
+
+A form is a family with some of its settings changed. It is named `family` or `family-variant`.
+"""
 
 import torch
 
 from asrlab.core import registry
 from asrlab.core.config import merge
+from asrlab.core.errors import AsrlabError
 from asrlab.models.base import build_model
 from asrlab.models.batch import Batch, pad_targets
 from asrlab.models.config import family_config
@@ -54,33 +58,37 @@ FORMS = {name: {} for name in FAMILIES} | {
     "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
 }
 SMALL = {"encoder": {"width": 48, "feed_forward": 64, "blocks": 2, "middle_block": 1}}
-SIZES = {"text": 12, "phone": 9}
-STREAMING = [
-    "u2",
-    "u2-published",
-    "u2-transformer",
-    "transducer-causal",
-    "chunk_conformer",
-    "chunk_conformer-published",
-    "conformer_ctc-blocks",
-    "deepspeech2-forward",
-]
+SIZES = {"text": 12, "phone": 9}  # of each head's vocabulary
 
 
 def configure(form, changes=None):
+    """Return a form's `Config`, with a small encoder and any further `changes`."""
     name = form.split("-")[0]
     small = SMALL if "encoder" in registry.load("models", name).Config.model_fields else {}
     return family_config(name, merge(merge(small, FORMS[form]), changes or {}))
 
 
 def build(form, sizes=SIZES, features=40, changes=None):
+    """Return a form's model with random weights, for features of `features` bins."""
     return build_model(form.split("-")[0], configure(form, changes), features, sizes)
 
 
 def random_batch(lengths, heads):
+    """Return clips of `lengths` frames of noise, with a token for each 25 frames, up to three."""
     clips = [torch.randn(length, 40) for length in lengths]
     rows = [
         {head: [1 + i, 5, 3][: length // 25] for head in heads} for i, length in enumerate(lengths)
     ]
     features = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
     return Batch(features, torch.tensor(lengths), pad_targets(rows, "cpu"))
+
+
+def _can_stream(form):
+    try:
+        configure(form).stream_chunk()
+    except AsrlabError:
+        return False
+    return True
+
+
+STREAMING = [form for form in FORMS if _can_stream(form)]
