@@ -1,6 +1,7 @@
 """U2++ from ESPnet's parts, with the weights of one of our models."""
 
 import re
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +13,14 @@ from torch import Tensor, nn
 
 from asrlab.models.batch import Batch
 from asrlab.models.u2 import model as u2
+from asrlab.nn.encoders.conformer.config import Config as ConformerConfig
 from asrlab.nn.layers import sinusoids
 from asrlab.nn.masks import reverse_each, valid_mask
 
-# From our names to theirs, applied in order.
-_NAMES = {
+_PADDING_ID = -1  # the target that ESPnet's loss ignores
+
+# Substitutions that turn the name of one of our weights into ESPnet's, applied in order.
+_RENAMES = {
     r"^encoder\.first": "encoder.embed.conv.0",
     r"^encoder\.second": "encoder.embed.conv.2",
     r"^encoder\.project": "encoder.embed.out.0",
@@ -52,69 +56,94 @@ _NAMES = {
 
 
 class EspnetU2(nn.Module):
-    def __init__(self, ours: u2.Model, features: int) -> None:
+    """ESPnet's Conformer, CTC and two decoders, set up to compute the same loss as `ours`."""
+
+    def __init__(self, ours: u2.Model, feature_dim: int) -> None:
         super().__init__()
-        self.config, units = ours.config, ours.ctc.out_features
-        block = ours.config.encoder
+        self.config = ours.config
+        units = ours.ctc.out_features
+        shape = cast(ConformerConfig, ours.config.encoder)
         self.encoder = ConformerEncoder(
-            *(features, block.width, block.heads, block.feed_forward, block.blocks),
-            *(block.dropout, block.dropout),
+            feature_dim,
+            output_size=shape.width,
+            attention_heads=shape.heads,
+            linear_units=shape.feed_forward,
+            num_blocks=shape.blocks,
+            dropout_rate=shape.dropout,
+            positional_dropout_rate=shape.dropout,
             macaron_style=True,
-            cnn_module_kernel=block.kernel,
+            cnn_module_kernel=shape.kernel,
             use_flash_attn=False,
         )
-        self.ctc = CTC(units, block.width)
-        self.decoder, self.reverse_decoder = (
-            TransformerDecoder(
-                *(units, block.width, block.heads, block.feed_forward, blocks),
-                *(block.dropout, block.dropout),
-                use_flash_attn=False,
-            )
-            for blocks in (self.config.decoder_blocks, self.config.reverse_blocks)
-        )
-        self.smoothed = LabelSmoothingLoss(units, -1, self.config.label_smoothing)
-        self._copy(ours)
-        self._count_positions_as_u2_does()
+        self.ctc = CTC(units, shape.width)
+        self.decoder = _build_decoder(units, shape, self.config.decoder_blocks)
+        self.reverse_decoder = _build_decoder(units, shape, self.config.reverse_blocks)
+        self.smoothed_loss = LabelSmoothingLoss(units, _PADDING_ID, self.config.label_smoothing)
+        self._copy_weights(ours, subsampling_channels=shape.subsampling_channels[1])
+        self._use_our_positions()
 
-    def _copy(self, ours: u2.Model) -> None:
-        shapes, state = {n: v.shape for n, v in self.state_dict().items()}, {}
+    def _copy_weights(self, ours: u2.Model, subsampling_channels: int) -> None:
+        """Load every weight of `ours`, under ESPnet's name and in its layout."""
+        shapes = {name: value.shape for name, value in self.state_dict().items()}
+        weights = {}
         for name, value in ours.state_dict().items():
-            if name == "encoder.project.weight":  # they flatten channels first
-                value = value.unflatten(1, (-1, ours.encoder.second.out_channels)).mT
-            if ".embedding." in name:  # they scale what it gives
+            if name == "encoder.project.weight":  # ESPnet flattens channels before bins
+                value = value.unflatten(1, (-1, subsampling_channels)).mT
+            if ".embedding." in name:  # ESPnet multiplies embeddings by the root of their width
                 value = value / value.shape[1] ** 0.5
-            for pattern, replacement in _NAMES.items():
+            for pattern, replacement in _RENAMES.items():
                 name = re.sub(pattern, replacement, name)
-            if "key_value" in name:
-                for part, half in zip(("linear_k", "linear_v"), value.chunk(2), strict=True):
-                    state[name.replace("key_value", part)] = half
+            if "key_value" in name:  # one matrix here, two there
+                keys, values = value.chunk(2)
+                weights[name.replace("key_value", "linear_k")] = keys
+                weights[name.replace("key_value", "linear_v")] = values
             else:
-                state[name] = value.reshape(shapes[name])
-        self.load_state_dict(state)
-        for decoder in (self.decoder, self.reverse_decoder):
-            for layer in decoder.decoders:
-                layer.feed_forward.activation = nn.SiLU()
+                weights[name] = value.reshape(shapes[name])
+        self.load_state_dict(weights)
 
-    def _count_positions_as_u2_does(self) -> None:
-        """Forwards, and without the shift step, which spares ESPnet a little work."""
+    def _use_our_positions(self) -> None:
+        """Make relative attention count positions forwards and skip its shift, as U2's does.
+
+        That spares ESPnet a little work.
+        """
         positions = self.encoder.embed.out[1]
         positions.pe = sinusoids(positions.pe).unsqueeze(0)
         for layer in self.encoder.encoders:
             layer.self_attn.rel_shift = lambda scores: scores
 
     def forward(self, batch: Batch) -> Tensor:
-        frames, lengths, _ = self.encoder(batch.features, batch.lengths)
-        ids, sizes = batch.targets["text"]
-        memory, losses = frames + sinusoids(frames), []
-        for decoder, text in (
-            (self.decoder, ids),
-            (self.reverse_decoder, reverse_each(ids, sizes)),
-        ):
-            logits, _ = decoder(memory, lengths, F.pad(text, (1, 0)), sizes + 1)
-            wanted = torch.where(valid_mask(sizes + 1, ids.shape[1] + 1), F.pad(text, (0, 1)), -1)
-            losses.append(self.smoothed(logits, wanted))
-        attention = losses[0].lerp(losses[1], self.config.reverse_weight)
-        total: Tensor = attention.lerp(
-            self.ctc(frames, lengths, ids, sizes), self.config.ctc_weight
-        )
-        return total
+        """Return U2++'s loss per clip: the two decoders' and CTC, mixed by our weights."""
+        frames, frame_counts, _ = self.encoder(batch.features, batch.lengths)
+        ids, token_counts = batch.targets["text"]
+        memory = frames + sinusoids(frames)
+
+        def decoder_loss(decoder: nn.Module, texts: Tensor) -> Tensor:
+            """Return the loss of `texts` (batch, tokens). Id 0 is the start and the end token."""
+            logits, _ = decoder(memory, frame_counts, F.pad(texts, (1, 0)), token_counts + 1)
+            is_target = valid_mask(token_counts + 1, texts.shape[1] + 1)
+            targets = torch.where(is_target, F.pad(texts, (0, 1)), _PADDING_ID)
+            loss: Tensor = self.smoothed_loss(logits, targets)
+            return loss
+
+        left_to_right = decoder_loss(self.decoder, ids)
+        right_to_left = decoder_loss(self.reverse_decoder, reverse_each(ids, token_counts))
+        attention = left_to_right.lerp(right_to_left, self.config.reverse_weight)
+        ctc = self.ctc(frames, frame_counts, ids, token_counts)
+        return attention.lerp(ctc, self.config.ctc_weight)
+
+
+def _build_decoder(units: int, shape: ConformerConfig, blocks: int) -> TransformerDecoder:
+    """Return ESPnet's Transformer decoder, with our SiLU in place of its ReLU."""
+    decoder = TransformerDecoder(
+        units,
+        shape.width,
+        attention_heads=shape.heads,
+        linear_units=shape.feed_forward,
+        num_blocks=blocks,
+        dropout_rate=shape.dropout,
+        positional_dropout_rate=shape.dropout,
+        use_flash_attn=False,
+    )
+    for layer in decoder.decoders:
+        layer.feed_forward.activation = nn.SiLU()
+    return decoder
