@@ -1,4 +1,4 @@
-"""Bundles of small models: with random weights, or trained by heart on eight clips."""
+"""Bundles of small models: with random weights, or overfitted to eight clips."""
 
 import numpy as np
 import torch
@@ -32,12 +32,16 @@ from helpers import SENTENCES
 
 
 def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
-    """Random weights give a token for most frames, so any difference shows in the text."""
+    """Write a bundle with random weights to `folder`/bundle, and return that path.
+
+    Such a model gives a token for most frames, so any difference shows in its text.
+    """
     features = resolve_family(configure(form, changes), features, rate, None)[1]
     model = build(form, {"text": 4, "phone": 4}, features.dimension(rate), changes)
     for layer in model.modules():
         if isinstance(layer, Output):
-            layer.weight.data[0], layer.bias.data[:] = 0, 0
+            layer.weight.data[0] = 0
+            layer.bias.data[:] = 0
     save_file(model.state_dict(), folder / "weights")
     raw = Frontend(features, rate, None)(*pad_samples([samples]))
     Normalizer.estimate(raw[0].numpy()).save(folder / "normalizer", features, rate)
@@ -57,69 +61,67 @@ def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
 
 
 def overfit(model, next_batch, is_done):
+    """Train for 300 steps, or until `is_done()`, which is asked at every tenth."""
     train_step = TrainStep(model, TrainingSettings(1, 0.02, 0), DistributedContext(model.device))
     schedule = ScheduleConfig(warmup_steps=10, decay_share=0.9)
     for step in range(1, 301):
-        train_step.step(
-            MicroBatches([(next_batch(), 1.0)], 8, 0), lr_factor(schedule, step, 300, 0)
-        )
+        work = MicroBatches([(next_batch(), 1.0)], 8, 0)
+        train_step.step(work, lr_factor(schedule, step, 300, 0))
         if step % 10 == 0 and is_done():
             return
 
 
 def train_bundle(form, speech, folder, device="cpu", shifted=False):
-    """Writes `folder`/bundle, and returns what the model in memory hears.
+    """Overfit a model, write it to `folder`/bundle, and return its greedy hypotheses.
 
     A `shifted` model learns the clips with varying silence around them, which takes longer.
     """
     files = sorted(speech.glob("wav/train/m1/*.wav"))
     clips = [load_audio(file, 16000) for file in files]
-    samples, kind = (
-        pad_samples(clips),
-        resolve_family(configure(form), FeatureConfig(), 16000, None)[1],
-    )
-    raw = zip(*Frontend(kind, 16000, None)(*samples), strict=True)
+    samples = pad_samples(clips)
+    _, feature_config, _ = resolve_family(configure(form), FeatureConfig(), 16000, None)
+    raw = zip(*Frontend(feature_config, 16000, None)(*samples), strict=True)
     normalizer = Normalizer.estimate(values[:length].numpy() for values, length in raw)
-    frontend, draw = Frontend(kind, 16000, normalizer), np.random.default_rng(0)
+    frontend = Frontend(feature_config, 16000, normalizer)
+    rng = np.random.default_rng(0)
     features, lengths = (x.to(device) for x in frontend(*samples))
     texts = {"text": SENTENCES, "phone": [*map(Phonemizer(PhoneConfig(), TextConfig()), SENTENCES)]}
     vocabs = {
         head: estimate_vocabulary(texts[head], VocabConfig(unit=unit))
         for head, unit in {"text": "char", "phone": "word"}.items()
     }
-    model = build(form, {head: len(vocab) for head, vocab in vocabs.items()}, features.shape[2]).to(
-        device
-    )
+    sizes = {head: len(vocab) for head, vocab in vocabs.items()}
+    model = build(form, sizes, features.shape[2]).to(device)
     heads = model.config.heads()
     rows = [{head: vocabs[head].encode(texts[head][i]) for head in heads} for i in range(8)]
 
     @torch.no_grad()
-    def hear():
-        found = greedy(model, model.eval().encode(features, lengths))
-        return [vocabs["text"].decode(hypothesis.tokens) for hypothesis in found]
+    def decode():
+        hypotheses = greedy(model, model.eval().encode(features, lengths))
+        return [vocabs["text"].decode(hypothesis.tokens) for hypothesis in hypotheses]
 
     def next_batch():
         if not shifted:
             return Batch(features, lengths, pad_targets(rows, device))
-        moved = [np.pad(clip[1400:-1400], draw.integers(3000, size=2)) for clip in clips]
+        moved = [np.pad(clip[1400:-1400], rng.integers(3000, size=2)) for clip in clips]
         return Batch(*frontend(*pad_samples(moved)), pad_targets(rows, device))
 
-    overfit(model, next_batch, lambda: not shifted and hear() == SENTENCES)
+    overfit(model, next_batch, lambda: not shifted and decode() == SENTENCES)
 
     folder.mkdir(exist_ok=True)
     save_file(model.state_dict(), folder / "weights")
-    normalizer.save(folder / "normalizer", kind, 16000)
+    normalizer.save(folder / "normalizer", feature_config, 16000)
     vocabs["text"].save(folder / "vocab" / TEXT_FILE)
     vocabs["phone"].save(folder / "vocab" / PHONE_FILE)
     config = BundleConfig(
         model=form.split("-")[0],
         model_settings=model.config.model_dump(),
         heads=list(heads),
-        features=kind,
+        features=feature_config,
         decoders=["beam"],
         piece_seconds=2.0,
     )
     parts = (folder / name for name in ("weights", "normalizer", "vocab"))
     write_arpa(folder / "lm", estimate(map(str.split, SENTENCES), LmConfig()))
     write_bundle(folder / "bundle", Bundle(config, *parts, folder / "lm"))
-    return hear()
+    return decode()

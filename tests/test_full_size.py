@@ -10,15 +10,19 @@ import pytest
 import torch
 
 from asrlab.audio.augment import Augmentation
-from asrlab.data.dataset import AudioReader, Example
+from asrlab.data.dataset import AudioReader
+from asrlab.data.examples import Example
 from asrlab.data.manifest import Utterance
+from asrlab.data.source import SourcePosition
 from asrlab.models.base import build_model
 from asrlab.models.config import family_config
+from asrlab.models.preparation import PreparationContext
 from asrlab.nn.frontend import Frontend
 from asrlab.project.recipes import compose, describe_recipes
 from asrlab.stages.params import parse_params
 from asrlab.training.distributed import DistributedContext
-from asrlab.training.loader import TrainingData, TrainLoader
+from asrlab.training.loader import TrainLoader
+from asrlab.training.manifest_source import ManifestSource
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.step import TrainStep
 from forms import CPU
@@ -31,23 +35,27 @@ PUBLISHED = [name for name in describe_recipes() if name.startswith(("librispeec
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_size_recipe_takes_a_step(name, speech):
-    p = parse_params(compose(name, []))
-    config = family_config(p.model, p.models[p.model])
-    sizes = {"text": p.vocab.size or 29, "phone": 228}
-    model = build_model(p.model, config, p.features.dimension(p.sample_rate), sizes)
+    params = parse_params(compose(name, []))
+    config = family_config(params.model, params.models[params.model])
+    heads = config.head_specs()
+    sizes = {head.name: head.assumed_size(params.vocab, params.phones)[0] for head in heads}
+    model = build_model(params.model, config, params.features.dimension(params.sample_rate), sizes)
     targets = {head: [3, 4, 5] for head in config.heads()}
-    clips = [
-        Example(Utterance(f, f, "", "", duration=1), {}, targets) for f in ("m1-0.wav", "m1-3.wav")
-    ]
-    data = TrainingData(AudioReader(speech / "wav/train/m1", p.sample_rate), {}, clips, clips)
-    settings = TrainingSettings(1, p.lr, 1, p.batching, Augmentation(p.augment), p.optimizer)
-    feed = TrainLoader(
-        data, Frontend(p.features, p.sample_rate, None), settings, DistributedContext(CPU)
-    )
-    train_step = TrainStep(model, settings, DistributedContext(CPU))
+    files = ("m1-0.wav", "m1-3.wav")
+    clips = [Example(Utterance(file, file, "", "", duration=1), {}, targets) for file in files]
+    augment = Augmentation(params.augment)
+    settings = TrainingSettings(1, params.lr, 1, params.batching, augment, params.optimizer)
+    distributed = DistributedContext(CPU)
+    frontend = Frontend(params.features, params.sample_rate, None)
+    preparer = model.batch_preparer(PreparationContext(frontend, {}, params.augment))
+    reader = AudioReader(speech / "wav/train/m1", params.sample_rate)
+    source = ManifestSource(clips, reader, preparer, settings, distributed)
+    loader = TrainLoader(reader, preparer, settings, distributed)
+    work = next(loader.read(source.steps(SourcePosition()), 0))
+    train_step = TrainStep(model, settings, distributed)
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     before = [weight.detach().clone() for weight in matrices]
-    assert 0 < train_step.step(next(feed.read(feed.plan(0), 0)), 0.1)["loss"] < torch.inf
+    assert 0 < train_step.step(work, 0.1)["loss"] < torch.inf
     assert not any(map(torch.equal, before, matrices))
     assert all(weight.isfinite().all() for weight in model.parameters())
 

@@ -1,10 +1,11 @@
 """Public encoders: against `transformers`, frozen and cached, fetched, and in the pipeline."""
 
+import hashlib
 import json
 import shutil
 import socket
 import threading
-from dataclasses import replace
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -13,25 +14,27 @@ import pytest
 import soundfile
 import torch
 import transformers
-from asrlab.training.frozen import FrozenCache
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
 from asrlab.audio.loading import load_audio
 from asrlab.core.machine import MachineConfig
+from asrlab.core.progress import progress
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.data.dataset import pad_samples
 from asrlab.data.manifest import Rejected
 from asrlab.models.base import build_model
-from asrlab.models.config import family_config
+from asrlab.models.config import family_config, resolve_family
+from asrlab.models.pretrained.model import Model
 from asrlab.nn.frontend import Frontend
 from asrlab.stages import fetch, paths
 from asrlab.stages.job import Job
 from asrlab.stages.manifests import read_items
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
-from forms import LARGE_KIND, TINY_ENCODER, make_trainer
+from forms import LARGE_KIND, TINY_ENCODER
 from helpers import SENTENCES, join_clips, same_weights
+from trainers import first_micro_batches, make_trainer
 
 THEIR_TOKENS = ["<s>", "[UNK]", "E", "|", "<pad>", "A", "B"]
 OUR_TOKENS = [BLANK, UNKNOWN, SPACE, "a", "e", "é"]
@@ -39,6 +42,7 @@ FROZEN = {"freeze_front": True, "frozen_layers": 1, "cached_variants": 2}
 
 
 def write_checkpoint(folder, kind="Wav2Vec2", rate=16000, scales=True, **changes):
+    """Save a tiny CTC model with random weights. Returns it and its feature extractor."""
     config = getattr(transformers, f"{kind}Config")(
         **TINY_ENCODER | changes, vocab_size=len(THEIR_TOKENS), pad_token_id=4
     )
@@ -51,10 +55,11 @@ def write_checkpoint(folder, kind="Wav2Vec2", rate=16000, scales=True, **changes
 
 
 def our_logits(folder, tokens, clips, **settings):
-    config = family_config("pretrained", {"frozen_layers": 1} | settings).resolved(folder)
-    features, rate = config.audio(FeatureConfig(), 44100)
+    """Load the checkpoint in `folder`. Returns each clip's logits from one batch, and the rate."""
+    config = family_config("pretrained", {"frozen_layers": 1} | settings)
+    config, features, rate = resolve_family(config, FeatureConfig(), 44100, folder)
     model = build_model("pretrained", config, features.dimension(rate), {"text": len(tokens)})
-    model.load_pretrained(folder, {"text": Vocabulary("char", tokens)})
+    model.load_checkpoint(folder, {"text": Vocabulary("char", tokens)})
     with torch.no_grad():
         encoded = model.eval().encode(*Frontend(features, rate, None)(*pad_samples(clips)))
         return [model.ctc(encoded.clip(i).frames[0]) for i in range(len(clips))], rate
@@ -107,21 +112,28 @@ def test_top_layers_can_go_and_impossible_counts_are_refused(tmp_path):
             our_logits(tmp_path, OUR_TOKENS, clip, **settings)
 
 
-def cached_run(folder, cache, **settings):
-    run, calls = make_trainer(folder, "pretrained", FROZEN, epochs=4, **settings), []
-    usual = run.model.frozen_frames
-    run.model.frozen_frames = lambda *inputs: calls.append(1) or usual(*inputs)
-    data = replace(run._data, prepare=FrozenCache(run.model, cache), variants=2)
-    run._data = run.loader._data = data
-    run.run()
-    return run, len(calls)
+def cached_run(folder, monkeypatch):
+    """Train with the cache in `folder`. Returns the trainer, and how often the frozen part ran."""
+    calls = []
+    frozen_frames = Model.frozen_frames
+
+    def counted(*arguments):
+        calls.append(1)
+        return frozen_frames(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Model, "frozen_frames", counted)
+        trainer = make_trainer(folder, "pretrained", FROZEN, epochs=4)
+        trainer.run()
+    return trainer, len(calls)
 
 
-def test_the_frozen_part_runs_once_for_each_variant_and_does_not_learn(tmp_path):
-    first, misses = cached_run(tmp_path / "a", tmp_path / "cache")
+def test_the_frozen_part_runs_once_for_each_variant_and_does_not_learn(tmp_path, monkeypatch):
+    first, misses = cached_run(tmp_path / "a", monkeypatch)
     assert misses == 7 * (2 + 1)  # two gains of each clip, and the plain one in dev
-    next((tmp_path / "cache").iterdir()).write_bytes(b"damaged")
-    second, misses = cached_run(tmp_path / "b", tmp_path / "cache")
+    cache = shutil.copytree(tmp_path / "a/cache", tmp_path / "b/cache")
+    next(cache.iterdir()).write_bytes(b"damaged")
+    second, misses = cached_run(tmp_path / "b", monkeypatch)
     assert misses == 1
     assert same_weights(first, second)
     start = make_trainer(tmp_path, "pretrained", FROZEN).model.state_dict()
@@ -136,15 +148,14 @@ def test_the_head_has_its_own_lr(tmp_path):
         make_trainer(tmp_path, "pretrained", {"encoder_lr": 0.1}, optimizer={"name": "adam"})
         for _ in range(2)
     ]
-    runs[0].train_step.step(next(runs[0].feed.read(runs[0].feed.plan(0), 0)), 1)
+    runs[0].train_step.step(first_micro_batches(runs[0]), 1)
     after, before = (run.model.state_dict() for run in runs)
     for name, lr in {"ctc.weight": 0.01, "layers.0.attention.v_proj.weight": 0.001}.items():
         assert (after[name] - before[name]).abs().max() == pytest.approx(lr, rel=0.01)
 
 
 def run_fetch(source):
-    params = {"models.pretrained.source": str(source), "models.pretrained.revision": "main"}
-    params["model"] = "pretrained"
+    params = {"model": "pretrained", "download": {"source": str(source), "revision": "main"}}
     fetch.run(Job("fetch", {}, params, "", Path(), Path(), Path(), MachineConfig()))
 
 
@@ -162,6 +173,78 @@ def test_code_and_pickles_are_never_fetched(corpus):
         run_fetch(corpus)
 
 
+COMMIT = "c0ffee" * 6 + "abcd"
+
+
+@contextmanager
+def local_hub(files, cache, monkeypatch):
+    """Serve `files`, bytes by name, as every model of a hub. Yields the names that are fetched."""
+    fetched = []
+    digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+    tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": digests[n]} for n in files]
+    info = {"id": "some/encoder", "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name = self.path.rpartition("/")[2]
+            body = files.get(name) or json.dumps(tree if "/tree/" in self.path else info).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", digests.get(name, "none"))
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.end_headers()
+            if self.command == "GET":
+                fetched.extend({name} & set(files))
+                self.wfile.write(body)
+
+        def do_HEAD(self):
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+        try:
+            yield fetched
+        finally:
+            server.shutdown()
+
+
+def test_a_download_reports_its_megabytes_and_records_its_commit(corpus, monkeypatch):
+    tasks = []
+
+    @contextmanager
+    def recorded_progress(label, total):
+        with progress(label, total) as task:
+            tasks.append(task)
+            yield task
+
+    monkeypatch.setattr("asrlab.models.fetching.progress", recorded_progress)
+    files = {
+        "config.json": b'{"model_type": "hubert"}',
+        "model.safetensors": bytes(3_000_000),
+        "pytorch_model.bin": b"a pickle",
+    }
+    with local_hub(files, corpus, monkeypatch) as fetched:
+        run_fetch("some/encoder")
+    assert fetched == ["config.json", "model.safetensors"]
+    download = [task for task in tasks if task.label.startswith("downloading")][-1]
+    assert (download.done, download.total) == (3, 3)
+    record = json.loads((paths.PRETRAINED / "source.json").read_text())
+    assert (record["id"], record["commit"]) == ("some/encoder", COMMIT)
+
+
+def test_the_weights_of_another_kind_of_model_are_not_downloaded(corpus, monkeypatch):
+    files = {"config.json": b'{"model_type": "bert"}', "model.safetensors": bytes(10)}
+    with local_hub(files, corpus, monkeypatch) as fetched:
+        with pytest.raises(AsrlabError, match="model_type is 'bert'"):
+            run_fetch("some/encoder")
+        assert fetched == ["config.json"]
+
+
 def test_a_wrong_name_or_no_network_is_a_clear_error(corpus, monkeypatch):
     class NoSuchModel(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -170,9 +253,9 @@ def test_a_wrong_name_or_no_network_is_a_clear_error(corpus, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), NoSuchModel)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(corpus))
-    with server, socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        ports = {"no such model": server.server_port, "Check the network": deaf.getsockname()[1]}
+    with server, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ports = {"no such model": server.server_port, "Check the network": closed.getsockname()[1]}
         for message, port in ports.items():
             monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{port}")
             with pytest.raises(AsrlabError, match=message):
@@ -202,7 +285,7 @@ def test_the_pipeline_tracks_the_checkpoint_and_the_bundle_needs_none(finished, 
 
 
 @pytest.mark.slow
-def test_the_real_checkpoint_hears_as_it_does_in_transformers(corpus, speech):
+def test_the_real_checkpoint_gives_the_logits_of_transformers(corpus, speech):
     run_fetch("facebook/wav2vec2-base-960h")
     model = transformers.Wav2Vec2ForCTC.from_pretrained(paths.PRETRAINED).eval()
     audio = transformers.Wav2Vec2FeatureExtractor.from_pretrained(paths.PRETRAINED)

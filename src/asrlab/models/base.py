@@ -195,7 +195,8 @@ class CtcModel(AsrModel):
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         log_probs = self.ctc_log_probs(encoded, "text")
-        loss = ctc_loss(log_probs, encoded.lengths, batch.targets["text"])
+        blank_id = self.config.special_tokens().blank_id
+        loss = ctc_loss(log_probs, encoded.lengths, batch.targets["text"], blank_id)
         return Losses(loss, {"ctc": loss})
 
 

@@ -9,11 +9,12 @@ from asrlab.text.estimate import VocabConfig
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.tokenizer import Tokenizer
-from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Unit, Vocabulary
+from asrlab.text.vocab import BLANK, PHONE_FILE, TEXT_FILE, Unit, Vocabulary
 
 # Why a model that reads text off phones cannot learn a clip.
 TOO_FEW_PHONES = "too few phones for its text (see slots_per_phone or tokens_per_pick)"
 
+_EMPTY_VOCABULARY = Vocabulary("char", [BLANK])
 _ASSUMED = "assumed; no vocabulary is built yet"
 _ENGLISH_CHARACTERS = 29  # 26 letters, the apostrophe, the space and the blank
 _ENGLISH_PHONES = 50
@@ -51,7 +52,7 @@ class Head:
 
     def special_tokens(self) -> SpecialTokens:
         """Return its tokenizer's special ids. Every `Vocabulary` has the same ones."""
-        return Vocabulary
+        return _EMPTY_VOCABULARY
 
     def speller(
         self, text: TextConfig, phones: PhoneConfig, find_file: Callable[[str], Path]
