@@ -21,21 +21,18 @@ SENTENCES = ("call {} now", "find {} please", "dial {}", "open the {} door")
 
 
 def invent_names() -> dict[str, list[str]]:
-    """Many for training, so that the model learns to spell, and 20 others for each scored set."""
+    """Return names by set: 20 for each scored set, and many for training, to learn spelling."""
     draw = random.Random(0)
-    names = (
-        "".join(map(draw.choice, ["bdfklmnprstv", "aeiou"] * 2 + ["lmnst"])) for _ in range(999)
-    )
+    letter_choices = ["bdfklmnprstv", "aeiou"] * 2 + ["lmnst"]
+    names = ("".join(map(draw.choice, letter_choices)) for _ in range(999))
     unique = list(dict.fromkeys(names))
     return {"dev": unique[:20], "test": unique[20:40], "train": unique[40:]}
 
 
 def write(root: Path) -> None:
-    """The synthetic corpus, with a name sentence in place of every other command."""
-    names, config = (
-        invent_names(),
-        synthetic.Config(train_clips=1200, dev_clips=200, test_clips=200),
-    )
+    """Write the synthetic corpus, with a sentence that has a name for every other command."""
+    names = invent_names()
+    config = synthetic.Config(train_clips=1200, dev_clips=200, test_clips=200)
     clips = list(synthetic._plan(config))
     for index, clip in list(enumerate(clips))[::2]:
         own = names[clip.utterance.split or ""]
@@ -46,21 +43,30 @@ def write(root: Path) -> None:
 
 
 def measure(split: str, bonuses: list[str]) -> None:
-    root, names = Project().corpus_root, set(invent_names()[split])
+    """Print the names' recall and the commands' WER: with no list, with one, and at each bonus."""
+    root = Project().corpus_root
+    names = set(invent_names()[split])
     clips = read_manifest(paths.manifest(split))
     recognizers = {
         "no list": Recognizer.load(paths.BUNDLE),
         "list": Recognizer.load(paths.BUNDLE, hotwords=names),
-    } | {b: Recognizer.load(paths.BUNDLE, hotwords=names, hotword_bonus=float(b)) for b in bonuses}
-    for label, recognizer in recognizers.items():
-        heard = recognizer.transcribe_many(root / clip.audio_filepath for clip in clips)
-        pairs = [(clip.text, str(text)) for clip, text in zip(clips, heard, strict=True)]
-        said = [(names & {*ref.split()}, hyp.split()) for ref, hyp in pairs]
-        hits = [name in words for wanted, words in said for name in wanted]
-        other = word_errors(pair for pair in pairs if names.isdisjoint(pair[0].split()))
-        print(
-            f"{label}: recall {sum(hits)}/{len(hits)}, WER {other.rate} on {other.reference} words"
+    }
+    for bonus in bonuses:
+        recognizers[bonus] = Recognizer.load(
+            paths.BUNDLE, hotwords=names, hotword_bonus=float(bonus)
         )
+    for label, recognizer in recognizers.items():
+        hypotheses = recognizer.transcribe_many(root / clip.audio_filepath for clip in clips)
+        hits = []  # for each name in a reference, whether the hypothesis has it
+        commands = []  # the (reference, hypothesis) pairs with no name
+        for clip, hypothesis in zip(clips, map(str, hypotheses), strict=True):
+            spoken_names = names.intersection(clip.text.split())
+            hits += [name in hypothesis.split() for name in spoken_names]
+            if not spoken_names:
+                commands.append((clip.text, hypothesis))
+        errors = word_errors(commands)
+        recall = f"{sum(hits)}/{len(hits)}"
+        print(f"{label}: recall {recall}, WER {errors.rate} on {errors.reference} words")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ WORDS = ("yes", "no", "go", "up", "on", "off")
 
 
 def write_corpus(root: Path, count: int) -> None:
-    """Noise of 0.3 to 0.5 s at 8 kHz, a hundred clips to a speaker."""
+    """Write `count` clips of noise, 0.3 to 0.5 s at 8 kHz and 100 to a speaker, and their list."""
     noise = np.random.default_rng(0).integers(-3000, 3000, count + 4000, dtype=np.int16)
     rows = ["path,text,speaker\n"]
     for number in range(count):
@@ -35,14 +35,18 @@ def write_corpus(root: Path, count: int) -> None:
     (root / "list.csv").write_text("".join(rows))
 
 
-def measure(command: str, project: Path, enough: Callable[[], bool] = lambda: False) -> str:
-    """Memory is the peak of the sum over all its processes."""
-    started, peak = time.monotonic(), 0
+def measure(command: str, project: Path, should_stop: Callable[[], bool] = lambda: False) -> str:
+    """Run a command until it ends or `should_stop()`, and return its time and peak memory as text.
+
+    Memory is the sum over all of the command's processes.
+    """
+    started = time.monotonic()
+    peak = 0
     with (project / "output.log").open("a") as log:
         process = psutil.Popen(
             command.split(), cwd=project, stdout=log, stderr=log, start_new_session=True
         )
-    while process.poll() is None and not enough():
+    while process.poll() is None and not should_stop():
         with suppress(psutil.Error):
             peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(True)]))
         time.sleep(0.1)
@@ -55,6 +59,7 @@ def measure(command: str, project: Path, enough: Callable[[], bool] = lambda: Fa
 
 
 def run(count: int, project: Path) -> None:
+    """Make a corpus of `count` clips beside a new `project`, and measure each step to training."""
     write_corpus(project.with_name("corpus"), count)
     for name in ("src", "workflow", "profiles"):
         shutil.copytree(name, project / name)

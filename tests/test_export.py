@@ -1,5 +1,6 @@
 """An export gives what its bundle gives, or is not written at all."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -7,10 +8,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import soundfile
-import torch
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
@@ -19,12 +20,14 @@ from asrlab.core import registry
 from asrlab.export import int8
 from asrlab.export.caches import GraphCache
 from asrlab.export.folder import export_bundle
-from asrlab.models import jasper
+from asrlab.models.jasper import model as jasper
+from asrlab.nn import decoder as attention_decoder
 from asrlab.project.snapshot import bundle_checkpoint
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle, write_bundle
 from asrlab.runtime.chunks import ChunkEncoder
 from asrlab.runtime.engine import Engine
+from asrlab.runtime.onnx_session import Session
 from families import untrained_bundle
 from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
@@ -50,12 +53,27 @@ def small(sound, tmp_path):
     return untrained_bundle("jasper", FeatureConfig(), sound, tmp_path, ONE_LAYER)
 
 
+@pytest.fixture
+def graph_calls(monkeypatch):
+    """Lists each call of an ONNX graph, as the shapes of its inputs and outputs by name."""
+    calls = []
+    run = Session.__call__
+
+    def record(session, **inputs):
+        outputs = run(session, **inputs)
+        calls.append({name: array.shape for name, array in (inputs | outputs).items()})
+        return outputs
+
+    monkeypatch.setattr(Session, "__call__", record)
+    return calls
+
+
 def load(folder):
     return AcousticModel(read_bundle(folder), "cpu")
 
 
 def assert_same_transcripts(wanted, found):
-    """With their words and lists, whose numbers may differ in the last places."""
+    """Require equal texts, phones and word times, and n-best scores that are equal to 0.01."""
     assert [(r, r.phones, r.final) for r in found] == [(r, r.phones, r.final) for r in wanted]
     for ours, theirs in zip(wanted, found, strict=True):
         assert [s for _, s in theirs.nbest] == pytest.approx([s for _, s in ours.nbest], abs=0.01)
@@ -79,12 +97,14 @@ def assert_same_searches(source, export, clips):
 
 def assert_streams_as_offline(source, export, sound):
     for seed, size in enumerate([300, 2561, 5200, 5360, 5520, 5680, 12000]):
-        chunk = [source.model.config.stream_chunk(), 1, 4][seed % 3]
-        encoder, parts = ChunkEncoder(export, chunk), packets(sound[:size], seed)
+        chunk = [source.family.stream_chunk(), 1, 4][seed % 3]
+        encoder = ChunkEncoder(export, chunk)
+        parts = packets(sound[:size], seed)
         for part in parts[:-1]:
             encoder.add(part)
-        wanted = source.encode([sound[:size]], chunk).clip(0).frames
-        torch.testing.assert_close(encoder.finish(parts[-1]).frames, wanted, atol=1e-3, rtol=0)
+        wanted = source.encode([sound[:size]], chunk)[0].frames
+        found = encoder.finish(parts[-1]).frames
+        np.testing.assert_allclose(found, wanted, atol=1e-3, rtol=0, strict=True)
 
 
 def export_and_compare(bundle, sound):
@@ -95,7 +115,8 @@ def export_and_compare(bundle, sound):
     assert_same_searches(
         source, export, [sound[:7000], sound[:0], sound[4000:4450], sound[9000:13000]]
     )
-    if streams := (out / "stream.onnx").exists():
+    streams = (out / "stream.onnx").exists()
+    if streams:
         assert_streams_as_offline(source, export, sound)
     return streams
 
@@ -151,6 +172,112 @@ def test_streams_and_alignments_are_the_same(by_heart, exported, speech):
     assert_same_transcripts(*results)
 
 
+WITHOUT_TORCH = """
+import json, sys
+sys.modules["torch"] = None
+import soundfile
+from asrlab import Recognizer
+
+folder, file = sys.argv[1:]
+samples, rate = soundfile.read(file, dtype="float32")
+texts = {}
+for decoder in ("greedy", "beam", "rescore", "attention"):
+    recognizer = Recognizer.load(folder, decoder=decoder)
+    stream = recognizer.stream(rate, chunk=100)
+    finals = [result for result in stream.feed(samples) + stream.finish() if result.final]
+    texts[decoder] = recognizer.transcribe(file)
+    texts["streamed " + decoder] = " ".join(finals).strip()
+aligned = recognizer.align(file, texts["beam"])
+texts["aligned"] = " ".join(word.text for word in aligned.words)
+print(json.dumps(texts))
+"""
+
+
+def test_an_export_transcribes_streams_and_aligns_without_torch(exported, speech):
+    command = [sys.executable, "-c", WITHOUT_TORCH, exported, speech / "wav/train/m1/m1-0.wav"]
+    texts = json.loads(subprocess.check_output(command, text=True))
+    assert len(texts) == 9
+    assert texts == dict.fromkeys(texts, SENTENCES[0])
+
+
+@pytest.mark.parametrize("options", [[], ["--stream"]])
+def test_the_command_runs_an_export_without_torch(exported, speech, options):
+    code = "import sys; sys.modules['torch'] = None; from asrlab.cli import main; main()"
+    file = speech / "wav/train/m1/m1-0.wav"
+    command = [sys.executable, "-c", code, "transcribe", exported, file, *options]
+    assert subprocess.check_output(command, text=True) == f"{file}\t{SENTENCES[0]}\n"
+
+
+def test_attention_search_runs_one_position_per_token(exported, speech, graph_calls):
+    recognizer = Recognizer.load(exported, decoder="attention", size=4)
+    assert recognizer.transcribe(speech / "wav/train/m1/m1-0.wav") == SENTENCES[0]
+    steps = [call for call in graph_calls if "tokens" in call]
+    assert len(steps) > len(SENTENCES[0].split())
+    for earlier_tokens, step in enumerate(steps):
+        assert len(step["tokens"]) == 1  # one axis: a single token for each hypothesis
+        assert step["past"][2] == earlier_tokens
+        assert step["next_past"][2] == earlier_tokens + 1
+        assert step["memory"][0] == 1  # all hypotheses share the clip's keys and values
+
+
+def test_without_the_decoder_step_whole_prefixes_give_the_same(exported, speech, tmp_path):
+    older = shutil.copytree(
+        exported, tmp_path / "older", ignore=shutil.ignore_patterns("decoder_*")
+    )
+    files = [speech / f"wav/train/m1/m1-{number}.wav" for number in range(3)]
+    wanted, found = (
+        list(Recognizer.load(folder, decoder="attention", size=3).transcribe_many(files, nbest=3))
+        for folder in (exported, older)
+    )
+    assert found == list(SENTENCES[:3])
+    assert_same_transcripts(wanted, found)
+
+
+def largest_arrays(calls):
+    """Return the most values that each input or output of the graphs held in any of the calls."""
+    largest = {}
+    for call in calls:
+        for name, shape in call.items():
+            largest[name] = max(largest.get(name, 0), int(np.prod(shape)))
+    return largest
+
+
+@pytest.mark.parametrize(
+    ("form", "changes"),
+    [("transducer-causal", None), ("chunk_conformer", {"window": 3, "look_ahead": 2})],
+)
+def test_a_streams_work_per_chunk_is_constant(form, changes, sound, graph_calls, tmp_path):
+    """No array that goes into or out of a graph is larger late in an utterance than early on."""
+    bundle = untrained_bundle(form, FeatureConfig(), sound, tmp_path, changes)
+    export_bundle(bundle, tmp_path / "out")
+    stream = Recognizer.load(tmp_path / "out", decoder="greedy").stream(endpoint_seconds=None)
+    repeated = np.tile(sound[:25600], 3)  # whole chunks, so that each round is cut alike
+    rounds = []
+    for _ in range(3):
+        graph_calls.clear()
+        assert not any(result.final for result in stream.feed(repeated))
+        rounds.append(largest_arrays(graph_calls))
+    assert rounds[1]["hidden"] <= 5 * 48  # one chunk of frames, at the width of these models
+    assert ("cache_model_picks" in rounds[1]) == (form == "chunk_conformer")
+    assert rounds[2] == rounds[1]
+
+
+def test_heads_without_their_cached_graph_give_the_same_final_results(sound, tmp_path):
+    bundle = untrained_bundle("chunk_conformer", FeatureConfig(), sound, tmp_path)
+    export_bundle(bundle, tmp_path / "out")
+
+    def stream_results(folder):
+        stream = Recognizer.load(folder, decoder="greedy").stream()
+        return stream.feed(sound) + stream.finish()
+
+    wanted = stream_results(bundle)
+    assert any(not result.final for result in wanted)
+    assert_same_transcripts(wanted, stream_results(tmp_path / "out"))
+    (tmp_path / "out/read_chunk.onnx").unlink()
+    found = stream_results(tmp_path / "out")
+    assert_same_transcripts([r for r in wanted if r.final], [r for r in found if r.final])
+
+
 def test_an_export_holds_no_path_and_no_weight_twice(by_heart, exported):
     for file in exported.iterdir():
         places = (REPOSITORY, sys.prefix, exported.parent)
@@ -177,8 +304,8 @@ def test_int8_is_smaller_and_a_clip_does_not_depend_on_its_batch(sound, tmp_path
     nodes = onnx.load(out / "encoder.onnx").graph.node
     assert any(node.op_type == "MatMulInteger" for node in nodes)
     export = load(out)
-    alone, beside = (export.encode(c).clip(0).frames for c in ([sound], [sound, sound[::-1] * 9]))
-    torch.testing.assert_close(alone, beside, atol=1e-5, rtol=0)
+    alone, beside = (export.encode(c)[0].frames for c in ([sound], [sound, sound[::-1] * 9]))
+    np.testing.assert_allclose(alone, beside, atol=1e-5, rtol=0, strict=True)
 
 
 def test_int8_leaves_the_features_exact(sound, tmp_path):
@@ -230,6 +357,14 @@ def test_a_wrong_cache_fails_the_check(sound, monkeypatch, tmp_path):
     put = GraphCache.put
     monkeypatch.setattr(GraphCache, "put", lambda self, key, value: put(self, key, value * 2))
     with pytest.raises(AsrlabError, match="of a stream"):
+        export_bundle(bundle, tmp_path / "out")
+
+
+def test_a_decoder_position_fixed_by_the_trace_fails_the_check(sound, monkeypatch, tmp_path):
+    bundle = untrained_bundle("u2-attention", FeatureConfig(), sound, tmp_path)
+    sinusoids = attention_decoder.sinusoids
+    monkeypatch.setattr(attention_decoder, "sinusoids", lambda x, first=0: sinusoids(x, int(first)))
+    with pytest.raises(AsrlabError, match=r"of decoder_step .* differs"):
         export_bundle(bundle, tmp_path / "out")
 
 

@@ -15,7 +15,7 @@ from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.matching import match_spelling
 from asrlab.lm.model import advance, build_language_model
-from asrlab.stages._tune import BONUSES, WEIGHTS, climb
+from asrlab.runtime.tuning import BONUSES, WEIGHTS, climb
 from asrlab.text.normalize import TextConfig
 
 

@@ -134,10 +134,10 @@ def test_a_long_recording_is_transcribed_and_aligned_with_its_own_times(by_heart
     for word, (text, (start, end)) in zip(aligned.words, wanted, strict=True):
         assert word.text == text
         assert start <= word.start < word.end <= end
-    heard = recognizer.transcribe(np.tile(samples, 3), nbest=3)
-    assert (heard.end, heard.nbest[0][0]) == (round(3 * seconds, 3), heard)
+    transcript = recognizer.transcribe(np.tile(samples, 3), nbest=3)
+    assert (transcript.end, transcript.nbest[0][0]) == (round(3 * seconds, 3), transcript)
     for start, end in spans:
-        assert any(start <= word.start < end for word in heard.words)
+        assert any(start <= word.start < end for word in transcript.words)
 
 
 def test_the_nbest_of_pieces_combine():
@@ -266,8 +266,8 @@ def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):
         "out/odd.TextGrid",
     }
     assert "exists already" in asrlab(command, status=2).err
-    (tmp_path / "said.txt").write_text("no zo")
-    (row,) = rows(asrlab("align clips/m1-2.wav said.txt --format json"))
+    (tmp_path / "text.txt").write_text("no zo")
+    (row,) = rows(asrlab("align clips/m1-2.wav text.txt --format json"))
     assert [(w["text"], w["confidence"] > 0) for w in row["words"]] == [("no", True), ("zo", False)]
 
 

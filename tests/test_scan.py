@@ -178,12 +178,12 @@ def test_searches_unused_entries_and_the_report_never_retrain(checkout):
 
 
 def test_an_aligner_makes_the_manifests_depend_on_every_family(checkout):
-    assert stale_after_editing("stages/segments.py") == set()
+    assert stale_after_editing("runtime/segmentation.py") == set()
     (checkout / "aligner").mkdir()
     for audio in (checkout / "../corpus").rglob("*.wav"):
         audio.with_suffix(".txt").write_text("yes")
     checkout.set("corpus=custom", "corpora.custom.aligner.model_from=aligner")
-    for name in ("stages/segments.py", "models/jasper/model.py"):
+    for name in ("runtime/segmentation.py", "models/jasper/model.py"):
         assert stale_after_editing(name) == {"manifests"}
     assert "manifests" in stale_after_editing("models/backend.py")
     assert stale_after((checkout / "aligner/model.safetensors").touch) == {"manifests"}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,11 +24,12 @@ from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle
-from asrlab.runtime.engine import load_language_model
+from asrlab.runtime.language_model import load_language_model
 from asrlab.scoring.errors import word_errors
 from asrlab.search import beam
-from asrlab.search._fusion import build_fusion
-from asrlab.search._prefix import prefix_beam
+from asrlab.search.base import SearchContext
+from asrlab.search.capabilities import Capability
+from asrlab.search.interface.network import ArrayClip, CtcScores
 from asrlab.stages import paths
 from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
 from speed.timing import Row, compare, require
@@ -39,6 +41,8 @@ Search = Callable[[Tensor], str]
 
 @dataclass(frozen=True)
 class Task:
+    """Clips as (time, units) CTC log-probabilities, with their references and a language model."""
+
     name: str
     vocabulary: Vocabulary
     arpa: Path
@@ -49,22 +53,25 @@ class Task:
 
 
 def an4_task(project: Path, corpus: Path) -> Task:
-    """The dev set, with the weights that the run tuned."""
+    """Return AN4's dev set as a task, with the weights that the run tuned."""
     acoustic = AcousticModel(read_bundle(project / paths.BUNDLE), "cpu")
     clips = read_manifest(project / paths.manifest("dev"))
-    encoded = (acoustic.encode([load_clip(corpus, clip, acoustic.rate)]) for clip in clips)
+    encoded = (acoustic.encode([load_clip(corpus, clip, acoustic.rate)])[0] for clip in clips)
     log_probs = [torch.from_numpy(acoustic.text_frames(clip)[0].copy()) for clip in encoded]
-    tuned, texts = read_json(project / paths.TUNING)["beam"], [clip.text for clip in clips]
+    tuned = read_json(project / paths.TUNING)["beam"]
+    texts = [clip.text for clip in clips]
     weights = tuned["lm_weight"], tuned["word_bonus"]
     return Task("AN4", acoustic.vocab, project / paths.LM, log_probs, texts, *weights)
 
 
 def generated_task(folder: Path, count: int = 30) -> Task:
-    """Words of one to three pieces, from a chain that a 3-gram can learn, heard with doubt."""
-    draw, noise = random.Random(0), np.random.default_rng(0)
+    """Return a task of 1- to 3-piece words in a chain that a 3-gram can learn, with noise."""
+    draw = random.Random(0)
+    noise = np.random.default_rng(0)
     syllables = ["".join(letters) for letters in product("bdfgklmnprstvwz", "aeiou", "bdgklmnrst")]
     syllables += [f"{a}h{b}" for a, b in product(syllables, "aei")]  # so that a word splits one way
-    starts, rest = [f"\u2581{s}" for s in syllables[:2499]], [f"y{s}" for s in syllables[:2499]]
+    starts = [f"\u2581{s}" for s in syllables[:2499]]
+    rest = [f"y{s}" for s in syllables[:2499]]
     vocabulary = Vocabulary("char", [BLANK, UNKNOWN, *starts, *rest])
     ids = {token: number for number, token in enumerate(vocabulary.tokens)}
     words = [(draw.choice(starts), *draw.choices(rest, k=draw.randrange(3))) for _ in range(8000)]
@@ -80,7 +87,8 @@ def generated_task(folder: Path, count: int = 30) -> Task:
         return ["".join(word)[1:] for word in chain]
 
     write_arpa(folder / "lm.arpa", estimate((spell(sentence()) for _ in range(20_000)), LmConfig()))
-    spoken, log_probs = [sentence() for _ in range(count)], []
+    spoken = [sentence() for _ in range(count)]
+    log_probs = []
     for chain in spoken:
         tokens = [ids[piece] for word in chain for piece in word]
         logits = noise.normal(0, 1.5, (5 * len(tokens), len(ids))).astype(np.float32)
@@ -94,18 +102,26 @@ def generated_task(folder: Path, count: int = 30) -> Task:
 
 
 def our_search(task: Task, known_words: bool = False) -> Search:
+    """Return the search `beam` as a function from one clip's scores to its text."""
     config = beam.Config(
         size=BEAM, lm_weight=task.weight, word_bonus=task.bonus, known_words=known_words
     )
-    fusion = build_fusion(config, task.vocabulary, load_language_model(task.arpa), ())
-    return lambda log_probs: task.vocabulary.decode(
-        prefix_beam(log_probs, config, fusion, config.text_margin)[0].tokens
-    )
+    no_network: Any = None  # CTC search reads only the clip's scores
+    tokenizers = {"text": task.vocabulary}
+    lm = load_language_model(task.arpa)
+    search = beam.build_search(config, SearchContext(no_network, (Capability.CTC,), tokenizers, lm))
+
+    def decode(log_probs: Tensor) -> str:
+        scores = CtcScores(log_probs.numpy(), np.arange(len(log_probs)))
+        (nbest,) = search.search_clips([ArrayClip(scores.log_probs[:, :0], {"text": scores})])
+        return task.vocabulary.decode(nbest[0].tokens)
+
+    return decode
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """KenLM draws a progress bar each time that it loads a model."""
+    """Silence standard error, where KenLM draws a progress bar each time that it loads a model."""
     usual = os.dup(2)
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
@@ -122,7 +138,7 @@ def _labels(vocabulary: Vocabulary) -> list[str]:
 
 
 def _pyctcdecode(task: Task) -> Search:
-    """With its defaults. It drops texts as we do, and tokens far sooner."""
+    """Return pyctcdecode's search with its defaults: it prunes tokens far sooner than ours."""
     from pyctcdecode import build_ctcdecoder
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
@@ -133,7 +149,7 @@ def _pyctcdecode(task: Task) -> Search:
 
 
 def _flashlight(task: Task, folder: Path) -> Search:
-    """It needs a lexicon, so ours keeps to known words too. Both prune alike."""
+    """Return flashlight's search, which prunes as ours does and allows only a lexicon's words."""
     from torchaudio.models.decoder import ctc_decoder
 
     labels = [BLANK, *(label.replace(" ", "|") for label in _labels(task.vocabulary)[1:])]
@@ -158,8 +174,8 @@ def _flashlight(task: Task, folder: Path) -> Search:
     return lambda log_probs: " ".join(decoder(log_probs.unsqueeze(0))[0][0].words)
 
 
-def _at_its_best(build: Callable[[Task], Search], task: Task) -> Search:
-    """The weights need not mean the same to each side, so each is tuned on these very clips."""
+def _tuned(build: Callable[[Task], Search], task: Task) -> Search:
+    """Return the search with the best weights on these clips, since their meanings differ."""
     grid = product({task.weight, 0.15, 0.5}, {task.bonus, 0.0, 2.0})
     searches = (build(replace(task, weight=weight, bonus=bonus)) for weight, bonus in sorted(grid))
     return min(
@@ -169,20 +185,21 @@ def _at_its_best(build: Callable[[Task], Search], task: Task) -> Search:
 
 
 def search_rows(task: Task) -> Iterator[Row]:
-    yield _race(
-        task, "pyctcdecode", 10, _at_its_best(our_search, task), _at_its_best(_pyctcdecode, task)
+    yield _compare_with(
+        task, "pyctcdecode", 10, _tuned(our_search, task), _tuned(_pyctcdecode, task)
     )
     with tempfile.TemporaryDirectory() as folder:
-        flashlight = _at_its_best(partial(_flashlight, folder=Path(folder)), task)
-    ours = _at_its_best(partial(our_search, known_words=True), task)
-    yield _race(task, "flashlight", 1.5, ours, flashlight)
+        flashlight = _tuned(partial(_flashlight, folder=Path(folder)), task)
+    ours = _tuned(partial(our_search, known_words=True), task)
+    yield _compare_with(task, "flashlight", 1.5, ours, flashlight)
 
 
-def _race(task: Task, peer: str, target: float, ours: Search, theirs: Search) -> Row:
-    heard = [list(map(search, task.log_probs)) for search in (ours, theirs)]
-    apart = word_errors(zip(*heard, strict=True)).rate
+def _compare_with(task: Task, peer: str, target: float, ours: Search, theirs: Search) -> Row:
+    """Time our search against a peer's, after checking that both give nearly the same words."""
+    hypotheses = [list(map(search, task.log_probs)) for search in (ours, theirs)]
+    apart = word_errors(zip(*hypotheses, strict=True)).rate
     require(apart < 5, f"{peer} differs in {apart}% of the words")
-    own, other = (word_errors(zip(task.texts, texts, strict=True)).rate for texts in heard)
+    own, other = (word_errors(zip(task.texts, texts, strict=True)).rate for texts in hypotheses)
     sides = [lambda s=search: list(map(s, task.log_probs)) for search in (ours, theirs)]
     row = compare(f"CTC beam, {task.name}", peer, target, sides[0], sides[1], 5)
     row.details |= {"wer": own, "peer_wer": other}

@@ -15,7 +15,7 @@ def export(
     int8: Annotated[bool, typer.Option("--int8", help="8-bit weights: a smaller folder.")] = False,
 ) -> None:
     """Write a bundle as ONNX graphs, checked against PyTorch. `transcribe` takes OUT as MODEL."""
-    from asrlab.runtime.onnx_backend import require_package
+    from asrlab.runtime.onnx_session import require_package
 
     for name in ("onnx", "onnxruntime"):
         require_package(name)

@@ -62,8 +62,8 @@ def transcribe(
         raise AsrlabError("--rate is for standard input; a file says its own")
     from asrlab.cli import batch, live
     from asrlab.cli.output import Output
-    from asrlab.runtime.engine import is_beam_search
     from asrlab.runtime.recognizer import load_engine
+    from asrlab.search.base import is_beam_search
 
     sources = batch.list_sources(audio, corpus_dir)
     output = Output(format_name, output_dir, sources)

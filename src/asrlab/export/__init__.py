@@ -1,1 +1,1 @@
-"""Writing a bundle as ONNX graphs. `inference/exported.py` runs them."""
+"""Writing a bundle as ONNX graphs, which `runtime/onnx_backend.py` runs."""

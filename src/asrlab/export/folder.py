@@ -1,94 +1,115 @@
-"""The export of a bundle: traced, written, checked, and only then put in its place."""
+"""Exporting a bundle: its graphs are traced, written and checked, and only then put in place."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
-from typing import cast
 
 import onnx
+import torch
+from onnx import ModelProto
 
-from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import atomic, write_json
-from asrlab.export.graphs import plan_graphs
+from asrlab.core.progress import progress
+from asrlab.export.decoder_graphs import decoder_graphs
+from asrlab.export.encoder_graphs import cache_shapes, encoder_graphs, example_batch
 from asrlab.export.int8 import quantize
 from asrlab.export.int8_check import check_layers
 from asrlab.export.parity import check_parity
 from asrlab.export.storage import write_graphs
 from asrlab.export.tracing import Graph, trace
-from asrlab.models.backend import TorchEncoder
+from asrlab.models.backend import TorchBackend, TorchEncoder
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
-from asrlab.runtime.onnx_backend import ExportConfig
+from asrlab.runtime.onnx_config import ExportConfig
 from asrlab.search.base import stream_chunk
+
+_DETAIL_CHARACTERS = 400  # of a library's error message that are passed on
 
 
 def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
-    """Returns the largest relative difference from PyTorch that the check found."""
+    """Write the bundle in `model` as ONNX graphs to the new folder `out`, or write nothing.
+
+    Returns the largest relative difference from PyTorch that the parity check found.
+    """
     require_free(out)
     bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
-    encoder, chunk = cast(TorchEncoder, source.encoder), _usual_chunk(source)
-    graphs = plan_graphs(encoder, chunk)
-    inputs = graphs["stream"].inputs if chunk else {}
+    assert isinstance(source.backend, TorchBackend)  # since `read_bundle` has refused an export
+    encoder = source.backend.encoder
+    chunk = _default_chunk(source)
+    graphs = _plan_graphs(encoder, chunk)
     config = ExportConfig(
         int8=int8,
         frame_samples=source.frame_samples,
         units={head: len(vocabulary) for head, vocabulary in source.vocabularies.items()},
         chunk=chunk,
-        caches={
-            name: [*x.example.shape] for name, x in inputs.items() if name.startswith("cache_")
-        },
+        caches=cache_shapes(graphs.get("stream")),
+        head_caches=cache_shapes(graphs.get("read_chunk")),
     )
     with atomic(out.resolve()) as partial:
         write_bundle(partial, bundle, with_weights=False)
         write_json(partial / EXPORT_FILE, config.model_dump())
-        with _failing(model, "export"):
-            write_graphs(partial, _trace_all(graphs, encoder))
-            difference = _check(source, partial, chunk, int8=False)
-        if int8:  # after the exact check, since its own would let a small mistake through
-            with _failing(model, "int8 form"):
+        with _explain_failure(model, "export"):
+            write_graphs(partial, _trace_graphs(graphs, encoder))
+            with progress("checking the float graphs against PyTorch", None):
+                difference = check_parity(source, graphs, partial, chunk, int8=False)
+        if int8:  # after the float check, since the int8 one would let a small mistake through
+            with _explain_failure(model, "int8 form"):
+                # All are read first, because writing replaces the file of weights.
                 exact = {name: onnx.load(partial / f"{name}.onnx") for name in graphs}
-                write_graphs(partial, ((name, _to_int8(exact.pop(name))) for name in graphs))
-                difference = _check(source, partial, chunk, int8=True)
+                write_graphs(partial, _quantize_graphs(exact))
+                with progress("checking the int8 graphs against PyTorch", None):
+                    difference = check_parity(source, graphs, partial, chunk, int8=True)
         require_free(out)  # what was put there meanwhile is not ours to replace
     return difference
 
 
-def _usual_chunk(source: AcousticModel) -> int | None:
+def _default_chunk(source: AcousticModel) -> int | None:
+    """Return the chunk that the model streams with, in frames, or None if it cannot stream."""
     try:
-        return stream_chunk(source.config.model, source.model.config, source.config.features)
+        return stream_chunk(source.config.model, source.family, source.config.features)
     except AsrlabError:
         return None
 
 
-def _trace_all(
+@torch.no_grad()
+def _plan_graphs(encoder: TorchEncoder, chunk: int | None) -> dict[str, Graph]:
+    """Return all of a model's graphs, ready to be traced, by the stems of their files."""
+    encoded = encoder.encode(*example_batch(encoder))
+    return encoder_graphs(encoder, chunk) | decoder_graphs(encoder.model, encoded)
+
+
+def _trace_graphs(
     graphs: Mapping[str, Graph], encoder: TorchEncoder
-) -> Iterator[tuple[str, onnx.ModelProto]]:
+) -> Iterator[tuple[str, ModelProto]]:
+    """Yield each graph's name and ONNX model. One is traced at a time, which saves memory."""
     for name, graph in graphs.items():
-        log.info("tracing %s.onnx", name)
-        yield name, trace(graph, encoder)
+        with progress(f"tracing {name}.onnx", None):
+            traced = trace(graph, encoder)
+        yield name, traced
 
 
-def _to_int8(exact: onnx.ModelProto) -> onnx.ModelProto:
-    check_layers(exact, rounded := quantize(deepcopy(exact)))
-    return rounded
-
-
-def _check(source: AcousticModel, folder: Path, chunk: int | None, int8: bool) -> float:
-    log.info("checking the %s graphs against PyTorch", "int8" if int8 else "float")
-    return check_parity(source, AcousticModel(read_bundle(folder), "cpu"), chunk, int8)
+def _quantize_graphs(exact: dict[str, ModelProto]) -> Iterator[tuple[str, ModelProto]]:
+    """Yield each graph's name and checked int8 form. This empties `exact`, to free its memory."""
+    for name in list(exact):
+        float_model = exact.pop(name)
+        with progress(f"quantising {name}.onnx", None):
+            quantized = quantize(deepcopy(float_model))
+            check_layers(float_model, quantized)
+        yield name, quantized
 
 
 @contextmanager
-def _failing(model: Path, what: str) -> Iterator[None]:
+def _explain_failure(model: Path, step: str) -> Iterator[None]:
+    """Turn any error of the block, but one of the file system, into a message for the user."""
     try:
         yield
     except OSError:
         raise
     except Exception as error:  # the exporter and onnxruntime raise many kinds
-        detail = str(error).partition("\n")[0][:400]
+        detail = str(error).partition("\n")[0][:_DETAIL_CHARACTERS]
         raise AsrlabError(
-            f"{model}: its {what} failed, and nothing was written: {detail}"
+            f"{model}: its {step} failed, and nothing was written: {detail}"
         ) from error

@@ -1,11 +1,11 @@
-"""Weights as 8-bit integers with a scale per channel, in standard operators.
+"""Quantising a graph's weights to 8-bit integers with a scale per channel, in standard operators.
 
 onnxruntime's own quantiser gives a layer's input one scale for the whole batch, so a clip's text
 would depend on its neighbours, and a stream's on its packets. Here each frame has its own scale.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from onnx.helper import make_node
 
 from asrlab.export.loops import replace_nodes
 
-LEAST_STORED = 1 << 12  # weights in a table, below which there is little to save
+LEAST_STORED = 1 << 12  # weights in a tensor, below which there is little to save
 LEAST_MULTIPLIED = 1 << 17  # below this, rounding a layer's input costs what the product saves
-_STEPS = 127
-_PRODUCT_STEPS = 63  # x86 processors without VNNI add two products in 16 bits
-_CONSTANTS = {
-    "int8_least": np.float32(1e-12),
+_STEPS = 127  # the largest integer that a stored weight, or a layer's input, is rounded to
+_PRODUCT_STEPS = 63  # for a multiplied weight: x86 without VNNI adds two products in 16 bits
+_SMALLEST_RANGE = 1e-12  # keeps a channel or frame of zeros from being divided by zero
+_PRODUCT_CONSTANTS = {
+    "int8_least": np.float32(_SMALLEST_RANGE),
     "int8_step": np.float32(1 / _STEPS),
     "int8_zero": np.uint8(128),
 }
@@ -29,55 +30,83 @@ Array = NDArray[Any]
 
 
 def quantize(model: ModelProto) -> ModelProto:
-    """Large linear layers multiply in integers. Other tables become floats again when they load."""
-    graph, users = model.graph, _users(model.graph.node)
-    outer = {node.output[0] for node in graph.node}
-    added: dict[str, Any] = {}
-    unpacking: list[NodeProto] = []
-    products: dict[str, list[NodeProto]] = {}
+    """Replace the large float weights of `model` with int8 ones, in place, and return it.
+
+    The largest linear layers then multiply in integers. Other weights are only stored as integers,
+    and become floats again when the graph is loaded.
+    """
+    graph = model.graph
+    consumers = _consumers(graph.node)
+    outside_loops = {node.output[0] for node in graph.node}
+    new_constants: dict[str, Any] = {}
+    dequantizers: list[NodeProto] = []
+    integer_products: dict[str, list[NodeProto]] = {}  # by the output of the MatMul they replace
     for tensor in graph.initializer:
-        name, nodes = tensor.name, users.get(tensor.name, [])
-        if not nodes or not _is_weight_table(tensor):
+        name = tensor.name
+        nodes = consumers.get(name, [])
+        if not nodes or not _is_large_weight(tensor):
             continue
         weight = numpy_helper.to_array(tensor)
-        linear = all(node.op_type == "MatMul" and node.input[1] == name for node in nodes)
-        multiplied = linear and weight.ndim == 2 and weight.size >= LEAST_MULTIPLIED
-        multiplied &= all(node.output[0] in outer for node in nodes)
-        trailing = range(1, weight.ndim) if nodes[0].op_type == "Conv" else [-1]
-        integers, scale = _round(
-            weight, [-2] if linear else trailing, _PRODUCT_STEPS if multiplied else _STEPS
+        axes = _axes_within_channel(name, weight, nodes)
+        multiplies_in_integers = (
+            _is_linear_weight(name, nodes)
+            and weight.ndim == 2
+            and weight.size >= LEAST_MULTIPLIED
+            and all(node.output[0] in outside_loops for node in nodes)
         )
-        tensor.CopyFrom(numpy_helper.from_array(integers, f"{name}_int8"))
-        if multiplied:
-            added |= _CONSTANTS | {f"{name}_scale": scale[0] / _STEPS}
-            products |= {node.output[0]: _product(node) for node in nodes}
+        if multiplies_in_integers:
+            integers, scale = _round(weight, axes, _PRODUCT_STEPS)
+            new_constants |= _PRODUCT_CONSTANTS
+            new_constants[f"{name}_scale"] = scale[0] / _STEPS  # undoes the input's steps too
+            integer_products |= {node.output[0]: _integer_product(node) for node in nodes}
         else:
-            added[f"{name}_scale"] = scale
-            unpacking += [
-                make_node("Cast", [f"{name}_int8"], [f"{name}_steps"], to=TensorProto.FLOAT),
-                make_node("Mul", [f"{name}_steps", f"{name}_scale"], [name]),
-            ]
-    graph.initializer.extend(numpy_helper.from_array(np.array(x), n) for n, x in added.items())
-    rest = [new for node in graph.node for new in products.get(node.output[0], [node])]
-    replace_nodes(graph, [*unpacking, *rest])
+            integers, scale = _round(weight, axes, _STEPS)
+            new_constants[f"{name}_scale"] = scale
+            dequantizers += _dequantizer(name)
+        tensor.CopyFrom(numpy_helper.from_array(integers, f"{name}_int8"))
+    for name, value in new_constants.items():
+        graph.initializer.append(numpy_helper.from_array(np.array(value), name))
+    new_nodes = list(dequantizers)
+    for node in graph.node:
+        new_nodes += integer_products.get(node.output[0], [node])
+    replace_nodes(graph, new_nodes)
     return model
 
 
-def _is_weight_table(tensor: TensorProto) -> bool:
-    """The front end's tables are constants of the trace and not weights, so they stay exact."""
-    large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= LEAST_STORED
-    return large and tensor.data_type == TensorProto.FLOAT
+def _is_large_weight(tensor: TensorProto) -> bool:
+    """Return whether an initializer is a float matrix or kernel that is worth quantising.
+
+    The front end's matrices are constants of the trace and not initializers, so they stay exact.
+    """
+    is_large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= LEAST_STORED
+    return is_large and tensor.data_type == TensorProto.FLOAT
 
 
-def _users(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
-    users: dict[str, list[NodeProto]] = {}
+def _is_linear_weight(name: str, consumers: Sequence[NodeProto]) -> bool:
+    """Return whether the weight `name` is only ever the right operand of a MatMul."""
+    return all(node.op_type == "MatMul" and node.input[1] == name for node in consumers)
+
+
+def _axes_within_channel(name: str, weight: Array, consumers: Sequence[NodeProto]) -> Iterable[int]:
+    """Return the axes along which the values of the weight `name` share one scale."""
+    if _is_linear_weight(name, consumers):
+        return [-2]  # the weight is (inputs, outputs)
+    if consumers[0].op_type == "Conv":
+        return range(1, weight.ndim)  # it is (outputs, inputs, *kernel)
+    return [-1]  # one scale for each row, as of an embedding
+
+
+def _consumers(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
+    """Return the nodes that read each value, by its name. Nodes inside loops count too."""
+    consumers: dict[str, list[NodeProto]] = {}
     for node in _with_loop_bodies(nodes):
         for name in node.input:
-            users.setdefault(name, []).append(node)
-    return users
+            consumers.setdefault(name, []).append(node)
+    return consumers
 
 
 def _with_loop_bodies(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yield each node, followed by the nodes of any subgraph that it holds."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -85,14 +114,28 @@ def _with_loop_bodies(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def _round(weight: Array, axes: Iterable[int], steps: int) -> tuple[Array, Array]:
-    """Integers, and the scale that those along `axes` share."""
-    scale = np.abs(weight).max(axis=tuple(axes), keepdims=True).clip(min=1e-12) / steps
+    """Return integers within +-`steps`, and the scale that those along `axes` share."""
+    largest = np.abs(weight).max(axis=tuple(axes), keepdims=True)
+    scale = largest.clip(min=_SMALLEST_RANGE) / steps
     return np.round(weight / scale).astype(np.int8), scale
 
 
-def _product(node: NodeProto) -> list[NodeProto]:
-    """A MatMul in integers: each frame is divided by its largest value, which is put back after."""
-    (x, weight), y = node.input, node.output[0]
+def _dequantizer(name: str) -> list[NodeProto]:
+    """Return the nodes that compute the float weight `name` from its integers and its scale."""
+    return [
+        make_node("Cast", [f"{name}_int8"], [f"{name}_steps"], to=TensorProto.FLOAT),
+        make_node("Mul", [f"{name}_steps", f"{name}_scale"], [name]),
+    ]
+
+
+def _integer_product(matmul: NodeProto) -> list[NodeProto]:
+    """Return the nodes that compute a MatMul, `y = x @ weight`, in integers.
+
+    Each frame of `x` is divided by its largest magnitude and rounded to bytes. That magnitude and
+    the weight's scale are multiplied back into the product.
+    """
+    x, weight = matmul.input
+    y = matmul.output[0]
     return [
         make_node("Abs", [x], [f"{y}_sizes"]),
         make_node("ReduceMax", [f"{y}_sizes"], [f"{y}_largest"], axes=[-1]),

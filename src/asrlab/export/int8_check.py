@@ -1,7 +1,7 @@
-"""Checking each layer of an int8 graph by itself.
+"""Checking each quantised layer of an int8 graph by itself.
 
-The check of the whole network must be loose, since a deep one amplifies sound rounding, and so it
-can miss even a layer of zeros. One layer's rounding error has a known bound.
+The check of the whole network must be loose, since a deep one amplifies even correct rounding, and
+so it can miss a layer of zeros. The rounding error of one layer has a known bound.
 """
 
 from collections.abc import Iterator
@@ -11,38 +11,51 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from asrlab.core.errors import AsrlabError
 from asrlab.export.int8 import Array
-from asrlab.runtime.onnx_backend import open_session
+from asrlab.runtime.onnx_session import open_session
 
-TOLERANCE = 0.01  # of a table's largest weight; half a step of 7 bits is 0.008
+TOLERANCE = 0.01  # of a tensor's largest weight; half a step of 7 bits is 0.008
+# Input values of both signs and very different sizes, which only a scale per frame can serve.
+_INPUT_LEVELS = np.array([1, -0.01, 30, -3], np.float32)
 
 
-def check_layers(exact: ModelProto, rounded: ModelProto) -> None:
-    """Each table that `rounded` has replaced must act as it does in `exact`, on onnxruntime."""
-    kept = {tensor.name for tensor in rounded.graph.initializer}
-    for tensor in (tensor for tensor in exact.graph.initializer if tensor.name not in kept):
-        wanted = numpy_helper.to_array(tensor)
-        largest = max(np.abs(wanted).max(), 1e-9)
-        for found in _read_back(tensor, exact.graph, rounded):
-            if not (error := np.abs(found - wanted).max() / largest) <= TOLERANCE:
+def check_layers(exact: ModelProto, quantized: ModelProto) -> None:
+    """Raise unless each weight that `quantized` replaced acts as in `exact`, on onnxruntime."""
+    unchanged = {tensor.name for tensor in quantized.graph.initializer}
+    for tensor in exact.graph.initializer:
+        if tensor.name in unchanged:
+            continue
+        expected = numpy_helper.to_array(tensor)
+        largest = max(np.abs(expected).max(), 1e-9)
+        for actual in _effective_weights(tensor, exact.graph, quantized):
+            error = np.abs(actual - expected).max() / largest
+            if not error <= TOLERANCE:  # also true for NaN
                 raise AsrlabError(f"{tensor.name}: is off by {error:.2g} of its largest weight")
 
 
-def _read_back(table: TensorProto, exact: GraphProto, rounded: ModelProto) -> Iterator[Array]:
-    """The table as it is unpacked, or else as each product with it shows it, a row per frame."""
-    if any(table.name in node.output for node in rounded.graph.node):
-        yield _compute(rounded, table.name, {})
+def _effective_weights(
+    weight: TensorProto, exact: GraphProto, quantized: ModelProto
+) -> Iterator[Array]:
+    """Yield the float values that `quantized` in effect uses for a weight of the `exact` graph.
+
+    A weight that is only stored as integers is read where it becomes float again. One that is
+    multiplied in integers is recovered from each product, by giving it a diagonal matrix as input.
+    """
+    if any(weight.name in node.output for node in quantized.graph.node):
+        yield _run_subgraph(quantized, weight.name, {})
         return
-    levels = np.resize(np.array([1, -0.01, 30, -3], np.float32), table.dims[0])
-    for node in (node for node in exact.node if table.name in node.input):
-        yield _compute(rounded, node.output[0], {node.input[0]: np.diag(levels)}) / levels[:, None]
+    levels = np.resize(_INPUT_LEVELS, weight.dims[0])
+    for node in exact.node:
+        if weight.name in node.input:
+            product = _run_subgraph(quantized, node.output[0], {node.input[0]: np.diag(levels)})
+            yield product / levels[:, np.newaxis]
 
 
-def _compute(model: ModelProto, output: str, inputs: dict[str, Array]) -> Array:
-    """Runs only the nodes between `inputs` and `output`."""
+def _run_subgraph(model: ModelProto, output: str, inputs: dict[str, Array]) -> Array:
+    """Compute a graph's value `output` from its values `inputs`, with only the nodes between."""
     needed = {output}
     nodes: list[NodeProto] = []
     for node in reversed(model.graph.node):
-        if needed.intersection(node.output).difference(inputs):
+        if any(name in needed and name not in inputs for name in node.output):
             needed.update(node.input)
             nodes.insert(0, node)
     graph = helper.make_graph(
@@ -53,4 +66,5 @@ def _compute(model: ModelProto, output: str, inputs: dict[str, Array]) -> Array:
         [tensor for tensor in model.graph.initializer if tensor.name in needed],
     )
     part = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    return np.asarray(open_session(part.SerializeToString()).run(None, inputs)[0])
+    (result,) = open_session(part.SerializeToString()).run(None, inputs)
+    return np.asarray(result)

@@ -1,143 +1,155 @@
-"""Checking that an export computes what PyTorch does, on sizes that its trace never saw."""
+"""The parity check: an export must compute what PyTorch does, on sizes that its trace never saw.
 
-from collections.abc import Iterator, Sequence
+The encoder and its streams are compared through the two back ends. The decoder graphs are compared
+with the functions that they were traced from, in `decoder_parity.py`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from asrlab.audio.loading import Samples
-from asrlab.core.errors import AsrlabError
-from asrlab.export.graphs import ctc_heads
-from asrlab.models.base import Ctc
-from asrlab.models.batch import pad_targets
-from asrlab.nn.cache import Cache
-from asrlab.nn.encoded import Encoded
-from asrlab.nn.losses.ctc import Tokens
+from asrlab.export.comparison import Comparison, largest_error
+from asrlab.export.decoder_parity import DecoderParity
+from asrlab.export.tracing import Graph
 from asrlab.runtime.acoustic import AcousticModel
-from asrlab.search.capabilities import Capability
+from asrlab.runtime.bundle import read_bundle
+from asrlab.search.interface.network import EncodedClip, Floats
 
-TOLERANCE, INT8_TOLERANCE = 1e-3, 0.5
-_BRIEF_FRAMES = 10  # on less, a large model's output is too unstable to judge its int8 form by
-# In frames, none of them the trace's: under a window, under a kernel, and several chunks.
+# Lengths are in encoder frames: under a window, under a kernel, and several chunks.
 _BATCHES = ([0.0], [0.4], [1.3, 3.1, 2.2], [75.3], [21.6, 0.1, 47.9, 5.5, 34.0])
-_PACKETS = (0, 0.01, 0.7, 0, 2.4, 1, 19.3, 0.2, 1, 1, 17.5, 6.1)  # likewise
-
-
-class Pair(NamedTuple):
-    what: str
-    wanted: Tensor
-    found: Tensor
-    brief: bool = False  # from a very short clip
+_PACKETS = (0, 0.01, 0.7, 0, 2.4, 1, 19.3, 0.2, 1, 1, 17.5, 6.1)
+_ODD_CHUNK = 3  # frames; tried besides the model's default
+_FRAMES_PER_TOKEN = 3  # of the random texts that decoders are given
+_STABLE_FRAMES = 10  # on fewer, a large model's output is too unstable to judge its int8 form by
 
 
 def check_parity(
-    source: AcousticModel, export: AcousticModel, chunk: int | None, int8: bool
+    source: AcousticModel, graphs: Mapping[str, Graph], folder: Path, chunk: int | None, int8: bool
 ) -> float:
-    """The largest difference in any result, as a share of that result's norm."""
-    worst, tolerance = 0.0, INT8_TOLERANCE if int8 else TOLERANCE
-    for what, wanted, found, brief in _results(source, export, chunk):
-        if wanted.shape != found.shape:
-            raise AsrlabError(f"{what}: has shape {[*found.shape]}, not {[*wanted.shape]}")
-        if wanted.numel() and not (int8 and brief and found.isfinite().all()):
-            error = float((wanted - found).double().norm() / wanted.double().norm().clamp(min=1))
-            if not error <= tolerance * wanted.is_floating_point():
-                raise AsrlabError(f"{what}: differs from PyTorch by {error:.2g} of its norm")
-            worst = max(worst, error)
-    return worst
+    """Compare the export in `folder` with `source`, whose `graphs` it was traced from.
+
+    `chunk` is the default of a model that streams. Returns the largest difference in any result, as
+    a share of that result's norm, or raises if one is too large.
+    """
+    export = AcousticModel(read_bundle(folder), "cpu")
+    decoders = DecoderParity(graphs, folder, source.capabilities)
+    return largest_error(_compare_all(source, export, decoders, chunk), int8)
 
 
-@torch.inference_mode()
-def _results(source: AcousticModel, export: AcousticModel, chunk: int | None) -> Iterator[Pair]:
-    draw = np.random.default_rng(0)
-    for number, frames in enumerate(_BATCHES):
-        clips = [
-            _sound(round(size * source.frame_samples) + 1, source.rate, draw) for size in frames
+def _compare_all(
+    source: AcousticModel, export: AcousticModel, decoders: DecoderParity, chunk: int | None
+) -> Iterator[Comparison]:
+    """Yield the results for each batch of `_BATCHES`, and then for streams at three chunk sizes."""
+    random = np.random.default_rng(0)
+    units = min(len(vocabulary) for vocabulary in source.vocabularies.values())
+    chunk_of_batch = {1: chunk, 3: _ODD_CHUNK} if chunk else {}  # the others run offline
+    for number, lengths in enumerate(_BATCHES):
+        sizes = [round(length * source.frame_samples) + 1 for length in lengths]
+        clips = [_speech_like_sound(size, source.rate, random) for size in sizes]
+        expected = source.encode(clips, chunk_of_batch.get(number))
+        actual = export.encode(clips, chunk_of_batch.get(number))
+        for index, size in enumerate(sizes):
+            subject = f"a clip of {size} samples in a batch of {len(clips)}"
+            yield from _compare_clips(subject, source, expected[index], actual[index])
+        texts = [
+            random.integers(1, units, int(length / _FRAMES_PER_TOKEN)).tolist()
+            for length in lengths
         ]
-        limit = [None, chunk, None, 3, None][number] if chunk else None
-        wanted, found = source.encode(clips, limit), export.encode(clips, limit)
-        for index, clip in enumerate(clips):
-            what = f"a clip of {len(clip)} samples in a batch of {len(clips)}"
-            yield from _encoded(what, source, export, wanted.clip(index), found.clip(index))
-        units = min(map(len, source.vocabularies.values()))
-        rows = [{"": draw.integers(1, units, int(size / 3)).tolist()} for size in frames]
-        yield from _decoders(
-            source.model, export.model, wanted, pad_targets(rows, source.model.device)[""]
-        )
-    if chunk:
-        for size, packets in ((chunk, _PACKETS), (3, _PACKETS[:7]), (1, (5.2, 0))):
-            edges = (np.cumsum([0, *packets]) * source.frame_samples).astype(int)
-            samples = _sound(edges[-1], source.rate, draw)
-            yield from _stream(source, export, [samples[a:b] for a, b in pairwise(edges)], size)
+        yield from decoders.compare([clip.frames for clip in expected], texts)
+    if not chunk:
+        return
+    for chunk_size, packet_lengths in (
+        (chunk, _PACKETS),
+        (_ODD_CHUNK, _PACKETS[:7]),
+        (1, (5.2, 0)),
+    ):
+        edges = (np.cumsum([0, *packet_lengths]) * source.frame_samples).astype(int)
+        samples = _speech_like_sound(edges[-1], source.rate, random)
+        packets = [samples[start:end] for start, end in pairwise(edges)]
+        yield from _compare_streams(source, export, packets, chunk_size)
 
 
-def _sound(size: int, rate: int, draw: np.random.Generator) -> Samples:
-    """Noise and a gliding buzz, which swell and fade as syllables do."""
-    seconds = np.arange(size) / rate + draw.uniform(0, 1)
-    buzz = (140 * seconds + 5 * np.sin(5 * seconds)) % 1 - 0.5
+def _speech_like_sound(size: int, rate: int, random: np.random.Generator) -> Samples:
+    """Return `size` samples of noise and a gliding buzz, which swell and fade as syllables do."""
+    seconds = np.arange(size) / rate + random.uniform(0, 1)
+    sawtooth = (140 * seconds + 5 * np.sin(5 * seconds)) % 1 - 0.5  # at 140 Hz, give or take 25
     loudness = 0.003 + 0.1 * np.sin(9 * seconds) ** 4
-    return cast(Samples, (loudness * (buzz + draw.normal(0, 0.2, size))).astype(np.float32))
+    samples: Samples = (loudness * (sawtooth + random.normal(0, 0.2, size))).astype(np.float32)
+    return samples
 
 
-def _encoded(
-    what: str, source: AcousticModel, export: AcousticModel, wanted: Encoded, found: Encoded
-) -> Iterator[Pair]:
-    brief = wanted.frames.shape[1] < _BRIEF_FRAMES
-    yield Pair(f"frames of {what}", wanted.frames, found.frames, brief)
-    scores = {
-        head: [
-            cast(Ctc, side.model).ctc_log_probs(clip, head)
-            for side, clip in ((source, wanted), (export, found))
-        ]
-        for head in ctc_heads(source.model.config)
-    }
-    for head, (ours, theirs) in scores.items():
-        own, other = wanted.of(head), found.of(head)
-        if own.sources is not None and other.sources is not None:
-            if not torch.equal(*(phones.argmax(dim=2) == 0 for phones in scores["phone"])):
-                continue  # near a tie, the least difference in a phone's score picks other frames
-            yield Pair(f"{head} sources of {what}", own.sources, other.sources)
-        yield Pair(f"{head} length of {what}", own.lengths, other.lengths)
-        real = slice(int(own.lengths[0]))
-        yield Pair(f"{head} scores of {what}", ours[0, real], theirs[0, real], brief)
-
-
-def _decoders(source: Any, export: Any, encoded: Encoded, texts: Tokens) -> Iterator[Pair]:
-    """Both sides read the same frames, so that only the graph in question can differ."""
-
-    def both(method: str, *arguments: object) -> Iterator[Pair]:
-        results = (getattr(side, method)(*arguments) for side in (source, export))
-        parts = (result if isinstance(result, tuple) else (result,) for result in results)
-        for wanted, found in zip(*parts, strict=True):
-            yield Pair(f"{method} on a batch of {len(texts.ids)}", wanted, found)
-
-    capabilities = source.config.capabilities()
-    if Capability.ATTENTION in capabilities:
-        yield from both("next_token", encoded, texts.ids[:, 1:])
-        yield from both("score", encoded, texts)
-    if Capability.TRANSDUCER in capabilities:
-        predictions, state = source.predict(texts.ids, None)
-        yield from both("predict", texts.ids, None)
-        yield from both("predict", texts.ids[:, :1], state)
-        yield from both("join", encoded.frames, predictions[:, :1])
-    if Capability.TRANSLATOR in capabilities:
-        yield from both("translate", encoded, texts)
-
-
-def _stream(
+def _compare_streams(
     source: AcousticModel, export: AcousticModel, packets: Sequence[Samples], chunk: int
-) -> Iterator[Pair]:
-    caches, frames = (Cache(), Cache()), []
+) -> Iterator[Comparison]:
+    """Yield the hidden frames for each packet of a stream, and then what the heads make of them."""
+    source_stream = source.backend.start_stream(chunk)
+    export_stream = export.backend.start_stream(chunk)
+    chunks = []
     for number, packet in enumerate(packets, 1):
-        caches[0].final = caches[1].final = number == len(packets)
-        wanted, found = (
-            side.encoder.encode_chunk(torch.from_numpy(packet).unsqueeze(0), cache, chunk)
-            for side, cache in zip((source, export), caches, strict=True)
+        final = number == len(packets)
+        expected = source_stream.encode(packet, final)
+        actual = export_stream.encode(packet, final)
+        yield Comparison(f"packet {number} of a stream with chunk {chunk}", expected, actual)
+        if len(expected):
+            chunks.append(expected)
+    # Both sides read PyTorch's frames from here on, so that only the heads can differ.
+    whole = np.concatenate(chunks)
+    for hidden in (whole, whole[:1]):
+        yield from _compare_clips(
+            f"a stream of {len(hidden)} frames",
+            source,
+            source.backend.read_stream(hidden),
+            export.backend.read_stream(hidden),
         )
-        yield Pair(f"packet {number} of a stream with chunk {chunk}", wanted, found)
-        frames.append(wanted)
-    for hidden in (whole := torch.cat(frames, dim=1), whole[:, :1]):
-        ours, theirs = (side.encoder.read_stream(hidden).clip(0) for side in (source, export))
-        yield from _encoded(f"a stream of {hidden.shape[1]} frames", source, export, ours, theirs)
+    yield from _compare_cached_heads(source, export, chunks)
+
+
+def _compare_cached_heads(
+    source: AcousticModel, export: AcousticModel, chunks: Sequence[Floats]
+) -> Iterator[Comparison]:
+    """Yield what heads with caches give for each chunk of hidden frames, if the model has such."""
+    source_heads = source.backend.start_heads()
+    export_heads = export.backend.start_heads()
+    if source_heads is None or export_heads is None:
+        return
+    for number, hidden in enumerate(chunks, 1):
+        expected = source_heads.read(hidden)
+        actual = export_heads.read(hidden)
+        subject = f"chunk {number} of a stream"
+        yield from _compare_clips(subject, source, expected.settled, actual.settled)
+        if _picks_differ(source, expected.settled, actual.settled):
+            return  # the caches now hold different frames
+        if expected.provisional is not None and actual.provisional is not None:
+            subject = f"the look-ahead of {subject}"
+            yield from _compare_clips(subject, source, expected.provisional, actual.provisional)
+
+
+def _compare_clips(
+    subject: str, source: AcousticModel, expected: EncodedClip, actual: EncodedClip
+) -> Iterator[Comparison]:
+    """Yield one clip's encoder frames, and the scores and frame indices of each CTC head."""
+    unstable = len(expected.frames) < _STABLE_FRAMES
+    yield Comparison(f"frames of {subject}", expected.frames, actual.frames, unstable)
+    heads = ["phone"] if _picks_differ(source, expected, actual) else source.ctc_heads
+    for head in heads:
+        ours = expected.ctc_scores(head)
+        theirs = actual.ctc_scores(head)
+        yield Comparison(f"{head} sources of {subject}", ours.frames, theirs.frames)
+        yield Comparison(f"{head} scores of {subject}", ours.log_probs, theirs.log_probs, unstable)
+
+
+def _picks_differ(source: AcousticModel, expected: EncodedClip, actual: EncodedClip) -> bool:
+    """Return whether the two sides disagree on the frames whose best phone is not the blank.
+
+    A model with two CTC heads may read its text off just those frames. Near a tie, the least
+    difference in a phone's score then picks other frames, and the text scores are not comparable.
+    """
+    if not {"text", "phone"} <= set(source.ctc_heads):
+        return False
+    blank_id = source.vocabularies["phone"].blank_id
+    expected_blanks = expected.ctc_scores("phone").log_probs.argmax(axis=1) == blank_id
+    actual_blanks = actual.ctc_scores("phone").log_probs.argmax(axis=1) == blank_id
+    return not np.array_equal(expected_blanks, actual_blanks)

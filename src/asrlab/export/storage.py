@@ -1,4 +1,4 @@
-"""Graphs on disk, with the weights of them all in one file."""
+"""Writing ONNX graphs to disk, with the weights of them all in one file."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,21 +8,28 @@ from onnx import ModelProto
 from onnx.external_data_helper import set_external_data
 
 WEIGHTS_FILE = "weights.bin"
-_INLINE_BYTES = 1024  # a runtime reads shapes and indices before it opens any other file
-_ALIGNMENT = 64
+# Smaller tensors stay inside the graph: a runtime reads shapes and indices before any other file.
+_INLINE_BYTES = 1024
+_ALIGNMENT_BYTES = 64
 
 
 def write_graphs(folder: Path, graphs: Iterable[tuple[str, ModelProto]]) -> None:
-    """A weight that several graphs use, as the whole-clip and streaming ones do, is stored once."""
-    offsets: dict[bytes, int] = {}
+    """Write each (name, graph) to `folder` as NAME.onnx, and move its weights to `WEIGHTS_FILE`.
+
+    A weight that several graphs use, as the whole-clip and streaming encoders do, is stored once.
+    """
+    offsets: dict[bytes, int] = {}  # in the file, by the digest of a tensor's bytes
     with (folder / WEIGHTS_FILE).open("wb") as file:
         for name, model in graphs:
             for tensor in model.graph.initializer:
-                if len(content := tensor.raw_data) < _INLINE_BYTES:
+                content = tensor.raw_data
+                if len(content) < _INLINE_BYTES:
                     continue
-                if (digest := hashlib.sha256(content).digest()) not in offsets:
+                digest = hashlib.sha256(content).digest()
+                if digest not in offsets:
                     offsets[digest] = file.tell()
-                    file.write(content + bytes(-len(content) % _ALIGNMENT))
+                    padding = bytes(-len(content) % _ALIGNMENT_BYTES)
+                    file.write(content + padding)
                 set_external_data(tensor, WEIGHTS_FILE, offsets[digest], len(content))
                 tensor.ClearField("raw_data")
             (folder / f"{name}.onnx").write_bytes(model.SerializeToString())

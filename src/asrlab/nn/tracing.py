@@ -67,6 +67,3 @@ def loop_over(step: Step, state: Tensors, inputs: Tensors, dim: int) -> tuple[Te
         state, output = step(state, slices)
         outputs.append(output)
     return state, torch.stack(outputs, dim=dim)
-
-
-scan = loop_over  # the former name, until export/ has switched

@@ -1,72 +1,110 @@
-"""A bundle's network, loaded in PyTorch or onnxruntime: samples in, encoder frames out."""
+"""A bundle's acoustic model, and what a back end must offer in order to run it.
+
+A back end is a module with a function `load_backend(bundle, family, tokenizers, device)` that
+returns a `Backend`. It is imported by name when a bundle needs it, so this package needs no torch.
+Everything that crosses the interface is a numpy array without padding.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from importlib import import_module
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from asrlab.audio.loading import Samples
-from asrlab.core.errors import AsrlabError, blame
-from asrlab.data.dataset import pad_samples
-from asrlab.models.backend import AudioEncoder, TorchEncoder
-from asrlab.models.base import Ctc, Network, build_model
-from asrlab.models.config import ModelConfig, family_config
-from asrlab.nn.devices import choose_device
-from asrlab.nn.encoded import Encoded
-from asrlab.nn.frontend import Frontend
-from asrlab.nn.linear import pack_weights
-from asrlab.nn.weights import load_weights, read_weights
+from asrlab.core import registry
+from asrlab.core.config import parse
+from asrlab.core.errors import blame
 from asrlab.runtime.bundle import CONFIG_FILE, Bundle
-from asrlab.runtime.onnx_backend import ExportedModel
-from asrlab.text.vocab import load_vocabularies
+from asrlab.search.base import FamilyConfig
+from asrlab.search.capabilities import ctc_heads
+from asrlab.search.interface.network import EncodedClip, Floats, Network
+from asrlab.text.tokenizer import Tokenizer
+
+BACKEND_MODULES = {"torch": "asrlab.models.backend", "onnx": "asrlab.runtime.onnx_backend"}
+
+
+class EncoderStream(Protocol):
+    """The front end and the encoder on one utterance, with the caches that they keep."""
+
+    def encode(self, samples: Samples, final: bool) -> Floats:
+        """Return the (time, width) hidden frames, perhaps none, that these next samples complete.
+
+        `final` marks the last call, which flushes every layer.
+        """
+
+
+class ChunkOutput(NamedTuple):
+    """What one chunk of a stream adds to the input of a search. Either part may be empty."""
+
+    settled: EncodedClip  # new frames and CTC steps that will not be given again
+    # What follows them, from heads that look ahead. The next chunk's output replaces it.
+    provisional: EncodedClip | None = None
+
+
+class HeadStream(Protocol):
+    """A model's output heads on one utterance, a chunk at a time and with bounded work."""
+
+    def read(self, hidden: Floats) -> ChunkOutput:
+        """Run the heads on the next (time, width) hidden frames, of which there is at least one."""
+
+
+class Backend(Network, Protocol):
+    """A loaded model: its encoder, and as a `Network` the parts that searches call."""
+
+    @property
+    def frame_samples(self) -> int:
+        """The number of samples from one encoder frame to the next."""
+
+    def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
+        """Encode whole clips as one batch. Each result has at least one frame.
+
+        `chunk` limits attention to chunks of that many encoder frames, as in a stream.
+        """
+
+    def start_stream(self, chunk: int) -> EncoderStream:
+        """Return the encoder at the start of an utterance, with chunks of `chunk` frames."""
+
+    def read_stream(self, hidden: Floats) -> EncodedClip:
+        """Run the heads on a stream's (time, width) hidden frames, taken as a whole utterance."""
+
+    def start_heads(self) -> HeadStream | None:
+        """Return the heads with caches, for a model whose heads read neighbouring frames.
+
+        Their settled output must equal that of `read_stream`. A back end without such caches
+        returns None, and partial results then come from `read_stream` on a window of frames.
+        """
 
 
 class AcousticModel:
+    """A bundle's settings and tokenizers, with its network loaded in the back end that fits it."""
+
     def __init__(self, bundle: Bundle, device: str) -> None:
-        self.config = config = bundle.config
-        self.rate = rate = config.sample_rate
+        config = bundle.config
+        self.config = config
+        self.rate = config.sample_rate
         with blame(bundle.weights.with_name(CONFIG_FILE)):
-            settings = family_config(config.model, config.model_settings)
-        self.vocabularies = load_vocabularies(bundle.vocab, config.vocab_unit, settings.heads())
+            schema = registry.load("models", config.model).Config
+            self.family: FamilyConfig = parse(
+                schema, config.model_settings, f"models.{config.model}"
+            )
+        self.capabilities = self.family.capabilities()
+        self.ctc_heads = ctc_heads(self.family.heads(), self.capabilities)
+        self.vocabularies: Mapping[str, Tokenizer] = self.family.load_tokenizers(
+            bundle.vocab, config.vocab_unit
+        )
         self.vocab = self.vocabularies["text"]
-        sizes = {head: len(vocabulary) for head, vocabulary in self.vocabularies.items()}
-        self.encoder: AudioEncoder
-        self.model: Network
-        if bundle.export:
-            if device not in ("auto", "cpu"):
-                raise AsrlabError(f"device: an export runs on cpu, not {device!r}; use auto or cpu")
-            self.encoder = self.model = ExportedModel(bundle.export, settings, sizes)
-        else:
-            self.encoder = _load_encoder(bundle, settings, sizes, choose_device(device))
-            self.model = self.encoder.model
-        self.frame_samples = self.encoder.frame_samples
-        self.frame_seconds = self.frame_samples / rate
+        module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
+        self.backend: Backend = module.load_backend(bundle, self.family, self.vocabularies, device)
+        self.frame_samples = self.backend.frame_samples
+        self.frame_seconds = self.frame_samples / self.rate
 
-    @torch.inference_mode()
-    def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> Encoded:
-        samples, lengths = (x.to(self.model.device) for x in pad_samples(clips))
-        return self.encoder.encode(samples, lengths, chunk)
+    def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
+        """Encode waveforms at the model's rate as one batch. See `Backend.encode`."""
+        return self.backend.encode(clips, chunk)
 
-    @torch.inference_mode()
-    def text_frames(self, clip: Encoded) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """One clip's (time, units) CTC log-probabilities, and the second at which each begins."""
-        head = clip.of("text")
-        count = int(head.lengths[0])
-        log_probs = cast(Ctc, self.model).ctc_log_probs(clip, "text")[0, :count]
-        frames = np.arange(count) if head.sources is None else head.sources[0, :count].cpu().numpy()
-        return log_probs.cpu().numpy(), frames.astype(np.float64) * self.frame_seconds
-
-
-def _load_encoder(
-    bundle: Bundle, settings: ModelConfig, sizes: Mapping[str, int], device: torch.device
-) -> TorchEncoder:
-    features, rate = bundle.config.features, bundle.config.sample_rate
-    with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
-        model = build_model(bundle.config.model, settings, features.dimension(rate), sizes)
-    mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
-    load_weights(model, read_weights(bundle.weights), mismatch)
-    encoder = TorchEncoder(Frontend.load(bundle.normalizer, features, rate), model)
-    pack_weights(encoder.to(device).eval())
-    return encoder
+    def text_frames(self, clip: EncodedClip) -> tuple[Floats, NDArray[np.float64]]:
+        """Return the text CTC head's (steps, units) log-probabilities, and each step's second."""
+        log_probs, frames = clip.ctc_scores("text")
+        return log_probs, frames.astype(np.float64) * self.frame_seconds

@@ -10,7 +10,7 @@ from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.files import atomic, read_json, write_json
 from asrlab.text.normalize import TextConfig
-from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, TEXT_FILE, Unit
+from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, SUBWORD_UNITS, TEXT_FILE, Unit
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
@@ -21,6 +21,8 @@ EXPORT_FILE = "export.json"
 
 
 class BundleConfig(Settings):
+    """A bundle's `config.json`: the params that transcribing needs, as they were in training."""
+
     format_version: int = FORMAT_VERSION
     model: str = ""
     model_settings: dict[str, Any] = option({})
@@ -53,17 +55,24 @@ class Bundle:
 
 
 def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> None:
-    """A run's folder keeps its weights in its checkpoints, and an export in its graphs."""
+    """Copy a bundle's files into `folder`, which is replaced as a whole or not at all.
+
+    `with_weights` is false for a run's folder and for an export, whose weights are in checkpoints
+    and in graphs.
+    """
     config = bundle.config.model_copy(update={"has_lm": bundle.lm is not None})
-    names = [TEXT_FILE, *[PHONE_FILE] * ("phone" in config.heads)]
-    names += [PIECES_FILE] * (config.vocab_unit in ("bpe", "unigram"))
-    files = {NORMALIZER_FILE: bundle.normalizer} | {name: bundle.vocab / name for name in names}
+    files = {NORMALIZER_FILE: bundle.normalizer, TEXT_FILE: bundle.vocab / TEXT_FILE}
+    if "phone" in config.heads:
+        files[PHONE_FILE] = bundle.vocab / PHONE_FILE
+    if config.vocab_unit in SUBWORD_UNITS:
+        files[PIECES_FILE] = bundle.vocab / PIECES_FILE
     if with_weights:
         files[WEIGHTS_FILE] = bundle.weights
     if bundle.lm:
         files[LM_FILE] = bundle.lm
-    if missing := [path for path in files.values() if not path.is_file()]:
-        raise AsrlabError(f"{missing[0]}: is missing, and the bundle needs it")
+    for path in files.values():
+        if not path.is_file():
+            raise AsrlabError(f"{path}: is missing, and the bundle needs it")
     with atomic(folder) as partial:
         write_json(partial / CONFIG_FILE, config.model_dump())
         for name, path in files.items():
@@ -71,6 +80,7 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
 
 
 def require_free(folder: Path) -> None:
+    """Refuse `folder` as the place for a new bundle, unless it is absent or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise AsrlabError(f"{folder}: exists already; remove it, or name another folder")
     if folder.resolve() == Path.cwd():  # replacing it would leave the shell in a deleted folder
@@ -78,7 +88,7 @@ def require_free(folder: Path) -> None:
 
 
 def read_bundle(folder: Path, exports: bool = True) -> Bundle:
-    """`exports` says whether ONNX graphs will do in place of the weights."""
+    """Read a bundle's settings and locate its files. Without `exports`, refuse an ONNX export."""
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise AsrlabError(

@@ -1,68 +1,35 @@
 """The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
 
-from collections.abc import Iterable, Mapping
-from importlib import import_module
-from pathlib import Path
-from typing import Any, cast
-
-import torch
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from typing import Any, Self
 
 from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import is_silent
 from asrlab.core import registry
 from asrlab.core.config import merge, parse
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.lm.arpa import read_arpa
-from asrlab.lm.matching import common_words, match_spelling
-from asrlab.lm.model import LanguageModel, build_language_model
-from asrlab.models.base import Ctc
-from asrlab.models.greedy import Hypothesis, ctc_greedy
-from asrlab.nn.encoded import Encoded
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.lm.model import LanguageModel
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.timing import Span, align_tokens, make_words
 from asrlab.runtime.transcript import Transcript, Word
-from asrlab.search.base import Decoder, check_decoders
+from asrlab.search.algorithms.greedy import CtcGreedy
+from asrlab.search.base import Search, SearchContext, check_decoders
 from asrlab.search.capabilities import Capability
-from asrlab.search.config import BeamConfig
+from asrlab.search.interface.hypothesis import Hypothesis
+from asrlab.search.interface.network import EncodedClip
 from asrlab.text.normalize import normalize
-from asrlab.text.vocab import SPACE
 
-MAX_HOTWORDS, MAX_HOTWORD_CHARACTERS = 10_000, 100
-
-
-def is_beam_search(name: str) -> bool:
-    return issubclass(registry.load("search", name).Config, BeamConfig)
-
-
-def load_language_model(path: Path) -> LanguageModel:
-    arpa = read_arpa(path)
-    with blame(path):
-        return build_language_model(arpa)
-
-
-def load_own_language_model(
-    path: Path, acoustic: AcousticModel, usual: Path | None
-) -> LanguageModel:
-    """One from elsewhere, checked against the vocabulary and the bundle's `usual` one."""
-    arpa, vocab = read_arpa(path), acoustic.vocab
-    common = common_words(usual) if usual else []
-    with blame(path):
-        alphabet = {c for token in vocab.tokens for c in vocab.spell(token)}
-        arpa = match_spelling(arpa, acoustic.config.text, alphabet)
-        lm = build_language_model(arpa)
-    missing = [] if SPACE in lm.words else sorted({*common} - {*lm.words}, key=common.index)
-    if 2 * len(missing) > len(common):  # a small model for a few commands can be meant that way
-        log.warning(
-            "%s lacks %d of the recogniser's %d commonest words (%s). Is it in other units, or "
-            "another language?",
-            *(path, len(missing), len(common), first_few(missing)),
-        )
-    return lm
+MAX_HOTWORDS = 10_000
+MAX_HOTWORD_CHARACTERS = 100
 
 
 class Engine:
-    """An acoustic model with one search. `settings` change those that the bundle has for it."""
+    """An acoustic model with the search `name`. `settings` override the bundle's for that search.
+
+    An engine holds nothing of any utterance, so many streams can share one.
+    """
 
     def __init__(
         self,
@@ -74,72 +41,114 @@ class Engine:
     ) -> None:
         self.acoustic = acoustic
         self.name = name
-        config, model = acoustic.config, acoustic.model
-        check_decoders([name], config.model, model.config, "decoder")
-        phrases = self._check_hotwords(hotwords)
-        search = registry.load("search", name)
-        values = merge(config.searches.get(name, {}), settings or {})
-        options = parse(search.Config, values, f"searches.{name}")
-        build = import_module(f"asrlab.search._run_{name}").Decoder
-        self._decoder: Decoder = build(options, model, acoustic.vocab, lm, phrases)
+        check_decoders([name], acoustic.config.model, acoustic.family, "decoder")
+        phrases = _normalize_hotwords(hotwords, acoustic)
+        self.context = SearchContext(
+            acoustic.backend, acoustic.capabilities, acoustic.vocabularies, lm, phrases
+        )
+        self.search = self._build_search(settings or {})
 
-    def _check_hotwords(self, hotwords: Iterable[str]) -> list[str]:
-        typed = list(hotwords)
-        if len(typed) > MAX_HOTWORDS or any(len(t) > MAX_HOTWORD_CHARACTERS for t in typed):
-            raise AsrlabError(
-                f"hotwords: at most {MAX_HOTWORDS:,}, of {MAX_HOTWORD_CHARACTERS} characters each"
-            )
-        spelt = {text: normalize(text, self.acoustic.config.text) for text in typed if text.strip()}
-        if wordless := [text for text, phrase in spelt.items() if not phrase]:
-            log.warning("hotwords with no word in them are left out: %s", first_few(wordless))
-        phrases = sorted({*spelt.values()} - {""})
-        vocab = self.acoustic.vocab
-        if bad := [f"'{p}' ({first_few(vocab.unknown(p))})" for p in phrases if vocab.unknown(p)]:
-            raise AsrlabError(
-                f"hotwords: the model's {vocab.unit} vocabulary lacks parts of {first_few(bad)}. "
-                "Spell them as the training text would, or leave them out."
-            )
-        return phrases
-
-    @torch.inference_mode()
-    def search(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
-        return self._decoder(encoded, lists)
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return an engine with other overrides, which shares this one's lexicon and hotwords."""
+        engine = copy(self)
+        engine.search = self._build_search(settings)
+        return engine
 
     def decode(
-        self, encoded: Encoded, clips: list[Samples], lists: bool = True
+        self, encoded: Sequence[EncodedClip], clips: Sequence[Samples], nbest: bool = True
     ) -> list[Transcript]:
-        rows = enumerate(zip(self.search(encoded, lists), clips, strict=True))
-        return [self.describe(encoded.clip(i), found, samples) for i, (found, samples) in rows]
+        """Search the `encoded` form of the waveforms `clips`, and return their transcripts.
 
-    @torch.inference_mode()
-    def describe(self, clip: Encoded, found: list[Hypothesis], samples: Samples) -> Transcript:
+        Without `nbest`, a beam search may prune hypotheses that cannot become the best.
+        """
+        nbest_lists = self.search.search_clips(encoded, nbest)
+        rows = zip(encoded, nbest_lists, clips, strict=True)
+        return [self.transcript(clip, hypotheses, samples) for clip, hypotheses, samples in rows]
+
+    def transcript(
+        self, clip: EncodedClip, hypotheses: Sequence[Hypothesis], samples: Samples
+    ) -> Transcript:
+        """Turn a clip's n-best list into text, with word times and any phones.
+
+        A clip with no speech gives an empty text, whatever the model made of it.
+        """
         acoustic = self.acoustic
-        seconds, has_phones = len(samples) / acoustic.rate, "phone" in acoustic.vocabularies
+        seconds = len(samples) / acoustic.rate
+        has_phones = "phone" in acoustic.vocabularies
         if is_silent(samples, acoustic.rate):
             return Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
         nbest: dict[str, float] = {}
-        for hypothesis in found:
-            if hypothesis.scores:  # several token sequences can spell one text
+        for hypothesis in hypotheses:
+            if hypothesis.scores:  # several token sequences can spell one text; the first is best
                 nbest.setdefault(acoustic.vocab.decode(hypothesis.tokens), hypothesis.score)
+        best = hypotheses[0]
         transcript = Transcript.of(
-            acoustic.vocab.decode(found[0].tokens),
-            words=self._words(clip, found[0], seconds),
+            acoustic.vocab.decode(best.tokens),
+            words=self.words(best.tokens, self._token_spans(clip, best), seconds),
             nbest=list(nbest.items()),
             end=seconds,
         )
         if has_phones:
-            (phones,) = ctc_greedy(cast(Ctc, acoustic.model), clip, "phone")
-            transcript.phones = acoustic.vocabularies["phone"].decode(phones.tokens)
+            (phone_nbest,) = CtcGreedy(self.context, "phone").search_clips([clip])
+            transcript.phones = acoustic.vocabularies["phone"].decode(phone_nbest[0].tokens)
         return transcript
 
-    def _words(self, clip: Encoded, best: Hypothesis, seconds: float) -> list[Word] | None:
-        """A transducer says when it gave each token. Any other text is aligned by CTC."""
-        vocab, step, spans = self.acoustic.vocab, self.acoustic.frame_seconds, None
-        if best.frames is not None and best.probabilities is not None:
-            pairs = zip(best.frames, best.probabilities, strict=True)
-            spans = [Span(frame * step, (frame + 1) * step, chance) for frame, chance in pairs]
-        elif Capability.CTC in self.acoustic.model.config.capabilities():
-            spans = align_tokens(*self.acoustic.text_frames(clip), step, best.tokens)
+    def words(
+        self, tokens: Sequence[int], spans: Sequence[Span] | None, seconds: float
+    ) -> list[Word] | None:
+        """Group timed tokens into words within a clip of `seconds`. No `spans` give no words."""
         if spans is None:
             return None
-        return make_words([vocab.spell(vocab.tokens[i]) for i in best.tokens], spans, seconds)
+        vocab = self.acoustic.vocab
+        return make_words([vocab.spell(vocab.tokens[token]) for token in tokens], spans, seconds)
+
+    def emission_spans(self, hypothesis: Hypothesis) -> list[Span] | None:
+        """Return the time of each token if the search recorded it, as a transducer's does."""
+        if hypothesis.frames is None or hypothesis.probabilities is None:
+            return None
+        step = self.acoustic.frame_seconds
+        pairs = zip(hypothesis.frames, hypothesis.probabilities, strict=True)
+        return [Span(frame * step, (frame + 1) * step, probability) for frame, probability in pairs]
+
+    def _token_spans(self, clip: EncodedClip, hypothesis: Hypothesis) -> list[Span] | None:
+        """Return the time of each token: from the search, or else by CTC forced alignment."""
+        acoustic = self.acoustic
+        spans = self.emission_spans(hypothesis)
+        if spans is not None or Capability.CTC not in acoustic.capabilities:
+            return spans
+        log_probs, times = acoustic.text_frames(clip)
+        return align_tokens(
+            log_probs, times, acoustic.frame_seconds, hypothesis.tokens, acoustic.vocab.blank_id
+        )
+
+    def _build_search(self, settings: Mapping[str, Any]) -> Search[Any]:
+        module = registry.load("search", self.name)
+        values = merge(self.acoustic.config.searches.get(self.name, {}), settings)
+        config = parse(module.Config, values, f"searches.{self.name}")
+        search: Search[Any] = module.build_search(config, self.context)
+        return search
+
+
+def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> list[str]:
+    """Return the distinct hotwords as normalised text. Refuses any that the model cannot spell."""
+    texts = list(hotwords)
+    if len(texts) > MAX_HOTWORDS or any(len(text) > MAX_HOTWORD_CHARACTERS for text in texts):
+        raise AsrlabError(
+            f"hotwords: at most {MAX_HOTWORDS:,}, of {MAX_HOTWORD_CHARACTERS} characters each"
+        )
+    normalized = {text: normalize(text, acoustic.config.text) for text in texts if text.strip()}
+    wordless = [text for text, phrase in normalized.items() if not phrase]
+    if wordless:
+        log.warning("hotwords with no word in them are left out: %s", first_few(wordless))
+    phrases = sorted({phrase for phrase in normalized.values() if phrase})
+    unspellable = []
+    for phrase in phrases:
+        unknown = acoustic.vocab.unknown(phrase)
+        if unknown:
+            unspellable.append(f"'{phrase}' ({first_few(unknown)})")
+    if unspellable:
+        raise AsrlabError(
+            f"hotwords: the model's {acoustic.config.vocab_unit} vocabulary lacks parts of "
+            f"{first_few(unspellable)}. Spell them as the training text would, or leave them out."
+        )
+    return phrases

@@ -1,4 +1,4 @@
-"""Transcripts as text, JSON, subtitles, CTM and TextGrid."""
+"""The output formats of transcripts: text, JSON, CTM, SRT and WebVTT subtitles, and TextGrid."""
 
 import html
 import re
@@ -12,13 +12,21 @@ from asrlab.runtime.inputs import Source
 from asrlab.runtime.transcript import Transcript, Word
 from asrlab.text.normalize import join_words
 
-_CUE_CHARACTERS, _CUE_SECONDS, _CUE_PAUSE_SECONDS, _CUE_LINGER_SECONDS = 42, 6.0, 1.0, 0.5
+_CUE_CHARACTERS = 42  # the most in one subtitle
+_CUE_SECONDS = 6.0  # the most speech in one subtitle
+_CUE_PAUSE_SECONDS = 1.0  # a longer pause starts a new subtitle
+_CUE_LINGER_SECONDS = 0.5  # a subtitle stays this long after its last word
 
-# One recording: a transcript for each of its channels, or one for all.
+_NAME_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
+# SRT has no escapes, and players take these signs for markup, so similar ones replace them.
+_SRT_REPLACEMENTS = str.maketrans("<>{}", "\u2039\u203a()")
+
+# The transcripts of one recording: one for each of its channels, or one for all.
 Result = Sequence[tuple[Source, Transcript]]
 
 
-def _words(source: Source, transcript: Transcript) -> Sequence[Word]:
+def _timed_words(source: Source, transcript: Transcript) -> Sequence[Word]:
+    """Return the transcript's words, for a format that cannot do without their times."""
     if transcript.words is None:
         raise AsrlabError(
             f"{source.name}: has no word times, which need a transducer, or a CTC head for text "
@@ -27,25 +35,30 @@ def _words(source: Source, transcript: Transcript) -> Sequence[Word]:
     return transcript.words
 
 
-def _channel(source: Source) -> int:
-    """People, and CTM, count channels from 1."""
+def _channel_number(source: Source) -> int:
+    """Return the source's channel counted from 1, as people and CTM count."""
     return (source.channel or 0) + 1
 
 
-def _text(result: Result) -> str:
+def _render_text(result: Result) -> str:
+    """Write a line of name, tab and text for each channel, or for each text of an n-best list."""
     lines = []
     for source, transcript in result:
-        name = source.name.translate({9: "\\t", 10: "\\n", 13: "\\r"})
-        name += f":{_channel(source)}" if len(result) > 1 else ""
-        texts = (
-            [text for text, _ in transcript.nbest] if len(transcript.nbest) > 1 else [transcript]
-        )
+        name = source.name.translate(_NAME_ESCAPES)
+        if len(result) > 1:
+            name += f":{_channel_number(source)}"
+        texts = [transcript.text]
+        if len(transcript.nbest) > 1:
+            texts = [text for text, _ in transcript.nbest]
         lines += [f"{name}\t{text}\n" for text in texts]
     return "".join(lines)
 
 
 def as_record(transcript: Transcript) -> dict[str, Any]:
-    words = None if transcript.words is None else [asdict(word) for word in transcript.words]
+    """Return a transcript as JSON values. `phones` and `nbest` appear only if it has them."""
+    words = None
+    if transcript.words is not None:
+        words = [asdict(word) for word in transcript.words]
     record = {
         "text": transcript.text,
         "start": transcript.start,
@@ -55,57 +68,64 @@ def as_record(transcript: Transcript) -> dict[str, Any]:
     if transcript.phones is not None:
         record["phones"] = transcript.phones
     if len(transcript.nbest) > 1:
-        record["nbest"] = [{"text": t, "score": round(s, 3)} for t, s in transcript.nbest]
+        record["nbest"] = [
+            {"text": text, "score": round(score, 3)} for text, score in transcript.nbest
+        ]
     return record
 
 
-def _json(result: Result) -> str:
-    return format_jsonl(
-        {"id": source.name, "path": str(source.path)}
-        | ({} if source.channel is None else {"channel": source.channel})
-        | as_record(transcript)
-        for source, transcript in result
-    )
+def _render_json(result: Result) -> str:
+    """Write a JSON line for each channel."""
+    records = []
+    for source, transcript in result:
+        record: dict[str, Any] = {"id": source.name, "path": str(source.path)}
+        if source.channel is not None:
+            record["channel"] = source.channel
+        records.append(record | as_record(transcript))
+    return format_jsonl(records)
 
 
-def _ctm(result: Result) -> str:
+def _render_ctm(result: Result) -> str:
+    """Write NIST's CTM: a line of recording, channel, start, duration, word and confidence."""
     lines = []
     for source, transcript in result:
-        where = re.sub(r"\s|^(?=;;)", "_", source.stem) + f" {_channel(source)}"
-        lines += [
-            f"{where} {w.start:.3f} {w.end - w.start:.3f} {w.text} {w.confidence:.3f}\n"
-            for w in _words(source, transcript)
-        ]
+        # White space parts the fields, and a line that starts with ";;" is a comment.
+        recording = re.sub(r"\s|^(?=;;)", "_", source.stem)
+        channel = _channel_number(source)
+        for word in _timed_words(source, transcript):
+            times = f"{word.start:.3f} {word.end - word.start:.3f}"
+            lines.append(f"{recording} {channel} {times} {word.text} {word.confidence:.3f}\n")
     return "".join(lines)
 
 
 class _Cue(NamedTuple):
+    """One subtitle, with its times in seconds."""
+
     start: float
     end: float
     text: str
-    speaker: str
+    speaker: str  # empty unless the channels were transcribed separately
 
 
-def _cues(result: Result) -> list[_Cue]:
+def _make_cues(result: Result) -> list[_Cue]:
+    """Return the subtitles of all channels in order of time. Those of one channel never overlap."""
     cues = []
     for source, transcript in result:
-        speaker = f"Channel {_channel(source)}" if len(result) > 1 else ""
-        lines = list(_lines(_words(source, transcript)))
-        limits = [line[0].start for line in lines[1:]] + [transcript.end]
-        for line, limit in zip(lines, limits, strict=False):
-            end = min(line[-1].end + _CUE_LINGER_SECONDS, limit)
-            cues.append(_Cue(line[0].start, end, join_words([w.text for w in line]), speaker))
+        speaker = f"Channel {_channel_number(source)}" if len(result) > 1 else ""
+        lines = list(_split_into_lines(_timed_words(source, transcript)))
+        latest_ends = [line[0].start for line in lines[1:]] + [transcript.end]
+        for line, latest_end in zip(lines, latest_ends, strict=False):
+            end = min(line[-1].end + _CUE_LINGER_SECONDS, latest_end)
+            text = join_words([word.text for word in line])
+            cues.append(_Cue(line[0].start, end, text, speaker))
     return sorted(cues)
 
 
-def _lines(words: Sequence[Word]) -> Iterator[list[Word]]:
+def _split_into_lines(words: Sequence[Word]) -> Iterator[list[Word]]:
+    """Yield the words in runs that each make one subtitle."""
     line: list[Word] = []
     for word in words:
-        if line and (
-            word.start - line[-1].end > _CUE_PAUSE_SECONDS
-            or word.end - line[0].start > _CUE_SECONDS
-            or sum(len(w.text) + 1 for w in line) + len(word.text) > _CUE_CHARACTERS
-        ):
+        if line and not _fits_line(line, word):
             yield line
             line = []
         line.append(word)
@@ -113,72 +133,102 @@ def _lines(words: Sequence[Word]) -> Iterator[list[Word]]:
         yield line
 
 
-def _interval(cue: _Cue, point: str) -> str:
-    def clock(seconds: float) -> str:
-        minutes, rest = divmod(round(seconds * 1000), 60_000)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{rest // 1000:02}{point}{rest % 1000:03}"
-
-    return f"{clock(cue.start)} --> {clock(cue.end)}"
-
-
-def _srt(result: Result) -> str:
-    # The format has no escapes, and players take these signs for markup.
-    signs = str.maketrans("<>{}", "\u2039\u203a()")
-    return "".join(
-        f"{number}\n{_interval(cue, ',')}\n"
-        f"{cue.speaker and f'[{cue.speaker}] '}{cue.text.translate(signs)}\n\n"
-        for number, cue in enumerate(_cues(result), 1)
-    )
+def _fits_line(line: Sequence[Word], word: Word) -> bool:
+    """Return whether `word` may join the subtitle that has the words `line` so far."""
+    pause = word.start - line[-1].end
+    seconds = word.end - line[0].start
+    characters = sum(len(earlier.text) + 1 for earlier in line) + len(word.text)
+    return pause <= _CUE_PAUSE_SECONDS and seconds <= _CUE_SECONDS and characters <= _CUE_CHARACTERS
 
 
-def _vtt(result: Result) -> str:
-    return "WEBVTT\n\n" + "".join(
-        f"{_interval(cue, '.')}\n"
-        f"{cue.speaker and f'<v {cue.speaker}>'}{html.escape(cue.text, quote=False)}\n\n"
-        for cue in _cues(result)
-    )
+def _timestamp(seconds: float, decimal_mark: str) -> str:
+    """Write a time as HH:MM:SS and milliseconds."""
+    whole_seconds, milliseconds = divmod(round(seconds * 1000), 1000)
+    minutes, whole_seconds = divmod(whole_seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:02}:{minutes:02}:{whole_seconds:02}{decimal_mark}{milliseconds:03}"
 
 
-def _textgrid(result: Result) -> str:
-    """Praat's long text format. A tier's intervals cover the whole recording, with no gap."""
+def _cue_times(cue: _Cue, decimal_mark: str) -> str:
+    return f"{_timestamp(cue.start, decimal_mark)} --> {_timestamp(cue.end, decimal_mark)}"
+
+
+def _render_srt(result: Result) -> str:
+    """Write SubRip subtitles. A speaker goes in brackets before the text."""
+    blocks = []
+    for number, cue in enumerate(_make_cues(result), 1):
+        text = cue.text.translate(_SRT_REPLACEMENTS)
+        if cue.speaker:
+            text = f"[{cue.speaker}] {text}"
+        blocks.append(f"{number}\n{_cue_times(cue, ',')}\n{text}\n\n")
+    return "".join(blocks)
+
+
+def _render_vtt(result: Result) -> str:
+    """Write WebVTT subtitles. A speaker goes in a voice tag."""
+    blocks = ["WEBVTT\n\n"]
+    for cue in _make_cues(result):
+        text = html.escape(cue.text, quote=False)
+        if cue.speaker:
+            text = f"<v {cue.speaker}>{text}"
+        blocks.append(f"{_cue_times(cue, '.')}\n{text}\n\n")
+    return "".join(blocks)
+
+
+def _render_textgrid(result: Result) -> str:
+    """Write Praat's long text format, with a tier of words for each channel."""
     end = max(transcript.end for _, transcript in result)
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
     lines += ["xmin = 0", f"xmax = {end}", "tiers? <exists>", f"size = {len(result)}", "item []:"]
     for tier, (source, transcript) in enumerate(result, 1):
-        intervals, now = [], 0.0
-        for word in _words(source, transcript):
-            intervals += [(now, word.start, ""), (word.start, word.end, word.text)]
-            now = word.end
-        intervals = [row for row in [*intervals, (now, end, "")] if row[2] or row[0] < row[1]]
-        name = f"words {_channel(source)}" if len(result) > 1 else "words"
+        name = f"words {_channel_number(source)}" if len(result) > 1 else "words"
+        intervals = _tier_intervals(_timed_words(source, transcript), end)
         lines += [
             f"    item [{tier}]:",
             '        class = "IntervalTier"',
             f'        name = "{name}"',
+            "        xmin = 0",
+            f"        xmax = {end}",
+            f"        intervals: size = {len(intervals)}",
         ]
-        lines += ["        xmin = 0", f"        xmax = {end}"]
-        lines.append(f"        intervals: size = {len(intervals)}")
-        for number, (first, last, text) in enumerate(intervals, 1):
-            facts = (
-                f"xmin = {first}",
-                f"xmax = {last}",
-                'text = "' + text.replace('"', '""') + '"',
-            )
-            lines += [f"        intervals [{number}]:", *(" " * 12 + fact for fact in facts)]
+        for number, (interval_start, interval_end, text) in enumerate(intervals, 1):
+            escaped = text.replace('"', '""')
+            lines += [
+                f"        intervals [{number}]:",
+                f"            xmin = {interval_start}",
+                f"            xmax = {interval_end}",
+                f'            text = "{escaped}"',
+            ]
     return "\n".join(lines) + "\n"
 
 
+def _tier_intervals(words: Sequence[Word], end: float) -> list[tuple[float, float, str]]:
+    """Return (start, end, text) intervals from 0 to `end` seconds. A pause has an empty text."""
+    intervals = []
+    covered = 0.0
+    for word in words:
+        if covered < word.start:
+            intervals.append((covered, word.start, ""))
+        intervals.append((word.start, word.end, word.text))
+        covered = word.end
+    if covered < end:
+        intervals.append((covered, end, ""))
+    return intervals
+
+
 class Format(NamedTuple):
+    """An output format, as `--format` names it."""
+
     render: Callable[[Result], str]
-    ending: str
+    ending: str  # of a file in this format
     joins: bool  # several recordings can follow each other in one file
 
 
 FORMATS = {
-    "text": Format(_text, ".txt", True),
-    "json": Format(_json, ".json", True),
-    "ctm": Format(_ctm, ".ctm", True),
-    "srt": Format(_srt, ".srt", False),
-    "vtt": Format(_vtt, ".vtt", False),
-    "textgrid": Format(_textgrid, ".TextGrid", False),
+    "text": Format(_render_text, ".txt", joins=True),
+    "json": Format(_render_json, ".json", joins=True),
+    "ctm": Format(_render_ctm, ".ctm", joins=True),
+    "srt": Format(_render_srt, ".srt", joins=False),
+    "vtt": Format(_render_vtt, ".vtt", joins=False),
+    "textgrid": Format(_render_textgrid, ".TextGrid", joins=False),
 }

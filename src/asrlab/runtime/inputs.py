@@ -1,4 +1,4 @@
-"""What to transcribe, from the files, folders and manifests that a user names."""
+"""Finding the recordings to transcribe in the files, folders and manifests that a user names."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -12,26 +12,33 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import files_under, parse_json_object, read_lines
 
 MANIFEST_ENDINGS = {".jsonl", ".json"}
+_NUMBER_LIMIT = 1e9  # an offset, duration or channel must be below this
+
+# Takes a manifest's path and an `audio_filepath` in it, and returns where that audio file is.
+FindAudio = Callable[[Path, str], Path]
 
 
 @dataclass(frozen=True)
 class Source:
+    """One recording to transcribe or align: an audio file, or a part or a channel of one."""
+
     name: str  # the path as typed, or a manifest's id
-    stem: str  # what files and CTM lines about it are called
+    stem: str  # names its output file and its CTM lines
     path: Path
-    offset: float = 0.0
-    duration: float | None = None
-    channel: int | None = None
-    text: str | None = None
-    error: AsrlabError | None = None  # known before any reading, and reported in its turn
+    offset: float = 0.0  # seconds
+    duration: float | None = None  # seconds; None: to the file's end
+    channel: int | None = None  # counted from 0; None: all channels mixed
+    text: str | None = None  # a manifest's transcript, for alignment
+    error: AsrlabError | None = None  # found while listing; `read` raises it, to keep the order
 
     def read(self, rate: int) -> Iterator[Samples]:
+        """Yield the audio in blocks of mono samples at `rate` Hz."""
         if self.error:
             raise self.error
         yield from stream_audio(self.path, rate, self.offset, self.duration, self.channel)
 
     def channels(self) -> list["Source"]:
-        """One source for each channel. A bad file stays one, and fails when it is read."""
+        """Return a source for each channel. A bad file stays one, and fails when it is read."""
         if self.error or self.channel is not None:
             return [self]
         try:
@@ -40,8 +47,11 @@ class Source:
             return [self]
 
 
-def find_sources(names: Iterable[str], find_audio: Callable[[Path, str], Path]) -> Iterator[Source]:
-    """`find_audio(manifest, name)` says where a file that a manifest names is."""
+def find_sources(names: Iterable[str], find_audio: FindAudio) -> Iterator[Source]:
+    """Yield the recordings that `names` stand for, in order. Each is a file, folder or manifest.
+
+    A bad name or manifest line becomes a source with an `error`, so that it does not stop the rest.
+    """
     for name in names:
         path = Path(name)
         try:
@@ -56,50 +66,76 @@ def find_sources(names: Iterable[str], find_audio: Callable[[Path, str], Path]) 
 
 
 def _read_folder(folder: Path) -> list[Source]:
-    found = (Path(name).relative_to(folder) for name in files_under(str(folder)))
-    files = sorted(file for file in found if file.suffix.lower() in AUDIO_ENDINGS)
-    if not files:
+    """Return the audio files at any depth under `folder`, sorted. Stems keep their subfolders."""
+    files = (Path(name).relative_to(folder) for name in files_under(str(folder)))
+    audio_files = sorted(file for file in files if file.suffix.lower() in AUDIO_ENDINGS)
+    if not audio_files:
         raise AsrlabError(f"{folder}: the folder has no audio files")
-    return [Source(str(folder / f), f.with_suffix("").as_posix(), folder / f) for f in files]
+    return [
+        Source(str(folder / file), file.with_suffix("").as_posix(), folder / file)
+        for file in audio_files
+    ]
 
 
-def _read_manifest(path: Path, find_audio: Callable[[Path, str], Path]) -> list[Source]:
+def _read_manifest(manifest: Path, find_audio: FindAudio) -> list[Source]:
+    """Return a source for each line of a JSON Lines manifest."""
     sources = []
-    for number, line in read_lines(path):
-        where = f"{path}, line {number}"
+    for number, line in read_lines(manifest):
+        where = f"{manifest}, line {number}"
         try:
-            row = parse_json_object(line, where)
-            file = _field(row, "audio_filepath", str, where)
-            if not file:
-                raise AsrlabError(f"{where}: has no `audio_filepath`")
-            offset, duration = (_field(row, key, float, where) for key in ("offset", "duration"))
-            key = (
-                None if row.get("id") is None else str(row["id"]).encode(errors="replace").decode()
-            )
-            channel = _field(row, "channel", int, where)
-            part = (f"-{offset}" if offset else "") + ("" if channel is None else f"-c{channel}")
-            extent = (offset or 0.0, None if offset is None else duration)
-            rest = channel, _field(row, "text", str, where)
-            sources.append(
-                Source(
-                    key or file + part,
-                    key or Path(file).stem + part,
-                    find_audio(path, file),
-                    *extent,
-                    *rest,
-                )
-            )
+            sources.append(_parse_line(line, where, manifest, find_audio))
         except AsrlabError as error:
-            sources.append(Source(where, path.stem, path, error=error))
+            sources.append(Source(where, manifest.stem, manifest, error=error))
     if not sources:
-        raise AsrlabError(f"{path}: the manifest is empty")
+        raise AsrlabError(f"{manifest}: the manifest is empty")
     return sources
 
 
-def _field(row: dict[str, Any], key: str, kind: type, where: str) -> Any:
+def _parse_line(line: str, where: str, manifest: Path, find_audio: FindAudio) -> Source:
+    """Return the source that one manifest line describes. `where` names the line in errors."""
+    row = parse_json_object(line, where)
+    file = _text_field(row, "audio_filepath", where)
+    if not file:
+        raise AsrlabError(f"{where}: has no `audio_filepath`")
+    offset = _number_field(row, "offset", (int, float), where)
+    duration = _number_field(row, "duration", (int, float), where)
+    channel = _number_field(row, "channel", (int,), where)
+    text = _text_field(row, "text", where)
+    if offset is None:
+        duration = None  # it then only describes the whole file, and may have been rounded
+
+    clip_id = ""
+    if row.get("id") is not None:
+        clip_id = str(row["id"]).encode(errors="replace").decode()  # JSON allows lone surrogates
+    suffix = ""  # tells apart the clips of one file that have no id
+    if offset:
+        suffix += f"-{offset}"
+    if channel is not None:
+        suffix += f"-c{channel}"
+    return Source(
+        name=clip_id or file + suffix,
+        stem=clip_id or Path(file).stem + suffix,
+        path=find_audio(manifest, file),
+        offset=offset or 0.0,
+        duration=duration,
+        channel=channel,
+        text=text,
+    )
+
+
+def _text_field(row: dict[str, Any], key: str, where: str) -> str | None:
+    """Return the string under `key` in a manifest's row, or None if there is no value."""
     value = row.get(key)
-    fits = type(value) is kind or (kind is float and type(value) is int)
-    if value is not None and not (fits and (kind is str or 0 <= value < 1e9)):
-        wanted = "text" if kind is str else "a number, 0 or more"
-        raise AsrlabError(f"{where}: `{key}` must be {wanted}, not {value!r}")
+    if value is None or isinstance(value, str):
+        return value
+    raise AsrlabError(f"{where}: `{key}` must be text, not {value!r}")
+
+
+def _number_field(row: dict[str, Any], key: str, types: tuple[type, ...], where: str) -> Any:
+    """Return the number under `key` in a manifest's row, or None if there is no value."""
+    value = row.get(key)
+    if value is None:
+        return None
+    if type(value) not in types or not 0 <= value < _NUMBER_LIMIT:  # `isinstance` would pass a bool
+        raise AsrlabError(f"{where}: `{key}` must be a number, 0 or more, not {value!r}")
     return value

@@ -1,168 +1,181 @@
-"""An exported model on onnxruntime, behind the protocols that the searches know."""
+"""The back end for exports: it runs their ONNX graphs with onnxruntime and numpy, without torch.
 
-import os
-from collections.abc import Mapping
-from importlib import import_module
+docs/export.md lists the graphs, with their inputs and outputs.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-import torch
-from pydantic import NonNegativeInt
-from torch import Tensor
+import numpy as np
 
-from asrlab.core.config import Settings, option, parse
-from asrlab.core.errors import AsrlabError, blame, check_version, needs_extra
-from asrlab.core.files import read_json
-from asrlab.models.base import Streaming
-from asrlab.models.config import ModelConfig
-from asrlab.nn.cache import Cache
-from asrlab.nn.encoded import Encoded
-from asrlab.nn.losses.ctc import Tokens
-from asrlab.search.capabilities import Capability
-
-FORMAT_VERSION = 1
-_GRAPHS: dict[object, tuple[str, ...]] = {
-    Streaming: ("stream", "read_stream"),
-    Capability.ATTENTION: ("next_token", "score"),
-    Capability.TRANSDUCER: ("predict", "join"),
-    Capability.TRANSLATOR: ("translate",),
-}
-_FATAL_ONLY = 4  # onnxruntime would also print each error that it raises
+from asrlab.audio.loading import Samples
+from asrlab.core.errors import AsrlabError
+from asrlab.runtime.bundle import EXPORT_FILE, Bundle
+from asrlab.runtime.onnx_config import ExportConfig, read_export_config
+from asrlab.runtime.onnx_decoder import KeyValueCache, PrefixCache
+from asrlab.runtime.onnx_session import Arrays, Session
+from asrlab.runtime.onnx_stream import CachedSession, OnnxEncoderStream, OnnxHeadStream
+from asrlab.search.base import FamilyConfig
+from asrlab.search.capabilities import ByCapability, Capability, ctc_heads
+from asrlab.search.interface.network import (
+    ArrayClip,
+    CtcScores,
+    EncodedClip,
+    Floats,
+    Ids,
+    pad_arrays,
+    pad_tokens,
+)
+from asrlab.text.tokenizer import Tokenizer
 
 
-class ExportConfig(Settings):
-    """`export.json`: what running the graphs takes, beyond the bundle's `config.json`."""
-
-    format_version: int = FORMAT_VERSION
-    int8: bool = False
-    frame_samples: int = option(1, ge=1)
-    units: dict[str, int] = option({}, "the size of each vocabulary")
-    chunk: int | None = option(None, "a stream's usual one", ge=1)
-    caches: dict[str, list[NonNegativeInt]] = option({}, "the shape of each one's first zeros")
-
-
-def read_export(path: Path) -> ExportConfig:
-    values = read_json(path)
-    check_version(values.get("format_version"), FORMAT_VERSION, path)
-    with blame(path):
-        return parse(ExportConfig, values)
+def load_backend(
+    bundle: Bundle, family: FamilyConfig, tokenizers: Mapping[str, Tokenizer], device: str
+) -> "OnnxBackend":
+    """Open the graphs of an export, after checking that they fit its vocabularies."""
+    if device not in ("auto", "cpu"):
+        raise AsrlabError(f"device: an export runs on cpu, not {device!r}; use auto or cpu")
+    path = bundle.weights.with_name(EXPORT_FILE)
+    config = read_export_config(path)
+    units = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}
+    if config.units != units:
+        raise AsrlabError(f"{path}: is for vocabularies of {config.units}, not of {units}")
+    names = _graphs_to_load(path.parent, config, family.capabilities())
+    graphs = {name: Session(path.with_name(f"{name}.onnx")) for name in names}
+    return OnnxBackend(graphs, config, ctc_heads(family.heads(), family.capabilities()))
 
 
-def require_package(name: str) -> ModuleType:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its makers
-    try:
-        return import_module(name)
-    except ImportError:
-        raise AsrlabError(f"without {name}, ONNX export {needs_extra('export')}") from None
+def _graphs_to_load(
+    folder: Path, config: ExportConfig, capabilities: Sequence[Capability]
+) -> list[str]:
+    """Name the graphs that searches and streams will call.
 
-
-def open_session(graph: Path | bytes) -> Any:
-    runtime = require_package("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = _FATAL_ONLY
-    # Each graph has threads of its own, which would spin while another graph works.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-
-class Session:
-    """One graph, called with tensors by name."""
-
-    def __init__(self, path: Path) -> None:
-        require_package("onnxruntime")  # its absence is no fault of the file
-        try:
-            self._session = open_session(path)
-        except Exception as error:  # its kinds have no base of their own
-            detail = str(error).splitlines()[0][-200:]
-            raise AsrlabError(f"{path}: cannot be loaded ({detail}); export it again") from None
-        self.shapes: dict[str, list[Any]] = {i.name: i.shape for i in self._session.get_inputs()}
-        self._outputs = [output.name for output in self._session.get_outputs()]
-
-    def __call__(self, **inputs: Tensor) -> dict[str, Tensor]:
-        results = self._session.run(None, {name: x.numpy() for name, x in inputs.items()})
-        return dict(zip(self._outputs, map(torch.from_numpy, results), strict=True))
-
-
-class ExportedModel:
-    """An `AudioEncoder`, and a `Network` with the capabilities of its config.
-
-    The frames of each CTC head are its log-probabilities already.
+    `decoder_step` and `read_chunk` only save work, and an export may lack them.
     """
+    decoder = ["next_token"]
+    if (folder / "decoder_step.onnx").exists():
+        decoder = ["decoder_start", "decoder_step"]
+    by_capability = ByCapability[list[str]](
+        ctc=[],  # CTC scores are outputs of the encoder
+        attention=[*decoder, "score"],
+        transducer=["predict", "join"],
+        translator=["translate"],
+    )
+    names = ["encoder"]
+    for graphs in by_capability.each(capabilities):
+        names += graphs
+    if config.chunk:
+        names += ["stream", "read_stream"]
+        if (folder / "read_chunk.onnx").exists():
+            names.append("read_chunk")
+    return names
 
-    device = torch.device("cpu")
 
-    def __init__(self, path: Path, config: ModelConfig, units: Mapping[str, int]) -> None:
-        self.config = config
-        self._export = export = read_export(path)
-        self.frame_samples = export.frame_samples
-        if export.units != units:
-            raise AsrlabError(f"{path}: is for vocabularies of {export.units}, not of {units}")
-        offered = [*config.capabilities(), *[Streaming] * bool(export.chunk)]
-        names = ["encoder", *(name for offer in offered for name in _GRAPHS.get(offer, ()))]
-        self._graphs = {name: Session(path.with_name(f"{name}.onnx")) for name in names}
+class OnnxBackend:
+    """A `Backend` (see `runtime/acoustic.py`) over loaded `graphs`, which are keyed by name."""
 
-    def encode(self, samples: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
-        limit = {"chunk": torch.tensor(chunk or 0)} if self._export.chunk else {}
-        return _encoded(self._graphs["encoder"](samples=samples, lengths=lengths, **limit))
+    def __init__(
+        self, graphs: Mapping[str, Session], config: ExportConfig, ctc_heads: Sequence[str]
+    ) -> None:
+        self.frame_samples = config.frame_samples
+        self._graphs = graphs
+        self._config = config
+        self._ctc_heads = ctc_heads
 
-    def encode_chunk(self, samples: Tensor, cache: Cache, chunk: int) -> Tensor:
-        held = {  # a scalar is a count
-            name: cache.get(name, torch.zeros(shape, dtype=torch.float32 if shape else torch.long))
-            for name, shape in self._export.caches.items()
-        }
-        results = self._graphs["stream"](
-            samples=samples, final=torch.tensor(cache.final), chunk=torch.tensor(chunk), **held
-        )
-        for name in held:
-            cache.put(name, results[f"next_{name}"])
-        return results["hidden"]
+    def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
+        """Encode whole clips as one batch. `chunk` limits attention, as in a stream."""
+        samples, lengths = pad_arrays(clips, np.float32)
+        inputs = {"samples": samples, "lengths": lengths}
+        if self._config.chunk:  # only a model that streams has this input
+            inputs["chunk"] = np.array(chunk or 0, np.int64)
+        outputs = self._graphs["encoder"](**inputs)
+        return [self._unpad_clip(outputs, row) for row in range(len(clips))]
 
-    def read_stream(self, frames: Tensor) -> Encoded:
-        return _encoded(self._graphs["read_stream"](hidden=frames))
+    def start_stream(self, chunk: int) -> OnnxEncoderStream:
+        """Return the encoder at the start of an utterance, with chunks of `chunk` frames."""
+        return OnnxEncoderStream(CachedSession(self._graphs["stream"], self._config.caches), chunk)
 
-    def ctc_log_probs(self, encoded: Encoded, head: str) -> Tensor:
-        return encoded.heads[head].frames
+    def read_stream(self, hidden: Floats) -> EncodedClip:
+        """Run the heads on a stream's (time, width) hidden frames, taken as a whole utterance."""
+        outputs = self._graphs["read_stream"](hidden=hidden[np.newaxis])
+        return self._unpad_clip(outputs, 0)
 
-    def next_token(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        return self._graphs["next_token"](**_heard(encoded), tokens=prefixes)["log_probs"]
+    def start_heads(self) -> OnnxHeadStream | None:
+        """Return the heads with caches at the start of an utterance, if the export has them."""
+        if "read_chunk" not in self._graphs:
+            return None
+        graph = CachedSession(self._graphs["read_chunk"], self._config.head_caches)
+        return OnnxHeadStream(graph, self._ctc_heads)
 
-    def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
-        run = self._graphs["score"]
-        return run(**_heard(encoded), tokens=texts.ids, token_lengths=texts.lengths)["scores"]
+    def _unpad_clip(self, outputs: Arrays, row: int) -> ArrayClip:
+        """Return one clip of the padded batch that `encoder` or `read_stream` gave."""
+        heads = {}
+        for head in self._ctc_heads:
+            steps = outputs[f"{head}_lengths"][row]
+            source_frames = np.arange(steps)
+            if f"{head}_sources" in outputs:  # the head reads only some of the frames
+                source_frames = outputs[f"{head}_sources"][row, :steps]
+            heads[head] = CtcScores(outputs[f"{head}_log_probs"][row, :steps], source_frames)
+        frame_count = max(1, outputs["frame_lengths"][row])
+        return ArrayClip(outputs["frames"][row, :frame_count], heads)
 
-    def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        run = self._graphs["predict"]
+    def greedy_on_device(
+        self, clips: Sequence[EncodedClip], capability: Capability, max_symbols: int
+    ) -> None:
+        """Decline, so that the greedy search over arrays is used."""
+
+    def start_decoder(self, frames: Sequence[Floats]) -> KeyValueCache | PrefixCache:
+        """Return the attention decoder's empty cache, with a row for each clip's frames."""
+        padded, lengths = pad_arrays(frames, np.float32)
+        graphs = self._graphs
+        if "decoder_step" not in graphs:
+            return PrefixCache.start(graphs["next_token"], padded, lengths)
+        return KeyValueCache.start(graphs["decoder_start"], graphs["decoder_step"], padded, lengths)
+
+    def next_token(
+        self, tokens: Ids, cache: KeyValueCache | PrefixCache
+    ) -> tuple[Floats, KeyValueCache | PrefixCache]:
+        """Feed (rows, n) tokens. Returns the next one's log-probabilities, and the longer cache."""
+        return cache.feed(tokens)
+
+    def score_texts(self, frames: Sequence[Floats], texts: Sequence[Sequence[int]]) -> Floats:
+        """Return the attention decoder's log-probability of each text, given its clip's frames."""
+        return self._graphs["score"](**_frames_and_tokens(frames, texts))["scores"]
+
+    def predict(self, tokens: Ids, state: Floats | None) -> tuple[Floats, Floats]:
+        """Feed (rows,) tokens to the transducer's predictor. Returns its output and next state."""
+        graph = self._graphs["predict"]
         if state is None:
-            state = torch.zeros(len(tokens), *run.shapes["state"][1:])
-        results = run(tokens=tokens, state=state)
-        return results["predictions"], results["next_state"]
+            state = np.zeros((len(tokens), *graph.input_shapes["state"][1:]), np.float32)
+        outputs = graph(tokens=tokens[:, np.newaxis], state=state)
+        return outputs["predictions"][:, 0], outputs["next_state"]
 
-    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
-        pair = torch.broadcast_tensors(frames, predictions)
-        frames, predictions = (x.reshape(-1, x.shape[-1]) for x in pair)
-        logits = self._graphs["join"](frame=frames, prediction=predictions)["logits"]
-        return logits.view(*pair[0].shape[:-1], -1)
+    def join(self, frames: Floats, predictions: Floats) -> Floats:
+        """Return the joiner's (rows, units) log-probabilities, for (rows or 1, width) frames."""
+        frames = np.broadcast_to(frames, predictions.shape)
+        return _log_softmax(self._graphs["join"](frame=frames, prediction=predictions)["logits"])
 
-    def translate(self, encoded: Encoded, phones: Tokens) -> tuple[Tensor, Tensor]:
-        run = self._graphs["translate"]
-        results = run(**_heard(encoded), tokens=phones.ids, token_lengths=phones.lengths)
-        return results["log_probs"], results["slot_lengths"]
-
-
-def _heard(encoded: Encoded) -> dict[str, Tensor]:
-    return {"frames": encoded.frames, "frame_lengths": encoded.lengths}
+    def translate(self, frames: Sequence[Floats], phones: Sequence[Sequence[int]]) -> list[Floats]:
+        """Return the translator's (slots, units) log-probabilities for each clip's phones."""
+        outputs = self._graphs["translate"](**_frames_and_tokens(frames, phones))
+        rows = zip(outputs["log_probs"], outputs["slot_lengths"], strict=True)
+        return [log_probs[:slots] for log_probs, slots in rows]
 
 
-def _encoded(results: Mapping[str, Tensor]) -> Encoded:
-    heads = {
-        head: Encoded(
-            results[f"{head}_log_probs"],
-            results[f"{head}_lengths"],
-            sources=results.get(f"{head}_sources"),
-        )
-        for head in ("text", "phone")
-        if f"{head}_log_probs" in results
+def _frames_and_tokens(frames: Sequence[Floats], texts: Sequence[Sequence[int]]) -> Arrays:
+    """Pad each clip's (time, width) frames and token ids, for `score` or `translate`."""
+    padded_frames, frame_lengths = pad_arrays(frames, np.float32)
+    tokens, token_lengths = pad_tokens(texts)
+    return {
+        "frames": padded_frames,
+        "frame_lengths": frame_lengths,
+        "tokens": tokens,
+        "token_lengths": token_lengths,
     }
-    return Encoded(results["frames"], results["frame_lengths"], heads=heads)
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    """Turn (rows, units) logits into log-probabilities."""
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    log_probs: Floats = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return log_probs

@@ -1,4 +1,4 @@
-"""`Recognizer`: the public face of a trained model."""
+"""`Recognizer`: the public Python interface to a trained model."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -12,20 +12,16 @@ from asrlab.core.errors import AsrlabError
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align
 from asrlab.runtime.bundle import read_bundle
-from asrlab.runtime.engine import (
-    Engine,
-    is_beam_search,
-    load_language_model,
-    load_own_language_model,
-)
+from asrlab.runtime.engine import Engine
+from asrlab.runtime.language_model import load_external_language_model, load_language_model
 from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
 from asrlab.runtime.transcript import Transcript
-from asrlab.search.base import check_decoders
+from asrlab.search.base import check_decoders, is_beam_search
 from asrlab.search.config import DecodingConfig
 
-Place = str | os.PathLike[str]
-Audio = Place | ArrayLike
+PathLike = str | os.PathLike[str]
+Audio = PathLike | ArrayLike
 
 
 def load_engine(
@@ -36,17 +32,23 @@ def load_engine(
     hotwords: Iterable[str] = (),
     **settings: Any,
 ) -> Engine:
+    """Load the bundle or export in `folder` with a search, by default the first that it lists.
+
+    `lm` is an ARPA file to use in place of the bundle's. `settings` override the search's.
+    """
     bundle = read_bundle(folder)
     acoustic = AcousticModel(bundle, device)
-    name, model = decoder or bundle.config.decoders[0], None
-    check_decoders([name], bundle.config.model, acoustic.model.config, "decoder")
-    if (lm or hotwords or settings.keys() - {"max_symbols"}) and not is_beam_search(name):
+    name = decoder or bundle.config.decoders[0]
+    check_decoders([name], bundle.config.model, acoustic.family, "decoder")
+    beam_settings = settings.keys() - {"max_symbols"}
+    if (lm or hotwords or beam_settings) and not is_beam_search(name):
         raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
+    language_model = None
     if lm:
-        model = load_own_language_model(lm, acoustic, bundle.lm)
+        language_model = load_external_language_model(lm, acoustic, bundle.lm)
     elif bundle.lm and is_beam_search(name):
-        model = load_language_model(bundle.lm)
-    return Engine(acoustic, name, model, hotwords, settings)
+        language_model = load_language_model(bundle.lm)
+    return Engine(acoustic, name, language_model, hotwords, settings)
 
 
 class Recognizer:
@@ -59,18 +61,19 @@ class Recognizer:
     @classmethod
     def load(
         cls,
-        bundle: Place,
+        bundle: PathLike,
         *,
         device: str = "auto",
         decoder: str | None = None,
-        lm: Place | None = None,
+        lm: PathLike | None = None,
         hotwords: Iterable[str] | None = None,
         **search: Any,
     ) -> Self:
         """Open a bundle or an export. `search` takes the keys of `searches.<decoder>`."""
-        phrases = [hotwords] if isinstance(hotwords, str) else hotwords or ()
-        own = None if lm is None else Path(lm)
-        return cls(load_engine(Path(bundle), device, decoder, own, phrases, **search))
+        if isinstance(hotwords, str):
+            hotwords = [hotwords]
+        arpa_file = None if lm is None else Path(lm)
+        return cls(load_engine(Path(bundle), device, decoder, arpa_file, hotwords or (), **search))
 
     def transcribe(
         self,
@@ -94,7 +97,7 @@ class Recognizer:
         channel: int | None = None,
         nbest: int = 1,
     ) -> Iterator[Transcript | AsrlabError]:
-        """In batches, and in order. A bad item gives its error in place of a transcript."""
+        """Transcribe in batches, and yield in order. A bad item gives its error as its result."""
         if isinstance(audios, str | os.PathLike):
             raise AsrlabError("transcribe_many takes a list; for one file, use transcribe")
         recordings = (self._read(audio, sample_rate, channel) for audio in audios)
@@ -114,10 +117,11 @@ class Recognizer:
     def align(
         self, audio: Audio, text: str, sample_rate: int | None = None, *, channel: int | None = None
     ) -> Transcript:
-        """`text`, normalised, with the time of each word in `audio`."""
+        """Force-align `text` with `audio`. Returns it normalised, with the time of each word."""
         return align(self._engine.acoustic, self._read(audio, sample_rate, channel), text)
 
     def _read(self, audio: Audio, rate: int | None, channel: int | None) -> Iterator[Samples]:
+        """Yield a file or an array as blocks of mono samples at the model's rate."""
         if isinstance(audio, str | os.PathLike):
             yield from stream_audio(Path(audio), self.sample_rate, channel=channel)
         else:

@@ -1,7 +1,12 @@
-"""Transcribing any number of recordings of any length, in batches and in bounded memory."""
+"""Transcribing any number of recordings of any length, in batches and in bounded memory.
+
+Each recording is cut at pauses into pieces. Pieces of several recordings gather in a pool, where
+those of similar length form batches. The transcripts of a recording's pieces are then joined.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import split_at_pauses
@@ -16,8 +21,8 @@ _POOL_SECONDS = 600  # of audio that is read ahead and sorted by length
 Blocks = Iterable[Samples]  # one recording, read on demand, at the model's rate
 
 
-class Counted:
-    """Blocks, with the number of samples read so far."""
+class CountedBlocks:
+    """A recording's blocks of samples, with the number of `samples` that have been read so far."""
 
     def __init__(self, blocks: Blocks) -> None:
         self.samples = 0
@@ -31,45 +36,70 @@ class Counted:
 
 @dataclass
 class _Recording:
-    audio: Counted
-    parts: list[Transcript] = field(default_factory=list)
-    error: AsrlabError | None = None
+    """A recording on its way through the pool."""
+
+    audio: CountedBlocks
+    parts: list[Transcript] = field(default_factory=list)  # of its decoded pieces, in any order
+    error: AsrlabError | None = None  # why it could not be read to its end
+
+    def result(self, rate: int, nbest: int) -> Transcript | AsrlabError:
+        """Return the error, or else the joined transcript. Every piece must have been decoded."""
+        if self.error:
+            return self.error
+        parts = sorted(self.parts, key=lambda part: part.start)
+        return join(parts, self.audio.samples / rate, nbest)
+
+
+class _Piece(NamedTuple):
+    """A stretch of a recording that is short enough to decode as one clip."""
+
+    recording: _Recording
+    first_sample: int  # its place in the recording
+    samples: Samples
 
 
 def transcribe_recordings(
     engine: Engine, recordings: Iterable[Blocks], batching: BatchConfig, nbest: int = 1
 ) -> Iterator[Transcript | AsrlabError]:
-    """A result for each recording, in order. One that cannot be read gives its error."""
+    """Yield a result for each recording, in order. One that cannot be read gives its error."""
     if nbest < 1:
         raise AsrlabError(f"nbest must be at least 1, not {nbest}")
-    rate, piece_seconds = engine.acoustic.rate, engine.acoustic.config.piece_seconds
-    pool: list[tuple[_Recording, int, Samples]] = []
-    waiting: list[_Recording] = []
-    pooled = 0
+    rate = engine.acoustic.rate
+    piece_seconds = engine.acoustic.config.piece_seconds
+    pool: list[_Piece] = []
+    pooled_samples = 0
+    fully_read: list[_Recording] = []  # whose results are due once the pool has been decoded
 
-    def empty_pool() -> Iterator[Transcript | AsrlabError]:
-        for indices in sorted_batches([len(piece) / rate for *_, piece in pool], batching):
-            clips = [pool[i][2] for i in indices]
-            found = engine.decode(engine.acoustic.encode(clips), clips, nbest > 1)
-            for index, transcript in zip(indices, found, strict=True):
-                owner, first, _ = pool[index]
-                transcript.nbest = transcript.nbest[:nbest]
-                owner.parts.append(shift(transcript, first / rate))
-        for done in waiting:
-            parts = sorted(done.parts, key=lambda part: part.start)
-            yield done.error or join(parts, done.audio.samples / rate, nbest)
+    def flush_pool() -> Iterator[Transcript | AsrlabError]:
+        _decode_pieces(engine, pool, batching, nbest)
         pool.clear()
-        waiting.clear()
+        for finished in fully_read:
+            yield finished.result(rate, nbest)
+        fully_read.clear()
 
     for blocks in recordings:
-        recording = _Recording(Counted(blocks))
+        recording = _Recording(CountedBlocks(blocks))
         try:
-            for first, piece in split_at_pauses(recording.audio, rate, piece_seconds):
-                pool.append((recording, first, piece))
-                if (pooled := pooled + len(piece)) >= _POOL_SECONDS * rate:
-                    yield from empty_pool()
-                    pooled = 0
+            for first_sample, samples in split_at_pauses(recording.audio, rate, piece_seconds):
+                pool.append(_Piece(recording, first_sample, samples))
+                pooled_samples += len(samples)
+                if pooled_samples >= _POOL_SECONDS * rate:
+                    yield from flush_pool()
+                    pooled_samples = 0
         except AsrlabError as error:
             recording.error = error
-        waiting.append(recording)
-    yield from empty_pool()
+        fully_read.append(recording)
+    yield from flush_pool()
+
+
+def _decode_pieces(engine: Engine, pieces: list[_Piece], batching: BatchConfig, nbest: int) -> None:
+    """Decode pieces in batches of similar length, and add each transcript to its recording."""
+    rate = engine.acoustic.rate
+    durations = [len(piece.samples) / rate for piece in pieces]
+    for indices in sorted_batches(durations, batching):
+        batch = [pieces[index] for index in indices]
+        clips = [piece.samples for piece in batch]
+        transcripts = engine.decode(engine.acoustic.encode(clips), clips, nbest > 1)
+        for piece, transcript in zip(batch, transcripts, strict=True):
+            transcript.nbest = transcript.nbest[:nbest]
+            piece.recording.parts.append(shift(transcript, piece.first_sample / rate))

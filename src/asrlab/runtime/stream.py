@@ -1,72 +1,64 @@
-"""Live transcription: partial results as audio arrives, and a final one at each pause."""
+"""Live transcription: partial results as audio arrives, and a final one at each endpoint."""
 
 from itertools import pairwise
 from numbers import Integral
-from typing import cast
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from asrlab.audio.loading import Resampler, Samples, from_array
 from asrlab.audio.pauses import is_silent, sound_end, sound_start
 from asrlab.core.errors import AsrlabError
-from asrlab.models.base import Ctc
-from asrlab.models.greedy import ctc_greedy, greedy
-from asrlab.runtime.chunks import ChunkEncoder
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.recordings import Blocks
 from asrlab.runtime.transcript import Transcript, join, shift
+from asrlab.runtime.utterance import Utterance
 from asrlab.search.base import stream_chunk
 from asrlab.search.config import MAX_CHUNK
 
 ENDPOINT_SECONDS = 1.0
-_LEAD_SECONDS = 1.0  # of silence that is kept before an utterance's first token
+_MIN_ENDPOINT_SECONDS = 0.1
+_MAX_ENDPOINT_SECONDS = 60
+_LEAD_SECONDS = 1.0  # of audio without a token that is kept before an utterance's first token
+_LEVEL_CONTEXT_SECONDS = 2  # of audio before a pause, against which the pause's level is measured
+_PCM_TYPE = np.dtype("<i2")
 
 
 class Stream:
-    """Made by `Recognizer.stream`. Public: `feed` and `finish`.
+    """One live transcription, made by `Recognizer.stream`. `feed` and `finish` are public.
 
-    It works in steps of its own, so packet sizes change nothing. Each utterance starts the encoder
-    afresh, as clips did in training, and has a longest length: that keeps memory constant.
+    Audio is passed on in steps of the stream's own, so packet sizes change no result. Each
+    utterance starts the encoder afresh, as clips did in training, and has a maximum length, which
+    keeps memory constant.
     """
 
     def __init__(
         self, engine: Engine, sample_rate: int, chunk: int | None, endpoint_seconds: float | None
     ) -> None:
-        self._engine = engine
-        self._acoustic = acoustic = engine.acoustic
+        acoustic = engine.acoustic
         config = acoustic.config
-        usual = stream_chunk(config.model, acoustic.model.config, config.features)
-        if chunk is not None and not (isinstance(chunk, Integral) and 1 <= chunk <= MAX_CHUNK):
-            raise AsrlabError(f"chunk must be 1 to {MAX_CHUNK} whole frames, not {chunk}")
-        if endpoint_seconds is not None and not 0.1 <= endpoint_seconds <= 60:
-            raise AsrlabError(f"endpoint_seconds must be 0.1 to 60, not {endpoint_seconds}")
-        self._chunk = chunk or usual
-        self._pause = self._frames(endpoint_seconds) if endpoint_seconds else 0
-        self._longest = self._frames(2 * config.piece_seconds)
+        default_chunk = stream_chunk(config.model, acoustic.family, config.features)
+        _check_arguments(chunk, endpoint_seconds)
+        self._engine = engine
+        self._acoustic = acoustic
+        self._chunk = chunk or default_chunk
+        # 0 if pauses end no utterance.
+        self._pause_frames = self._to_frames(endpoint_seconds) if endpoint_seconds else 0
+        self._max_frames = self._to_frames(2 * config.piece_seconds)
         self._resampler = Resampler(sample_rate, acoustic.rate)
-        self._odd_byte = b""
-        self._unread: Samples = np.zeros(0, np.float32)
-        self._first = 0  # the utterance's first sample in the stream
-        self._waiting = False  # for sound, after a silence
+        self._odd_byte = b""  # the first half of a sample that a packet of bytes ended in
+        self._pending: Samples = np.zeros(0, np.float32)  # not yet given to the utterance
+        self._utterance_start = 0  # the index in the stream of the utterance's first sample
+        self._in_silence = False  # between utterances, until there is sound again
         self._finished = False
-        self._begin()
-
-    def _frames(self, seconds: float) -> int:
-        return max(2, round(seconds / self._acoustic.frame_seconds))
-
-    def _begin(self) -> None:
-        self._encoder = ChunkEncoder(self._acoustic, self._chunk)
-        self._step = 1  # frames of audio to wait for
-        self._shown = ""
+        self._start_utterance()
 
     def feed(self, packet: ArrayLike | bytes) -> list[Transcript]:
         """Take samples or (time, channels), or bytes of 16-bit mono PCM. Returns new results."""
         self._require_open()
         if isinstance(packet, bytes | bytearray | memoryview):
             data = self._odd_byte + bytes(packet)
-            packet = np.frombuffer(data, "<i2", len(data) // 2)
+            packet = np.frombuffer(data, _PCM_TYPE, len(data) // _PCM_TYPE.itemsize)
             self._odd_byte = data[packet.nbytes :]
         return self._advance(self._resampler.convert(from_array(packet, time_first=True)))
 
@@ -75,87 +67,130 @@ class Stream:
         self._require_open()
         self._finished = True
         results = self._advance(self._resampler.flush())
-        encoded = self._encoder.finish(self._unread)
-        return [*results, self._place(self._engine.decode(encoded, [self._encoder.samples])[0])]
+        final = self._utterance.finish(self._pending)
+        return [*results, self._in_stream_time(final)]
 
     def _require_open(self) -> None:
         if self._finished:
             raise AsrlabError("this stream has finished; start another with Recognizer.stream()")
 
+    def _start_utterance(self) -> None:
+        self._utterance = Utterance(self._engine, self._chunk)
+        # Audio goes in frame by frame until the encoder first gives output, and by chunks after.
+        self._step_frames = 1
+        self._tested_samples = 0  # of the utterance, which have been tested for a pause
+
     def _advance(self, samples: Samples) -> list[Transcript]:
-        self._unread = np.concatenate([self._unread, samples])
-        results = []
-        while self._has_sound() and len(self._unread) >= self._step * self._acoustic.frame_samples:
-            size = self._step * self._acoustic.frame_samples
-            step, self._unread = self._unread[:size], self._unread[size:]
-            # Frame by frame until the model answers; its next answer is then one chunk away.
-            self._step = 1
-            if self._encoder.add(step):
-                self._step = self._chunk
-                results += self._listen()
-        return results
+        """Pass on as many whole steps as the pending audio and `samples` make. Returns results."""
+        self._pending = np.concatenate([self._pending, samples])
+        results: list[Transcript] = []
+        while True:
+            self._skip_silence()
+            step_samples = self._step_frames * self._acoustic.frame_samples
+            if self._in_silence or len(self._pending) < step_samples:
+                return results
+            step = self._pending[:step_samples]
+            self._pending = self._pending[step_samples:]
+            if self._utterance.add(step):
+                self._step_frames = self._chunk
+                results += self._results_after_chunk()
+            else:
+                self._step_frames = 1
 
-    def _has_sound(self) -> bool:
-        """The model is spared long silences: one that never met them would make up words."""
+    def _skip_silence(self) -> None:
+        """Drop pending silence between utterances, for which a model might make up words."""
         rate = self._acoustic.rate
-        while self._waiting and len(window := self._unread[: rate // 2]) == rate // 2:
-            self._waiting = is_silent(window, rate)
-            skipped = rate // 10 if self._waiting else sound_start(window, rate)
-            self._unread, self._first = self._unread[skipped:], self._first + skipped
-        return not self._waiting
+        window_samples = rate // 2  # the least in which steady noise can be told from speech
+        while self._in_silence and len(self._pending) >= window_samples:
+            window = self._pending[:window_samples]
+            self._in_silence = is_silent(window, rate)
+            skipped = rate // 10 if self._in_silence else sound_start(window, rate)
+            self._pending = self._pending[skipped:]
+            self._utterance_start += skipped
 
-    @torch.inference_mode()
-    def _listen(self) -> list[Transcript]:
-        """Greedy search gives the partial result, and tells where the pauses are."""
-        samples, size = self._encoder.samples, self._acoustic.frame_samples
-        if (
-            self._pause
-            and (end := sound_end(samples, self._acoustic.rate, self._pause * size)) is not None
-        ):
-            self._waiting = True
-            return self._end_utterance(max(1, min(end // size, self._encoder.frame_count)))
-        model, encoded = self._acoustic.model, self._encoder.encoded()
-        found = greedy(model, encoded)
-        has_phones = "phone" in self._acoustic.vocabularies
-        (heard,) = ctc_greedy(cast(Ctc, model), encoded, "phone") if has_phones else found
-        if cut := self._find_cut(heard.frames or [], self._encoder.frame_count):
-            self._waiting = self._pause > 0
-            return self._end_utterance(cut)
-        partial = self._engine.describe(encoded, found, samples)
-        if partial == self._shown:
+    def _results_after_chunk(self) -> list[Transcript]:
+        """Return the final result if the utterance has ended, and else any new partial one."""
+        endpoint = self._silence_endpoint() or self._token_endpoint()
+        if endpoint:
+            self._in_silence = self._pause_frames > 0
+            return self._end_utterance(endpoint)
+        partial = self._utterance.new_partial()
+        if partial is None:
             return []
-        partial.final, self._shown = False, partial.text
-        return [self._place(partial)]
+        return [self._in_stream_time(partial)]
 
-    def _find_cut(self, tokens: list[int], frames: int) -> int | None:
-        """From the frame of each token: where the utterance ends, if it has."""
-        lead = self._frames(_LEAD_SECONDS)
-        if self._pause and tokens and frames - tokens[-1] > self._pause:
-            return tokens[-1] + self._pause // 2
-        if self._pause and not tokens and frames >= 3 * lead:
-            return frames - lead
-        if frames < self._longest:
+    def _silence_endpoint(self) -> int | None:
+        """Return the utterance's length in frames if its waveform ends in a long enough pause."""
+        if not self._pause_frames:
             return None
-        late = [frames // 2, *(frame for frame in tokens if frame > frames // 2), frames]
-        return sum(max(pairwise(late), key=lambda gap: gap[1] - gap[0])) // 2
+        encoder = self._utterance.encoder
+        rate = self._acoustic.rate
+        frame_samples = self._acoustic.frame_samples
+        pause_samples = self._pause_frames * frame_samples
+        # A pause that began any earlier would have been found after the previous chunk.
+        first = max(0, self._tested_samples - pause_samples - _LEVEL_CONTEXT_SECONDS * rate)
+        self._tested_samples = len(encoder.samples)
+        end = sound_end(encoder.samples[first:], rate, pause_samples)
+        if end is None:
+            return None
+        return max(1, min((first + end) // frame_samples, encoder.frame_count))
 
-    def _end_utterance(self, frames: int) -> list[Transcript]:
-        """The audio after the cut is heard again, as the start of the next utterance."""
-        size = frames * self._acoustic.frame_samples
-        own, rest = self._encoder.samples[:size], self._encoder.samples[size:]
-        final = self._place(self._engine.decode(self._encoder.encoded(frames), [own])[0])
-        results = [final] if final or self._shown else []
-        self._unread = np.concatenate([rest, self._unread])
-        self._first += size
-        self._begin()
-        return results
+    def _token_endpoint(self) -> int | None:
+        """Return the utterance's length in frames if no token has come for long, or it is full."""
+        token_frames = self._utterance.token_frames()
+        frame_count = self._utterance.encoder.frame_count
+        pause = self._pause_frames
+        lead = self._to_frames(_LEAD_SECONDS)
+        if pause and token_frames and frame_count - token_frames[-1] > pause:
+            return token_frames[-1] + pause // 2
+        if pause and not token_frames and frame_count >= 3 * lead:
+            return frame_count - lead
+        if frame_count < self._max_frames:
+            return None
+        return _middle_of_widest_gap(token_frames, frame_count // 2, frame_count)
 
-    def _place(self, transcript: Transcript) -> Transcript:
-        return shift(transcript, self._first / self._acoustic.rate)
+    def _end_utterance(self, frame_count: int) -> list[Transcript]:
+        """Cut the utterance after `frame_count` frames. The audio after that starts the next one.
+
+        Returns its final result, unless that is empty and has no partial result to take back.
+        """
+        utterance = self._utterance
+        final = self._in_stream_time(utterance.cut(frame_count))
+        sample_count = frame_count * self._acoustic.frame_samples
+        self._pending = np.concatenate([utterance.encoder.samples[sample_count:], self._pending])
+        self._utterance_start += sample_count
+        self._start_utterance()
+        return [final] if final or utterance.partial_text else []
+
+    def _in_stream_time(self, transcript: Transcript) -> Transcript:
+        """Shift a transcript's times from the start of the utterance to that of the stream."""
+        return shift(transcript, self._utterance_start / self._acoustic.rate)
+
+    def _to_frames(self, seconds: float) -> int:
+        return max(2, round(seconds / self._acoustic.frame_seconds))
+
+
+def _check_arguments(chunk: int | None, endpoint_seconds: float | None) -> None:
+    if chunk is not None and not (isinstance(chunk, Integral) and 1 <= chunk <= MAX_CHUNK):
+        raise AsrlabError(f"chunk must be 1 to {MAX_CHUNK} whole frames, not {chunk}")
+    if endpoint_seconds is None:
+        return
+    if not _MIN_ENDPOINT_SECONDS <= endpoint_seconds <= _MAX_ENDPOINT_SECONDS:
+        raise AsrlabError(
+            f"endpoint_seconds must be {_MIN_ENDPOINT_SECONDS} to {_MAX_ENDPOINT_SECONDS}, "
+            f"not {endpoint_seconds}"
+        )
+
+
+def _middle_of_widest_gap(token_frames: list[int], start: int, end: int) -> int:
+    """Return the frame in the middle of the longest stretch of `start:end` that has no token."""
+    edges = [start, *(frame for frame in token_frames if frame > start), end]
+    gap_start, gap_end = max(pairwise(edges), key=lambda gap: gap[1] - gap[0])
+    return (gap_start + gap_end) // 2
 
 
 def stream_recording(stream: Stream, blocks: Blocks, nbest: int = 1) -> Transcript:
-    """The final results of a whole recording, joined."""
-    results = [found for block in blocks for found in stream.feed(block) if found.final]
-    results += [found for found in stream.finish() if found.final]
-    return join(results, results[-1].end, nbest)
+    """Feed a whole recording to `stream`, and return its final results joined as one."""
+    finals = [result for block in blocks for result in stream.feed(block) if result.final]
+    finals += [result for result in stream.finish() if result.final]
+    return join(finals, finals[-1].end, nbest)

@@ -1,4 +1,4 @@
-"""From the frames of tokens to the times of words."""
+"""Word times: from the encoder frames of tokens to the seconds of words."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.runtime.transcript import Word
-from asrlab.search._viterbi import BAND, viterbi
+from asrlab.search.algorithms.viterbi import BAND, BLANK_FRAME, viterbi
 from asrlab.text.vocab import UNKNOWN
+
+_UNKNOWN_SPELLING = "\ufffd"  # the one character that `Vocabulary.spell` gives for <unk>
 
 
 class Span(NamedTuple):
-    """When a token was heard, in seconds, and how surely."""
+    """The start and end of a token or character in seconds, and the token's probability."""
 
     start: float
     end: float
@@ -21,46 +23,65 @@ class Span(NamedTuple):
 
 
 def align_tokens(
-    log_probs: NDArray[np.float32], times: NDArray[np.float64], step: float, tokens: Sequence[int]
+    log_probs: NDArray[np.float32],
+    times: NDArray[np.float64],
+    step: float,
+    tokens: Sequence[int],
+    blank_id: int,
 ) -> list[Span] | None:
-    """Over CTC frames that begin at `times` and last `step`. None if the tokens do not fit."""
+    """Return the span of each token by CTC forced alignment, or None if the tokens do not fit.
+
+    `log_probs` is (frames, units), and `tokens` and `blank_id` are its columns. Frame i begins at
+    `times[i]` seconds and lasts `step` seconds. A token's probability is that of its best frame.
+    """
     if not tokens:
         return []
     ids = np.array(tokens)
-    path = viterbi(np.ascontiguousarray(log_probs), ids, BAND)
-    if not len(frames := np.flatnonzero(path >= 0)):
+    path = viterbi(np.ascontiguousarray(log_probs), ids, blank_id, BAND)
+    frames = np.flatnonzero(path != BLANK_FRAME)
+    if not len(frames):
         return None
-    firsts = np.flatnonzero(np.diff(path[frames], prepend=-1))
+    # Each token has one run of `frames`. `firsts` and `lasts` index the ends of those runs.
+    positions = path[frames]  # in `tokens`
+    firsts = np.flatnonzero(np.diff(positions, prepend=-1))
     lasts = np.append(firsts[1:], len(frames)) - 1
-    best = np.maximum.reduceat(log_probs[frames, ids[path[frames]]], firsts)
-    columns = (times[frames[firsts]], times[frames[lasts]] + step, np.exp(best))
-    return [Span(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    starts = times[frames[firsts]]
+    ends = times[frames[lasts]] + step
+    probabilities = np.exp(np.maximum.reduceat(log_probs[frames, ids[positions]], firsts))
+    rows = zip(starts.tolist(), ends.tolist(), probabilities.tolist(), strict=True)
+    return [Span(*row) for row in rows]
 
 
 def make_words(spellings: Sequence[str], spans: Sequence[Span], seconds: float) -> list[Word]:
-    """From each token's `Vocabulary.spell`. The words are in order, and within `seconds`."""
-    pairs = list(zip(spellings, spans, strict=True))
-    letters = iter(_share_frames([span for text, span in pairs for _ in text.replace(" ", "")]))
+    """Group timed tokens into words, which do not overlap and end within `seconds`.
+
+    `spellings` has each token's characters, with spaces where words part. A token may be a part of
+    a word or hold several, so times pass from tokens to characters, and from those to words.
+    """
+    character_spans = []
+    for spelling, span in zip(spellings, spans, strict=True):
+        character_spans += [span] * len(spelling.replace(" ", ""))
+    remaining = iter(_divide_shared_frames(character_spans))
     words = []
     for text in "".join(spellings).split():
-        own = [next(letters) for _ in text]
-        start, end = (round(min(time, seconds), 3) for time in (own[0].start, own[-1].end))
-        confidence = round(min(span.probability for span in own), 3)
-        words.append(Word(text.replace("\ufffd", UNKNOWN), start, end, confidence))
+        characters = [next(remaining) for _ in text]
+        start = round(min(characters[0].start, seconds), 3)
+        end = round(min(characters[-1].end, seconds), 3)
+        confidence = round(min(span.probability for span in characters), 3)
+        words.append(Word(text.replace(_UNKNOWN_SPELLING, UNKNOWN), start, end, confidence))
     return words
 
 
-def _share_frames(spans: Sequence[Span]) -> list[Span]:
-    """Characters that begin in the same frame get equal parts of it, so that none overlap."""
+def _divide_shared_frames(spans: Sequence[Span]) -> list[Span]:
+    """Give characters that begin in the same frame equal parts of their time, so none overlap."""
     groups = [list(group) for _, group in groupby(spans, key=lambda span: span.start)]
-    shared = []
+    divided = []
     for index, group in enumerate(groups):
-        start, end = group[0].start, group[-1].end
+        start = group[0].start
+        end = group[-1].end
         if index + 1 < len(groups):
             end = min(end, groups[index + 1][0].start)
-        part = (end - start) / len(group)
-        shared += [
-            Span(start + i * part, start + (i + 1) * part, span.probability)
-            for i, span in enumerate(group)
-        ]
-    return shared
+        duration = (end - start) / len(group)
+        for i, span in enumerate(group):
+            divided.append(Span(start + i * duration, start + (i + 1) * duration, span.probability))
+    return divided

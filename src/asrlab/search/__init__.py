@@ -1,1 +1,1 @@
-"""One search per file; the file's name is an entry of `decoders`."""
+"""Searches over numpy arrays. Each entry of the param `decoders` is one file of this package."""

@@ -1,54 +1,160 @@
-"""What a search is. Each module has a `Config` and a `Decoder`, and never sees a family's name."""
+"""What a search is, and which searches a model can use.
 
-from __future__ import annotations
+A search is a file of this package with three names:
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Protocol
+- `Config`: its settings. Only a `BeamConfig` is given a language model and hotwords.
+- `REQUIRES`: groups of capabilities. The model must have one capability from each group.
+- `build_search(config, context)`: returns the `Search`.
+
+Checking params imports all of these files, so `build_search` imports its algorithms in its body.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
 from asrlab.core.errors import AsrlabError
 from asrlab.search.capabilities import Capability
+from asrlab.search.config import BeamConfig
+from asrlab.search.interface.hypothesis import Hypothesis
+from asrlab.text.tokenizer import Tokenizer
+from asrlab.text.vocab import Unit
 
 if TYPE_CHECKING:
-    from asrlab.models.config import ModelConfig
-    from asrlab.models.greedy import Hypothesis
-    from asrlab.nn.encoded import Encoded
+    from asrlab.lm.model import LanguageModel
+    from asrlab.search.algorithms.fusion import Fusion
+    from asrlab.search.interface.network import EncodedClip, Network
+
+State = TypeVar("State")
 
 
-class Decoder(Protocol):
-    """Built as `Decoder(config, model, vocab, lm, hotwords)`.
+class FamilyConfig(Protocol):
+    """What searches and the runtime ask of a model family's settings, which import no torch."""
 
-    Only one whose `Config` is a `BeamConfig` is given a language model or hotwords.
+    def heads(self) -> tuple[str, ...]:
+        """Return the names of the model's vocabularies: `text`, and perhaps `phone`."""
+
+    def load_tokenizers(self, folder: Path, unit: Unit) -> Mapping[str, Tokenizer]:
+        """Return each head's tokenizer, from the files in a bundle's `folder`."""
+
+    def capabilities(self) -> tuple[Capability, ...]:
+        """Return the model's ways from encoder frames to text, the main one first."""
+
+    def stream_chunk(self) -> int:
+        """Return the default chunk in encoder frames, or raise why the model cannot stream."""
+
+    def reads_frame_by_frame(self) -> bool:
+        """Return whether the output heads treat each encoder frame alone."""
+
+    def heads_see_whole_clip(self) -> bool:
+        """Return whether a head, or a translator, attends to all frames of an utterance."""
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """All that a search is built from, apart from its settings. Several searches can share one."""
+
+    network: "Network"
+    capabilities: tuple[Capability, ...]
+    tokenizers: Mapping[str, Tokenizer]  # by head
+    lm: "LanguageModel | None" = None
+    hotwords: Collection[str] = ()  # normalised phrases
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer of the text head."""
+        return self.tokenizers["text"]
+
+    def fusion(self, config: BeamConfig) -> "Fusion":
+        """Return the language scorer with the weights of `config`. The lexicon is built once."""
+        from asrlab.search.algorithms.fusion_tables import with_settings
+
+        return with_settings(self._fusion_tables, config, self.lm, self.hotwords)
+
+    @cached_property
+    def _fusion_tables(self) -> "Fusion":
+        from asrlab.search.algorithms.fusion_tables import build_tables
+
+        return build_tables(self.tokenizer, self.lm, self.hotwords)
+
+
+class Search(ABC, Generic[State]):
+    """A search that takes an utterance chunk by chunk, and carries a state from one to the next.
+
+    The search object holds nothing of any utterance, and `advance` and `finish` take lists, so one
+    call can serve many clips or streams. Advancing leaves the old state valid, so a caller may go
+    back to it and advance over other frames.
     """
 
-    requires: ClassVar[tuple[Capability, ...]]  # capabilities, any one of which will do
-    # It may also have `also_requires`: capabilities that it needs besides.
+    @abstractmethod
+    def start(self, nbest: bool = False) -> State:
+        """Return the state before an utterance. Without `nbest`, only the best text matters."""
 
-    def __call__(self, encoded: Encoded, lists: bool = False) -> list[list[Hypothesis]]:
-        """An n-best list for each clip, best first. Without `lists`, only its best text matters."""
+    @abstractmethod
+    def advance(self, states: Sequence[State], chunks: Sequence["EncodedClip"]) -> list[State]:
+        """Return each state after its next chunk. The work does not grow with the utterance."""
+
+    @abstractmethod
+    def best(self, state: State) -> Hypothesis:
+        """Return the best hypothesis so far, which may end in the middle of a word."""
+
+    def finish(
+        self, states: Sequence[State], clips: Sequence["EncodedClip"]
+    ) -> list[list[Hypothesis]]:
+        """Return each utterance's n-best list, best first.
+
+        `clips` are the whole utterances that `states` have advanced over, for a second pass.
+        """
+        return [[self.best(state)] for state in states]
+
+    def search_clips(
+        self, clips: Sequence["EncodedClip"], nbest: bool = False
+    ) -> list[list[Hypothesis]]:
+        """Return the n-best lists of whole clips.
+
+        A search overrides this method where the back end can do the whole batch on its device.
+        """
+        states = [self.start(nbest) for _ in clips]
+        return self.finish(self.advance(states, clips), clips)
 
 
-def check_decoders(names: Sequence[str], model: str, config: ModelConfig, key: str) -> None:
-    """Refuse a search that this model, as configured, cannot serve."""
+def is_beam_search(name: str) -> bool:
+    """Return whether the search of this name takes a language model and gives n-best lists."""
+    return issubclass(registry.load("search", name).Config, BeamConfig)
 
-    def lacks(name: str) -> str:
-        needs = registry.load("search", name).REQUIRES
-        unmet = next((need for need in needs if set(need).isdisjoint(config.capabilities())), ())
-        return " or ".join(unmet)
 
+def check_decoders(names: Sequence[str], model: str, config: FamilyConfig, key: str) -> None:
+    """Refuse a search that the family `model`, as configured, cannot serve. `key` is the param."""
+    capabilities = config.capabilities()
     for name in names:
         registry.require("search", name, key)
-        if wanted := lacks(name):
-            usable = [other for other in registry.names("search") if not lacks(other)]
-            raise AsrlabError(
-                f"{key}: {name} needs {'an' if wanted[0] in 'AEIOU' else 'a'} {wanted} output for "
-                f"text, and {model} has none with these settings. It can use: {', '.join(usable)}"
-            )
+        missing = _missing_capability(name, capabilities)
+        if not missing:
+            continue
+        searches = registry.names("search")
+        usable = [other for other in searches if not _missing_capability(other, capabilities)]
+        article = "an" if missing[0] in "AEIOU" else "a"
+        raise AsrlabError(
+            f"{key}: {name} needs {article} {missing} output for text, and {model} has none with "
+            f"these settings. It can use: {', '.join(usable)}"
+        )
 
 
-def stream_chunk(model: str, config: ModelConfig, features: FeatureConfig) -> int:
-    """The model's usual chunk. Refuses one that cannot stream, with every reason."""
+def _missing_capability(search: str, capabilities: Sequence[Capability]) -> str:
+    """Name the first requirement of a search that is not met, or return an empty string."""
+    for alternatives in registry.load("search", search).REQUIRES:
+        if set(alternatives).isdisjoint(capabilities):
+            return " or ".join(alternatives)
+    return ""
+
+
+def stream_chunk(model: str, config: FamilyConfig, features: FeatureConfig) -> int:
+    """Return the model's default chunk in encoder frames, or raise all reasons it has none."""
     reasons = []
     try:
         chunk = config.stream_chunk()

@@ -1,12 +1,35 @@
-"""The beam search that fits the model."""
+"""The search `beam`: the beam search that fits the model's main capability."""
+
+from collections.abc import Callable
+from typing import Any
 
 from asrlab.core.config import option
-from asrlab.search.capabilities import Capability
+from asrlab.search.base import Search, SearchContext
+from asrlab.search.capabilities import ByCapability, Capability
 from asrlab.search.config import BeamConfig
+from asrlab.search.interface.hypothesis import MAX_SYMBOLS
 
 REQUIRES = (tuple(Capability),)
 
 
 class Config(BeamConfig):
-    text_margin: float | None = option(10.0, "CTC, transducer: drop texts this far behind", gt=0)
-    max_symbols: int = option(10, "transducer: most tokens per frame", ge=1)
+    """The section `searches.beam` of the params."""
+
+    text_margin: float | None = option(
+        10.0, "CTC, transducer: drop hypotheses this far below the best, in nats", gt=0
+    )
+    max_symbols: int = option(MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1)
+
+
+def build_search(config: Config, context: SearchContext) -> Search[Any]:
+    from asrlab.search.algorithms.ctc_beam import CtcBeam
+    from asrlab.search.algorithms.label_beam import AttentionBeam, TranslatorBeam
+    from asrlab.search.algorithms.transducer_beam import TransducerBeam
+
+    builders = ByCapability[Callable[[], Search[Any]]](
+        ctc=lambda: CtcBeam(context, config, config.text_margin),
+        attention=lambda: AttentionBeam(context, config),
+        transducer=lambda: TransducerBeam(context, config, config.text_margin, config.max_symbols),
+        translator=lambda: TranslatorBeam(context, config),
+    )
+    return builders.main(context.capabilities)()

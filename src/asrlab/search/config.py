@@ -1,4 +1,4 @@
-"""Settings that searches share, kept free of torch."""
+"""The section `decoding` of the params, and the settings that all beam searches share."""
 
 from typing import Self
 
@@ -7,29 +7,33 @@ from pydantic import model_validator
 from asrlab.core.config import Settings, option
 from asrlab.data.config import BatchConfig
 
-UNTUNED_WEIGHT = 0.5
-MAX_CHUNK = 250  # frames
+UNTUNED_LM_WEIGHT = 0.5  # for a search that the `tune` stage did not see
+MAX_CHUNK = 250  # encoder frames
 
 
 class BeamConfig(Settings):
-    size: int = option(16, "texts kept", ge=1, le=4096)
-    margin: float = option(15.0, "skip tokens this far below the likeliest, in nats", gt=0)
-    lm_weight: float | None = option(None, "null: tuned on dev", ge=0)
-    word_bonus: float | None = option(None, "null: tuned on dev")
-    known_words: bool = option(False, "give only words of the language model, and hotwords")
-    hotword_bonus: float = option(1.5, "per character of a matched hotword", ge=0)
+    """The settings of every search that takes a language model and hotwords."""
+
+    size: int = option(16, "beam size: hypotheses kept at each step", ge=1, le=4096)
+    margin: float = option(15.0, "skip tokens this far below the likeliest one, in nats", gt=0)
+    lm_weight: float | None = option(None, "weight of the LM's score; null: tuned on dev", ge=0)
+    word_bonus: float | None = option(None, "score added for each word; null: tuned on dev")
+    known_words: bool = option(False, "allow only the language model's words, and hotwords")
+    hotword_bonus: float = option(1.5, "score added per character of a matched hotword", ge=0)
 
 
 class DecodingConfig(BatchConfig):
-    size: float = option(120, "of a batch", gt=0)
-    stream: bool = option(False, "score the model as it streams")
+    """How the `tune` and `decode` stages run the model."""
+
+    size: float = option(120, "size of a decoding batch, counted in `unit`", gt=0)
+    stream: bool = option(False, "tune and score the model as it streams")
     chunk: int | None = option(
-        None, "of that stream, in frames; null: the model's own", ge=1, le=MAX_CHUNK
+        None, "encoder frames per streamed chunk; null: the model's default", ge=1, le=MAX_CHUNK
     )
     piece_seconds: float | None = option(
-        None, "long audio is cut into these; null: as in training", ge=1, le=150
+        None, "long audio is cut into pieces this long; null: as in training", ge=1, le=150
     )
-    tune_clips: int = option(500, "most dev clips that `tune` uses", ge=1)
+    tune_clips: int = option(500, "most dev clips that the `tune` stage decodes", ge=1)
 
     @model_validator(mode="after")
     def _check_chunk(self) -> Self:

@@ -1,10 +1,22 @@
-"""The greedy search that fits the model."""
+"""The search `greedy`: the likeliest token at each step, by the model's main capability."""
+
+from typing import Any
 
 from asrlab.core.config import Settings, option
+from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import Capability
+from asrlab.search.interface.hypothesis import MAX_SYMBOLS
 
 REQUIRES = (tuple(Capability),)
 
 
 class Config(Settings):
-    max_symbols: int = option(10, "transducer: most tokens per frame", ge=1)
+    """The section `searches.greedy` of the params."""
+
+    max_symbols: int = option(MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1)
+
+
+def build_search(config: Config, context: SearchContext) -> Search[Any]:
+    from asrlab.search.algorithms.greedy import GREEDY_SEARCHES
+
+    return GREEDY_SEARCHES.main(context.capabilities)(context, config.max_symbols)

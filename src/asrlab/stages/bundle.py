@@ -1,44 +1,41 @@
-"""Gather all that transcribing needs into one folder that can be shipped."""
+"""The `bundle` stage: gather all that transcribing needs into one folder that can be shipped."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from asrlab.core.config import merge, parse
+from asrlab.core.config import parse
 from asrlab.core.files import read_json
+from asrlab.core.progress import progress
 from asrlab.data.manifest import read_manifest
 from asrlab.runtime.bundle import Bundle, BundleConfig, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 
-_PIECE_SECONDS = (5.0, 30.0)
-
-
 SPEC = StageSpec()
 
 
 def run(job: Job) -> None:
-    tuned = {
-        name: {key: found[key] for key in ("lm_weight", "word_bonus")}
-        for name, found in read_json(paths.TUNING).items()
-    }
-    decoding = {
-        "decoders": job.param("decoders"),
-        "searches": merge(job.param("searches"), tuned),
-        "piece_seconds": job.param("decoding.piece_seconds") or _usual_length(),
-    }
-    write_bundle(paths.BUNDLE, trained_parts(decoding))
+    """Write the trained model, with its tuned decoding settings, to `results/model`."""
+    from asrlab.runtime.defaults import usual_piece_seconds, with_tuned_values
+
+    with progress("writing the bundle", None):
+        piece_seconds = job.param("decoding.piece_seconds")
+        if not piece_seconds:
+            clips = read_manifest(paths.manifest("train"))
+            piece_seconds = usual_piece_seconds([clip.duration for clip in clips])
+        decoding = {
+            "decoders": job.param("decoders"),
+            "searches": with_tuned_values(job.param("searches"), read_json(paths.TUNING)),
+            "piece_seconds": piece_seconds,
+        }
+        write_bundle(paths.BUNDLE, trained_bundle(decoding))
 
 
-def trained_parts(decoding: Mapping[str, Any]) -> Bundle:
-    """The model where earlier stages left its parts."""
+def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
+    """Return the model with its files where earlier stages wrote them.
+
+    `decoding` has the keys of the bundle's config that training does not set.
+    """
     config = parse(BundleConfig, {**read_json(paths.MODEL_CONFIG), **decoding})
     return Bundle(config, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB, paths.LM)
-
-
-def _usual_length() -> float:
-    """A model does best on clips no longer than those it learnt from."""
-    durations = [clip.duration for clip in read_manifest(paths.manifest("train"))]
-    return float(np.ceil(np.percentile(durations, 99)).clip(*_PIECE_SECONDS))

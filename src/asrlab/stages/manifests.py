@@ -22,13 +22,13 @@ from asrlab.data.manifest import (
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.transcripts import read_transcripts
 from asrlab.stages import paths
-from asrlab.stages.job import Job
+from asrlab.stages.job import Job, input_path
 from asrlab.stages.spec import ScanContext, StageSpec
 from asrlab.text.normalize import TextConfig
 
 # The module that cuts long recordings with a trained model. It is imported by this name, which
 # `scan` does not follow, so that the stage depends on model code only when an aligner is set.
-_ALIGNER_MODULE = "stages.segments"
+_ALIGNER_MODULE = "runtime.segmentation"
 
 
 def _aligner_modules(context: ScanContext) -> list[str]:
@@ -97,7 +97,8 @@ def read_items(
     aligner = getattr(settings, "aligner", None)
     if aligner and aligner.model_from:
         segments = import_module(f"asrlab.{_ALIGNER_MODULE}")
-        items = segments.cut_recordings(items, corpus_root(path), home, aligner, text)
+        folder = input_path(aligner.model_from, home)
+        items = segments.cut_recordings(items, corpus_root(path), folder, aligner, text)
     return items
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 
@@ -10,7 +10,7 @@ from asrlab.core.progress import progress
 from asrlab.data.batching import sorted_batches
 from asrlab.data.dataset import AudioReader
 from asrlab.data.examples import TEXT_HEAD, Example, TrainingItem
-from asrlab.models.base import AsrModel, Ctc
+from asrlab.models.base import AsrModel
 from asrlab.models.batch import Batch
 from asrlab.models.greedy import ctc_greedy, greedy
 from asrlab.models.heads import Head
@@ -99,7 +99,7 @@ def _evaluate_batch(
     encoded = model.encode_batch(batch)
     hypotheses = {TEXT_HEAD: greedy(model, encoded)}
     for head in model.config.heads()[1:]:
-        hypotheses[head] = ctc_greedy(cast(Ctc, model), encoded, head)
+        hypotheses[head] = ctc_greedy(model, encoded, head)
     pairs = {}
     for head, best in hypotheses.items():
         references = [example.references[head] for example in examples]

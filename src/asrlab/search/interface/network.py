@@ -1,0 +1,117 @@
+"""A model as searches see it, whichever back end runs it: numpy arrays in, numpy arrays out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrlab.search.capabilities import Capability
+from asrlab.search.interface.hypothesis import Hypothesis
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+
+
+class CtcScores(NamedTuple):
+    """The output of one CTC head for one clip.
+
+    Most heads have one step per encoder frame. A head that picks frames has other steps.
+    """
+
+    log_probs: Floats  # (steps, units)
+    frames: Ids  # (steps,): the encoder frame of each step, counted from the utterance's start
+
+    def part(self, steps: slice) -> "CtcScores":
+        """Return the scores of a run of steps."""
+        return CtcScores(self.log_probs[steps], self.frames[steps])
+
+
+class EncodedClip(Protocol):
+    """The encoder's output for one clip, or for one chunk of a stream, without padding."""
+
+    @property
+    def frames(self) -> Floats:
+        """The (time, width) frames that an attention decoder, joiner or translator reads."""
+
+    def ctc_scores(self, head: str) -> CtcScores:
+        """Return the scores of the CTC head `text` or `phone`."""
+
+
+@dataclass(frozen=True)
+class ArrayClip:
+    """An `EncodedClip` whose arrays have all been computed."""
+
+    frames: Floats
+    heads: Mapping[str, CtcScores]
+
+    def ctc_scores(self, head: str) -> CtcScores:
+        return self.heads[head]
+
+
+class DecoderCache(Protocol):
+    """What an attention decoder keeps of the tokens so far, with one row per hypothesis."""
+
+    def select(self, rows: Sequence[int]) -> Self:
+        """Return the cache of these rows, in this order. A row may be listed several times."""
+
+
+class Network(Protocol):
+    """The parts of a model that come after its encoder.
+
+    A search calls only the methods that belong to the model's capabilities.
+    """
+
+    def greedy_on_device(
+        self, clips: Sequence[EncodedClip], capability: Capability, max_symbols: int
+    ) -> list[Hypothesis] | None:
+        """Run greedy search on a batch of whole clips where the back end holds it.
+
+        Returns None if the back end has no such search, and the one over arrays is then used.
+        """
+
+    def start_decoder(self, frames: Sequence[Floats]) -> DecoderCache:
+        """Attention: return an empty cache with a row for each clip's (time, width) frames."""
+
+    def next_token(self, tokens: Ids, cache: Any) -> tuple[Floats, DecoderCache]:
+        """Attention: feed (rows, n) new tokens to the decoder, after those in its `cache`.
+
+        Returns the (rows, units) log-probabilities of the token after them, and the longer cache.
+        The first call feeds the start token and the prompt, and each later call one token.
+        """
+
+    def score_texts(self, frames: Sequence[Floats], texts: Sequence[Sequence[int]]) -> Floats:
+        """Attention: return the log-probability of each whole text, given its clip's frames."""
+
+    def predict(self, tokens: Ids, state: Floats | None) -> tuple[Floats, Floats]:
+        """Transducer: feed (rows,) tokens to the predictor, whose state is None at the start.
+
+        Returns (rows, width) predictions, and the next state with the rows on its first axis.
+        """
+
+    def join(self, frames: Floats, predictions: Floats) -> Floats:
+        """Transducer: return (rows, units) log-probabilities for (rows or 1, width) frames."""
+
+    def translate(self, frames: Sequence[Floats], phones: Sequence[Sequence[int]]) -> list[Floats]:
+        """Translator: return each clip's (slots, units) log-probabilities, a token to a slot."""
+
+
+def pad_arrays(arrays: Sequence[NDArray[Any]], dtype: type) -> tuple[NDArray[Any], Ids]:
+    """Stack arrays of different lengths as (rows, longest, ...), and return their lengths too.
+
+    The padding is zeros, and `longest` is at least 1.
+    """
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    padded: NDArray[Any] = np.zeros((len(arrays), max(1, *lengths), *arrays[0].shape[1:]), dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return padded, lengths
+
+
+def pad_tokens(texts: Sequence[Sequence[int]]) -> tuple[Ids, Ids]:
+    """Return lists of token ids as one (rows, longest) array, as `pad_arrays` would."""
+    lengths = [len(text) for text in texts]
+    longest = max(1, *lengths)
+    rows = [[*text, *[0] * (longest - len(text))] for text in texts]
+    return np.array(rows, np.int64), np.array(lengths, np.int64)
