@@ -1,5 +1,10 @@
-"""The pipeline under Snakemake. dvc.yaml declares each stage; the rules add logs and resources."""
+"""The pipeline under Snakemake. Each rule is a stage of dvc.yaml, with the same files and command.
 
+A stage reruns when its stamp, in .stamps/, no longer fits its params, its code or the content of
+its inputs. File times play no part. `asrlab status` gives the reasons.
+"""
+
+import glob
 import os
 import sys
 
@@ -10,17 +15,22 @@ from asrlab.pipeline.snake import Pipeline
 
 pipeline = Pipeline(workflow, config)
 
+DECODERS = pipeline.params.decoders
+SCORED_SETS = pipeline.params.sets.scored
+SETS = sorted({"train", "dev", *SCORED_SETS})
+
 
 rule all:
     input:
         "results/model",
         "results/metrics.json",
         "results/report.html",
+        pipeline.stamps,  # so that stages of your own run too
 
 
-include: "workflow/rules/data.smk"
-include: "workflow/rules/model.smk"
-include: "workflow/rules/evaluate.smk"
+for rule_file in sorted(glob.glob("workflow/rules/*.smk")):
+
+    include: rule_file
 
 
 onstart:
@@ -29,8 +39,7 @@ onstart:
 
 onsuccess:
     pipeline.finish()
-    pipeline.announce()
 
 
 onerror:
-    pipeline.finish()
+    pipeline.fail()

@@ -1,3 +1,5 @@
+"""Settings for all tests, and the corpora, bundles and projects that they share."""
+
 import os
 import shutil
 

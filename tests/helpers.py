@@ -22,6 +22,10 @@ from asrlab.text.espeak import espeak
 REPOSITORY = Path(__file__).parents[1]
 SENTENCES = ["go left", "stop", "no no", "call me", "open it", "yes", "turn up", "hello"]
 
+SNAKEMAKE = "snakemake --cores all"
+DVC = "dvc repro"
+either_driver = pytest.mark.parametrize("driver", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
+
 # Trains in a second or two, on the corpus that `write_an4` makes.
 TINY = [
     "corpus=an4",
@@ -60,6 +64,7 @@ def join_clips(speech, pause):
 
 
 def packets(samples, seed):
+    """Cut `samples` into pieces of random sizes, empty ones too, as a network delivers audio."""
     draw = np.random.default_rng(seed)
     cuts = np.cumsum(draw.choice([0, 1, 159, 700, 5000], len(samples) // 100 + 1))
     return np.split(samples, cuts[cuts < len(samples)])
@@ -72,7 +77,7 @@ def replace_text(path, old, new):
 
 
 def same_weights(first, second):
-    """Of two trainers."""
+    """Return whether the models of two trainers have equal weights, bit for bit."""
     mine, theirs = (run.model.state_dict() for run in (first, second))
     return all(value.equal(theirs[name]) for name, value in mine.items())
 
@@ -131,6 +136,7 @@ class Checkout:
         return self.path / name
 
     def environment(self):
+        """Variables that keep the user's git and DVC settings out, and put our programs first."""
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "DVC_"))}
         environment["PATH"] = os.pathsep.join(
             [str(Path(sys.executable).parent), os.environ["PATH"]]
@@ -164,7 +170,19 @@ class Checkout:
 
     def executed(self, command, *arguments):
         """The stages that did their work, as opposed to being skipped or restored."""
-        return set(re.findall(r"^(\S+): finished in", self.run(command, *arguments), re.MULTILINE))
+        before = self.finishes()
+        self.run(command, *arguments)
+        return {stage for _, stage in self.finishes() - before}
+
+    def finishes(self):
+        """The time and the stage of each "finished" line in the stages' logs."""
+        logs = "".join(file.read_text() for file in (self / "logs").glob("*.log"))
+        return set(re.findall(r"^(\S+ \S+) (\S+): finished in", logs, re.MULTILINE))
+
+    def assert_nothing_to_do(self):
+        """Both drivers find every stage up to date."""
+        assert set(json.loads(self.run("dvc status --json"))) == {"scan"}
+        assert "Nothing to be done" in self.run(SNAKEMAKE)
 
     def set(self, *overrides):
         """What `asrlab recipe params.yaml ...` does, without the start of a process."""

@@ -13,20 +13,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from helpers import SENTENCES, ending, read_rows, replace_text
+from helpers import DVC, SENTENCES, SNAKEMAKE, either_driver, ending, read_rows, replace_text
 
-SNAKEMAKE, DVC = "snakemake --cores all", "dvc repro"
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
 UP_TO_TRAIN = {SNAKEMAKE: f"{SNAKEMAKE} train", DVC: f"{DVC} train"}
 WEIGHTS = "results/model/model.safetensors"
 AFTER_TRAIN = {"tune", "bundle", "decode@dev-greedy", "decode@test-greedy", "score", "report"}
-
-either = pytest.mark.parametrize("driver", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
-
-
-def assert_nothing_to_do(project):
-    assert set(json.loads(project.run("dvc status --json"))) == {"scan"}
-    assert "Nothing to be done" in project.run(SNAKEMAKE)
 
 
 def edit_clip(project, split, root="../corpus"):
@@ -38,16 +30,22 @@ def edit_clip(project, split, root="../corpus"):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def edit_code(project, name):
+    """Change a source file in a way that its digest shows, and that changes no result."""
+    with (project / "src/asrlab" / name).open("a") as file:
+        file.write("\nTIDIED = True\n")
+
+
 def edit_transcript(project, split):
     key = read_rows(project / f"data/manifests/{split}.jsonl")[0]["id"]
     path = project / f"../corpus/etc/an4_{split}.transcription"
     replace_text(path, f"</s> ({key})", f"Z </s> ({key})")
 
 
-@either
+@either_driver
 def test_the_other_driver_has_nothing_to_do(finished, driver):
     project = finished(driver)
-    assert_nothing_to_do(project)
+    project.assert_nothing_to_do()
     assert re.findall(r"Running stage '(.*)'", project.run(DVC)) == ["scan"]
     assert project.run("asrlab status") == "Everything is up to date.\n"
 
@@ -60,27 +58,27 @@ def test_two_clones_give_the_same_bytes(finished):
         assert file.read_bytes() == (second / file.relative_to(first.path)).read_bytes(), file
 
 
-@either
+@either_driver
 def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
     project = finished(OTHER[driver])
     before = (project / WEIGHTS).read_bytes()
     replace_text(project / "params.yaml", "lr: 0.01", "lr: 2e-2")
     assert re.match(r"train +params changed: lr\n", project.run("asrlab status"))
-    # `score` is spared if the new model happens to give the same text.
-    assert project.executed(driver) | {"score"} == {"train", *AFTER_TRAIN}
+    assert project.executed(driver) == {"train", *AFTER_TRAIN}
+    assert project.json("results/params.json")["lr"] == 0.02
     assert (project / WEIGHTS).read_bytes() != before
-    assert_nothing_to_do(project)
+    project.assert_nothing_to_do()
 
 
-@either
+@either_driver
 def test_changes_that_training_does_not_see(finished, driver):
     project = finished(OTHER[driver])
     project.set("searches.greedy.max_symbols=3", "decoding.size=5", "models.jasper.repeats=2")
     for name in ("search/greedy.py", "search/base.py", "models/jasper/model.py"):
-        replace_text(project / "src/asrlab" / name, "\n\n\n", "\n\n\n# edited\n")
+        edit_code(project, name)
     edit_clip(project, "test")
-    assert project.executed(driver) | {"score"} == {"manifests", *AFTER_TRAIN}
-    assert_nothing_to_do(project)
+    assert project.executed(driver) == {"manifests", *AFTER_TRAIN}
+    project.assert_nothing_to_do()
 
 
 @pytest.mark.slow
@@ -109,7 +107,7 @@ def test_language_models_are_tracked_and_never_retrain(finished):
     assert (project / "logs/train.log").read_text().count("train: finished") == 1
 
 
-@either
+@either_driver
 @pytest.mark.parametrize("edit", [edit_clip, edit_transcript])
 def test_an_edit_to_training_data_retrains(finished, driver, edit):
     project = finished(OTHER[driver])
@@ -127,7 +125,7 @@ def test_an_edit_to_training_data_retrains(finished, driver, edit):
     assert re.search(r"\nbundle +inputs changed", project.run("asrlab status"))
 
 
-@either
+@either_driver
 def test_touching_and_moving_rerun_nothing(finished, driver):
     project = finished(OTHER[driver])
     (project / "../corpus").rename(project / "../moved corpus")
@@ -138,6 +136,53 @@ def test_touching_and_moving_rerun_nothing(finished, driver):
         for file in (project / top).rglob("*"):
             file.touch()
     assert project.executed(driver) == set()
+
+
+def test_file_times_of_zero_hide_no_change(finished):
+    """Some archives unpack so, and Snakemake compares no input with an output of that age."""
+    project = finished()
+    for top in ("results", ".stamps", "data"):
+        for file in (project / top).rglob("*"):
+            os.utime(file, (0, 0))
+    project.set("report.rows=3")
+    assert project.executed(SNAKEMAKE) == {"report"}
+
+
+def test_forcing_a_rule_does_its_work_again(finished):
+    assert finished().executed(f"{SNAKEMAKE} --forcerun bundle") == {"bundle"}
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [[f"{SNAKEMAKE} --touch"], ["dvc repro scan", "dvc commit --force"]],
+    ids=["touch", "commit"],
+)
+def test_a_trained_result_is_kept_after_tidying_code(finished, commands):
+    project = finished()
+    weights = (project / WEIGHTS).read_bytes()
+    finishes = project.finishes()
+    edit_code(project, "stages/train.py")
+    assert re.match(r"train +inputs changed: asrlab/stages/train.py", project.run("asrlab status"))
+    for command in commands:
+        project.run(command)
+    assert project.run("asrlab status") == "Everything is up to date.\n"
+    project.assert_nothing_to_do()
+    assert re.findall(r"Running stage '(.*)'", project.run(DVC)) == ["scan"]
+    assert project.finishes() == finishes
+    assert (project / WEIGHTS).read_bytes() == weights
+
+    # Snakemake starts every job after `vocab`, and so deletes the kept outputs of `train`.
+    assert project.executed(f"{SNAKEMAKE} train --forcerun vocab") == {"vocab"}
+    project.assert_nothing_to_do()
+    project.set("lr=0.02")
+    assert re.match(r"train +params changed: lr\n", project.run("asrlab status"))
+
+
+def test_touching_keeps_no_unfinished_stage(finished):
+    project = finished()
+    (project / ".stamps/report.json").unlink()
+    assert "report has no finished result to keep" in project.run(f"{SNAKEMAKE} --touch")
+    assert project.run("asrlab status") == "report  it has not run\n"
 
 
 def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh):
@@ -152,7 +197,7 @@ def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh)
     fresh.run(SNAKEMAKE)
     assert list(fresh.json("results/metrics.json")) == ["dev", "test", "test_far"]
     assert len(read_rows(fresh / "results/decode/test_far-greedy/hyp.jsonl")) == 8
-    assert_nothing_to_do(fresh)
+    fresh.assert_nothing_to_do()
     edit_clip(fresh, "test_far", root=".")
     assert re.match(r"manifests +inputs changed: corpus", fresh.run("asrlab status"))
 
@@ -169,7 +214,7 @@ def test_returning_to_an_earlier_lr_restores_it(finished):
     assert [row.split(",")[column] for row in table[1:]] == ["0.02", "0.01", "0.02"]
     assert project.executed("dvc exp run -S lr=0.01") == set()
     assert (project / WEIGHTS).read_bytes() == before
-    assert_nothing_to_do(project)
+    project.assert_nothing_to_do()
 
 
 @contextlib.contextmanager
@@ -195,14 +240,13 @@ def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
         process.communicate()  # returns once the stage has gone too
     assert not (fresh / ".stamps/train.json").exists()
     assert re.search(r"^train +it has not run", fresh.run("asrlab status"), re.MULTILINE)
-    output = fresh.run(UP_TO_TRAIN[next_driver])
-    assert "resuming from step" in output
-    assert re.findall(r"^(\S+): finished in", output, re.MULTILINE) == ["train"]
+    assert fresh.executed(UP_TO_TRAIN[next_driver]) == {"train"}
+    assert "resuming from step" in (fresh / "logs/train.log").read_text()
     epochs = (fresh / "results/train/curves.csv").read_text().splitlines()[1:]
     assert [int(row.split(",")[0]) for row in epochs] == list(range(1, 26))
 
 
-@either
+@either_driver
 @pytest.mark.slow
 def test_a_second_run_is_refused(finished, driver):
     project = finished()
@@ -261,7 +305,8 @@ def test_experiments_in_copies_use_their_own_code_and_params(finished):
         project.run(f"dvc exp run train --queue --name at-{lr} -S lr={lr}")
     code.write_text(original)
     project.run("dvc exp run --run-all")
-    assert project.executed("dvc exp run train --temp --name at-0.04 -S lr=0.04") == {"train"}
+    output = project.run("dvc exp run train --temp --name at-0.04 -S lr=0.04")
+    assert re.findall(r"Running stage '(.*)'", output) == ["scan", "train"]
     assert project.json("results/train/summary.json")["lr"] == 0.01
     for lr, seed in {0.02: "queued with 0.02", 0.03: "queued with 0.03", 0.04: 1}.items():
         project.run(f"dvc exp apply at-{lr}")
@@ -269,7 +314,7 @@ def test_experiments_in_copies_use_their_own_code_and_params(finished):
         assert (summary["lr"], summary["seed"]) == (lr, seed)
 
 
-@either
+@either_driver
 def test_bad_params_stop_the_run_before_any_stage(fresh, driver):
     replace_text(fresh / "params.yaml", "dynamic_chunks:", "dynamic_chunk:")
     output = fresh.run(driver, fails=True)

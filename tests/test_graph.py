@@ -58,10 +58,7 @@ def test_snakemake_has_the_same_jobs(project, fresh):
         return {part for path in paths for part in graph.parts(path)}
 
     assert found.pop(graph[SCAN].cmd)[1] == {*graph.scan_files()}
-    assert {
-        command: ({name for name in inputs if not name.endswith("-is-stale")}, outputs)
-        for command, (inputs, outputs) in found.items()
-    } == {
+    assert found == {
         s.cmd: (parts(graph.inputs(s)), parts([*s.outs, s.stamp]))
         for s in graph.values()
         if s.name != SCAN

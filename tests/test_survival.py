@@ -9,18 +9,21 @@ import shutil
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.core.machine import MachineConfig
+from asrlab.launch.gpus import claiming_gpu
+from asrlab.launch.torchrun import run_job
 from asrlab.pipeline import scan
-from asrlab.pipeline.checkpoint_dirs import using_scratch
-from asrlab.pipeline.locks import claiming_gpu
+from asrlab.pipeline.checkpoint_dirs import using_checkpoint_dir
 from asrlab.pipeline.project import Project
 from asrlab.project.snapshot import bundle_checkpoint
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 from helpers import REPOSITORY, ending, read_rows
 
 DRIVERS = ["snakemake --cores all train", "dvc repro train"]
@@ -108,7 +111,7 @@ def test_two_nodes_on_loopback_train_the_model_of_two_processes(finished):
     project.set("processes=1", "training.nodes=2")
     other = project.start("asrlab join")
     try:
-        assert "train: finished" in project.run(DRIVERS[0])
+        assert "train" in project.executed(DRIVERS[0])
         assert other.wait(60) == 0
     finally:
         other.kill()
@@ -186,7 +189,7 @@ def job_in(folder, name, **local):
 def test_only_old_finished_runs_are_pruned(tmp_path):
     for number in range(5):
         job = job_in(tmp_path, f"train-{number}", keep_finished=1)
-        with contextlib.suppress(KeyboardInterrupt), using_scratch(job):
+        with contextlib.suppress(KeyboardInterrupt), using_checkpoint_dir(job):
             job.checkpoint_dir.mkdir(exist_ok=True)
             time.sleep(0.02)
             if number == 2:
@@ -201,6 +204,20 @@ def test_experiments_side_by_side_take_a_gpu_each(tmp_path, monkeypatch):
     for _ in range(2):
         with contextlib.ExitStack() as running:
             for _ in range(2):
-                running.enter_context(claiming_gpu(job))
+                running.enter_context(claiming_gpu(job, StageSpec(uses_device=True)))
                 taken.append(os.environ["CUDA_VISIBLE_DEVICES"])
     assert taken == ["4", "6", "4", "6"]
+
+
+def test_a_stage_that_only_records_the_hardware_params_takes_no_gpu_and_one_process(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "unchanged")
+    params = {"processes": 2, "device": "cuda", "training": {"nodes": 2}}
+    job = Job("score", {}, params, "", tmp_path, tmp_path, tmp_path, MachineConfig(gpus=[4]))
+    jobs_run_here = []
+    module = SimpleNamespace(SPEC=StageSpec(records_params=True), run=jobs_run_here.append)
+    with claiming_gpu(job, module.SPEC):
+        run_job(job, module)
+    assert jobs_run_here == [job]
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "unchanged"

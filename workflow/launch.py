@@ -8,26 +8,40 @@ import os
 import sys
 from importlib.util import find_spec
 
+EXIT_USER_ERROR = 2
+
 
 def python_of_dvc() -> str:
-    """The interpreter of the DVC that started us, if Linux tells and asrlab is installed there."""
+    """Return the interpreter of the DVC that started this process, if asrlab is installed there.
+
+    Otherwise, and on systems other than Linux, return an empty string.
+    """
     try:
         with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
             program = os.fsdecode(file.read().partition(b"\0")[0])
     except OSError:
         return ""
     folder, name = os.path.split(program)
-    fits = name.startswith("python") and os.path.isfile(os.path.join(folder, "asrlab"))
-    return program if fits and os.path.isabs(program) else ""
+    is_python = os.path.isabs(program) and name.startswith("python")
+    if is_python and os.path.isfile(os.path.join(folder, "asrlab")):
+        return program
+    return ""
 
 
 def enter_environment() -> None:
-    """`python3` is the system's if nothing is activated. Start again in DVC's, or in `.venv`."""
-    python = python_of_dvc() if "DVC_STAGE" in os.environ else ""
+    """Start this script again with DVC's Python, or else with that of the project's `.venv`.
+
+    If no environment is activated, `python3` is the system's, which has no asrlab.
+    """
+    python = ""
+    if "DVC_STAGE" in os.environ:
+        python = python_of_dvc()
     if not python and not find_spec("asrlab"):
         python = os.path.join(os.environ.get("DVC_ROOT", "."), ".venv/bin/python")
-    here = os.path.dirname(sys.executable)
-    if os.path.exists(python) and not os.path.samefile(os.path.dirname(python), here):
+    if not os.path.exists(python):
+        return
+    already_there = os.path.samefile(os.path.dirname(python), os.path.dirname(sys.executable))
+    if not already_there:
         os.execv(python, [python, *sys.argv])
 
 
@@ -37,15 +51,12 @@ def main() -> None:
         sys.path.insert(0, os.path.abspath("src"))
     elif not find_spec("asrlab"):
         print(f"error: {sys.executable} has no asrlab; activate its environment", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(EXIT_USER_ERROR)
 
-    from asrlab.launch.warm import run_warm
+    from asrlab.pipeline import launcher
 
-    if (status := run_warm(" ".join(sys.argv[1:]))) is None:
-        from asrlab.pipeline import launcher
-
-        status = launcher.status_of(sys.argv[1:])
-    os._exit(status)  # all is written, and taking torch apart would add half a second
+    # Everything is written by then, and a normal exit would spend half a second unloading torch.
+    os._exit(launcher.main(sys.argv[1:]))
 
 
 if __name__ == "__main__":

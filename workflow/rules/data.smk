@@ -1,71 +1,66 @@
 rule scan:
-    """Digest the corpus and the code."""
-    input:
-        pipeline.inputs("scan"),
+    """Digest the corpus and each stage's code, into one file for each stage."""
     output:
-        pipeline.outputs("scan"),
+        pipeline.scan_files,
     log:
-        pipeline.log("scan"),
-    params:
-        command=pipeline.command("scan"),
+        "logs/scan.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py scan"
 
 
 rule manifests:
-    """Check every clip and write the train, dev and test lists."""
+    """Check every clip, and write the train, dev and test lists."""
     input:
-        pipeline.inputs("manifests"),
+        "data/scan/manifests.json",
     output:
-        pipeline.outputs("manifests"),
+        expand("data/manifests/{set}.jsonl", set=SETS),
+        ".stamps/manifests.json",
     log:
-        pipeline.log("manifests"),
-    params:
-        command=pipeline.command("manifests"),
+        "logs/manifests.log",
     threads: pipeline.threads
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py manifests"
 
 
 rule normalizer:
-    """Mean and standard deviation of the training features."""
+    """Compute the mean and standard deviation of the training features."""
     input:
-        pipeline.inputs("normalizer"),
+        "data/scan/normalizer.json",
+        "data/manifests/train.jsonl",
     output:
-        pipeline.outputs("normalizer"),
+        "data/normalizer/mean_std.npz",
+        ".stamps/normalizer.json",
     log:
-        pipeline.log("normalizer"),
-    params:
-        command=pipeline.command("normalizer"),
+        "logs/normalizer.log",
     threads: pipeline.threads
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py normalizer"
 
 
 rule vocab:
-    """Text and phone units from the training transcripts."""
+    """Choose the text and phone units from the training transcripts."""
     input:
-        pipeline.inputs("vocab"),
+        "data/scan/vocab.json",
+        "data/manifests/train.jsonl",
     output:
-        pipeline.outputs("vocab"),
+        directory("data/vocab"),
+        ".stamps/vocab.json",
     log:
-        pipeline.log("vocab"),
-    params:
-        command=pipeline.command("vocab"),
+        "logs/vocab.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py vocab"
 
 
 rule align:
-    """Find the words and phones of the training clips, if the params ask for that."""
+    """Find the words and phones in the training clips, if the params ask for that."""
     input:
-        pipeline.inputs("align"),
+        "data/scan/align.json",
+        "data/manifests/train.jsonl",
     output:
-        pipeline.outputs("align"),
+        "data/align/train.jsonl",
+        ".stamps/align.json",
     log:
-        pipeline.log("align"),
-    params:
-        command=pipeline.command("align"),
+        "logs/align.log",
     threads: pipeline.threads
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py align"

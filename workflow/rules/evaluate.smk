@@ -1,44 +1,55 @@
 rule decode:
     """Transcribe one set with one decoder."""
     input:
-        pipeline.inputs("decode"),
+        "data/scan/decode.json",
+        "data/manifests/{set}.jsonl",
+        "results/model",
     output:
-        pipeline.outputs("decode"),
+        "results/decode/{set}-{decoder}/hyp.jsonl",
+        ".stamps/decode@{set}-{decoder}.json",
     log:
-        pipeline.log("decode"),
-    params:
-        command=pipeline.command("decode"),
-    wildcard_constraints:
-        set="|".join(pipeline.sets),
-        decoder="|".join(pipeline.decoders),
+        "logs/decode@{set}-{decoder}.log",
     threads: pipeline.threads
+    wildcard_constraints:
+        set="|".join(SCORED_SETS),
+        decoder="|".join(DECODERS),
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py decode@{wildcards.set}-{wildcards.decoder}"
 
 
 rule score:
-    """Word and character error rates."""
+    """Compute word and character error rates."""
     input:
-        pipeline.inputs("score"),
+        "data/scan/score.json",
+        expand("data/manifests/{set}.jsonl", set=SETS),
+        expand("results/decode/{set}-{decoder}/hyp.jsonl", set=SCORED_SETS, decoder=DECODERS),
     output:
-        pipeline.outputs("score"),
+        "results/scores.json",
+        "results/utterances.jsonl",
+        "results/params.json",
+        report("results/metrics.json", category="Metrics"),
+        ".stamps/score.json",
     log:
-        pipeline.log("score"),
-    params:
-        command=pipeline.command("score"),
+        "logs/score.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py score"
 
 
 rule report:
-    """One HTML page about the run, and its tables as CSV."""
+    """Write one HTML page about the run, and its tables as CSV."""
     input:
-        pipeline.inputs("report"),
+        "data/scan/report.json",
+        expand("data/manifests/{set}.jsonl", set=SETS),
+        "results/train/summary.json",
+        "results/train/curves.csv",
+        "results/scores.json",
+        "results/utterances.jsonl",
+        "results/params.json",
     output:
-        pipeline.outputs("report"),
+        report("results/report.html", category="Report"),
+        directory("results/tables"),
+        ".stamps/report.json",
     log:
-        pipeline.log("report"),
-    params:
-        command=pipeline.command("report"),
+        "logs/report.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py report"

@@ -1,73 +1,91 @@
 rule lm:
     """Estimate the n-gram language model, or check the user's own."""
     input:
-        pipeline.inputs("lm"),
+        "data/scan/lm.json",
+        "data/manifests/train.jsonl",
     output:
-        pipeline.outputs("lm"),
+        "data/lm/lm.arpa",
+        ".stamps/lm.json",
     log:
-        pipeline.log("lm"),
-    params:
-        command=pipeline.command("lm"),
+        "logs/lm.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py lm"
 
 
 rule fetch:
     """Download or copy the pretrained model, if there is one."""
     input:
-        pipeline.inputs("fetch"),
+        "data/scan/fetch.json",
     output:
-        pipeline.outputs("fetch"),
+        directory("data/pretrained"),
+        ".stamps/fetch.json",
     log:
-        pipeline.log("fetch"),
-    params:
-        command=pipeline.command("fetch"),
+        "logs/fetch.log",
     localrule: True  # a cluster's nodes often have no network
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py fetch"
 
 
 rule train:
-    """Train, or resume an interrupted run."""
+    """Train the model, or resume an interrupted run."""
     input:
-        pipeline.inputs("train"),
+        "data/scan/train.json",
+        "data/manifests/train.jsonl",
+        "data/manifests/dev.jsonl",
+        "data/normalizer/mean_std.npz",
+        "data/vocab",
+        "data/align/train.jsonl",
+        "data/pretrained",
     output:
-        pipeline.outputs("train"),
+        "results/train/model.safetensors",
+        "results/train/config.json",
+        "results/train/summary.json",
+        report("results/train/curves.csv", category="Training curves"),
+        ".stamps/train.json",
     log:
-        pipeline.log("train"),
-    params:
-        command=pipeline.command("train"),
+        "logs/train.log",
     threads: pipeline.threads
     resources:
-        **pipeline.nodes(),
+        **pipeline.node_resources(),
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py train"
 
 
 rule tune:
-    """Pick the language model's weight and the word bonus on dev."""
+    """Choose the language model's weight and the word bonus on dev."""
     input:
-        pipeline.inputs("tune"),
+        "data/scan/tune.json",
+        "data/manifests/dev.jsonl",
+        "data/normalizer/mean_std.npz",
+        "data/vocab",
+        "data/lm/lm.arpa",
+        "results/train/model.safetensors",
+        "results/train/config.json",
     output:
-        pipeline.outputs("tune"),
+        "results/tune.json",
+        ".stamps/tune.json",
     log:
-        pipeline.log("tune"),
-    params:
-        command=pipeline.command("tune"),
+        "logs/tune.log",
     threads: pipeline.threads
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py tune"
 
 
 rule bundle:
     """Pack the model into one self-contained folder."""
     input:
-        pipeline.inputs("bundle"),
+        "data/scan/bundle.json",
+        "data/manifests/train.jsonl",
+        "data/normalizer/mean_std.npz",
+        "data/vocab",
+        "data/lm/lm.arpa",
+        "results/train/model.safetensors",
+        "results/train/config.json",
+        "results/tune.json",
     output:
-        pipeline.outputs("bundle"),
+        directory("results/model"),
+        ".stamps/bundle.json",
     log:
-        pipeline.log("bundle"),
-    params:
-        command=pipeline.command("bundle"),
+        "logs/bundle.log",
     shell:
-        "{params.command}"
+        "exec python3 workflow/launch.py bundle"

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from asrlab.cli.arguments import Json, RecipeArguments
+from asrlab.core.errors import first_few
 from asrlab.core.progress import progress
 
 
@@ -59,15 +60,22 @@ def status() -> None:
     """Show what would rerun, and why."""
     from asrlab.pipeline import scan
     from asrlab.pipeline.project import Project
-    from asrlab.pipeline.stamps import stale_stages
+    from asrlab.pipeline.stamps import stale_stages, unrecorded_stages
 
     project = Project()
     project.check_entries()
     with progress("looking for changes", None):
-        stale = stale_stages(project, scan.compute(project, remember=False))
+        scanned = scan.compute(project, remember=False)
+        stale = stale_stages(project, scanned)
+        unrecorded = unrecorded_stages(project, scanned)
     for name, reason in stale.items():
         print(f"{name:<{max(map(len, stale)) + 2}}{reason}")
-    if not stale:
+    if unrecorded:
+        print(
+            f"dvc.lock is behind the results of {first_few(unrecorded)}. Before you commit or "
+            "push, run `snakemake --cores all`, which records them."
+        )
+    if not stale and not unrecorded:
         print("Everything is up to date.")
 
 

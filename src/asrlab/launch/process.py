@@ -12,23 +12,37 @@ import traceback
 from collections.abc import Callable
 from types import ModuleType
 
-from asrlab.launch.warm import thread_variables
 from asrlab.stages.loading import load_stage
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+# Options of glibc's `mallopt`, from <malloc.h>, and the largest values that it accepts.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+_MAX_TRIM_BYTES = 2**31 - 1
+_MAX_MMAP_THRESHOLD_BYTES = 32 * 2**20
+
+_EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
+_PARENT_POLL_SECONDS = 0.2
 
 
 def import_stage(rule: str, threads: int) -> ModuleType:
-    """Import a stage's module, with the same numerical set-up whichever driver started us."""
-    # Snakemake exports these and DVC does not, and thread count changes the last bits of a sum.
-    os.environ.update(thread_variables(threads))
+    """Import the module of the stage `rule`, and set this process up to compute with `threads`.
+
+    The set-up is the same under Snakemake, which exports a thread count, and DVC, which does not.
+    It must be, because the thread count changes the last bits of a sum.
+    """
+    for variable in _THREAD_VARIABLES:
+        os.environ[variable] = str(threads)
     gc.disable()  # importing torch makes many objects, and no garbage
     module = load_stage(rule)
     if module.SPEC.uses_torch:
         importlib.import_module("torch")
     gc.freeze()
     gc.enable()
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.set_flush_denormal(True)  # CPUs are slow on near-zero values
         torch.set_num_threads(threads)
         _keep_freed_memory(all_sizes=module.SPEC.trains)
@@ -36,23 +50,28 @@ def import_stage(rule: str, threads: int) -> ModuleType:
 
 
 def _keep_freed_memory(all_sizes: bool) -> None:
-    """glibc returns large tensors to the kernel at once, and each step faults them back in."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_MMAP_THRESHOLD, 1 << 25)
-        if all_sizes:
-            mallopt(_M_MMAP_MAX, 0)
+    """Have glibc's `malloc` keep freed blocks for reuse: those up to 32 MiB, or `all_sizes`.
+
+    By default it returns large tensors to the kernel at once, and each step faults them back in.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is None:  # another C library
+        return
+    mallopt(_M_TRIM_THRESHOLD, _MAX_TRIM_BYTES)
+    mallopt(_M_MMAP_THRESHOLD, _MAX_MMAP_THRESHOLD_BYTES)
+    if all_sizes:
+        mallopt(_M_MMAP_MAX, 0)
 
 
 def exit_status(work: Callable[[], None]) -> int:
-    """What Python would exit with after `work`, for a process that ends with `os._exit`."""
+    """Call `work`, and return the status that Python would exit with, for use with `os._exit`."""
     try:
         work()
         return 0
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 1
     except KeyboardInterrupt:
-        return 130
+        return _EXIT_INTERRUPTED
     except Exception:
         traceback.print_exc()
         return 1
@@ -61,15 +80,15 @@ def exit_status(work: Callable[[], None]) -> int:
 
 
 def end_with_parent(grace_seconds: float = 30) -> None:
-    """If the driver is killed, do not train on unseen while the next run starts beside us.
+    """End this process when its parent dies, so that it does not work on beside the next run.
 
-    The grace is for training to save a checkpoint.
+    The process first gets SIGTERM and `grace_seconds`, in which training saves a checkpoint.
     """
     parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.2)
+            time.sleep(_PARENT_POLL_SECONDS)
         if grace_seconds:
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(grace_seconds)

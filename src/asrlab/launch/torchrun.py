@@ -1,9 +1,8 @@
-"""Running a job as several processes under torchrun, on one machine or on several.
+"""Running a job in this process, or as workers under torchrun, on one machine or on several.
 
-`python -m asrlab.launch.torchrun worker|node FILE` is one process, or one machine's torchrun.
+Under Slurm, `srun` starts `python -m asrlab.launch.torchrun FILE` on each node.
 """
 
-import json
 import logging
 import os
 import signal
@@ -12,86 +11,74 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
 
+import asrlab
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_json, remove, write_json
+from asrlab.core.files import remove
 from asrlab.core.locks import try_lock, wait_for_lock
-from asrlab.core.machine import WORKER_VARIABLE, MachineConfig
-from asrlab.launch.process import end_with_parent, exit_status, import_stage
-from asrlab.pipeline.code import INSTALLED
-from asrlab.pipeline.project import STATE
+from asrlab.core.machine import WORKER_VARIABLE
+from asrlab.launch import worker
+from asrlab.launch.distributed_job import DistributedJob
 from asrlab.stages.job import Job
+from asrlab.stages.spec import StageSpec
 
-_OPEN_TASK = STATE / "nodes.json"  # what `asrlab join` takes part in
-_LOST_PEER = 3  # the status of a worker that failed only because another did
+# The project's multi-node job, for the other nodes to read. It is live while the lock is held.
+_NODES_FILE = Path(".asrlab/nodes.json")
+_NODES_LOCK = Path(".asrlab/nodes.lock")
 
-
-@dataclass(frozen=True)
-class Task:
-    job: Job
-    processes: int  # on each node
-    nodes: int
-    rendezvous: str
-    folder: str  # the working directory
-    source: str  # where the package is imported from
-    log: str | None
-
-    def save(self, path: Path) -> None:
-        job = vars(self.job) | {"machine": self.job.machine.model_dump()}
-        write_json(path, json.loads(json.dumps(asdict(self) | {"job": job}, default=str)))
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        values = read_json(path)
-        job = values.pop("job")
-        job |= {name: Path(job[name]) for name in ("home", "corpus_root", "checkpoint_dir")}
-        return cls(Job(**job | {"machine": MachineConfig(**job["machine"])}), **values)
+_JOIN_POLL_SECONDS = 1
+_EXIT_SIGNAL_BASE = 128  # shells report a death by signal N as 128 + N
 
 
 def run_job(job: Job, module: ModuleType, log_file: str | None = None) -> None:
-    """Run its `module` here, or as the workers that `processes` and `training.nodes` ask for."""
-    nodes = job.params.get("training", {}).get("nodes", 1)
-    if module.SPEC.processes == "one" or (processes := _count_processes(job)) * nodes == 1:
+    """Call the stage's `module.run(job)`, in as many processes as its spec and params ask for."""
+    if module.SPEC.processes == "one":
         module.run(job)
         return
-    task = Task(job, processes, nodes, "", os.getcwd(), str(INSTALLED.parent), log_file)
-    if nodes == 1:
-        _run_node(task)
+    processes = _processes_per_node(job, module.SPEC)
+    nodes = job.params.get("training", {}).get("nodes", 1)
+    if processes == 1 and nodes == 1:
+        module.run(job)
         return
-    task = replace(task, rendezvous=job.machine.rendezvous or _own_address())
-    path = job.home / _OPEN_TASK
-    task.save(path)
-    # The lock shows `join` that the file is live.
-    lock = wait_for_lock(path.with_suffix(".lock"), "gathering nodes")
-    try:
-        if "SLURM_JOB_ID" in os.environ:
-            _run_under_slurm(task, path)
-        else:
-            log.info("waiting at %s for `asrlab join` on %d more nodes", task.rendezvous, nodes - 1)
-            _run_node(task)
-    finally:
-        remove(path)
-        lock.close()
+    rendezvous = ""
+    if nodes > 1:
+        rendezvous = job.machine.rendezvous or _free_address()
+    distributed_job = DistributedJob(
+        job=job,
+        processes=processes,
+        nodes=nodes,
+        rendezvous=rendezvous,
+        working_directory=os.getcwd(),
+        python_path=str(Path(asrlab.__file__).parents[1]),
+        log_file=log_file,
+    )
+    if nodes == 1:
+        _run_node(distributed_job)
+    else:
+        _run_on_several_nodes(distributed_job)
 
 
 def join(home: Path) -> None:
-    """Be one more node of the project's multi-node job, once that has started."""
+    """Wait for the project in `home` to start a multi-node job, and be one more node of it."""
     log.info("waiting for a run with training.nodes above 1 to reach its train stage")
-    while lock := try_lock((home / _OPEN_TASK).with_suffix(".lock")):
+    while True:
+        lock = try_lock(home / _NODES_LOCK)
+        if lock is None:  # the first node holds it
+            break
         lock.close()
-        time.sleep(1)
-    task = Task.load(home / _OPEN_TASK)
-    log.info("joining at %s", task.rendezvous)
-    _run_node(task)
+        time.sleep(_JOIN_POLL_SECONDS)
+    distributed_job = DistributedJob.load(home / _NODES_FILE)
+    log.info("joining at %s", distributed_job.rendezvous)
+    _run_node(distributed_job)
 
 
-def _count_processes(job: Job) -> int:
-    if (wanted := job.params.get("processes", 1)) == 1:
+def _processes_per_node(job: Job, spec: StageSpec) -> int:
+    """Resolve the param `processes`, a count or "auto", against the GPUs that this job sees."""
+    wanted = job.params.get("processes", 1)
+    if wanted == 1:
         return 1
     import torch
 
@@ -100,105 +87,106 @@ def _count_processes(job: Job) -> int:
     if choose_device(job.param("device")).type != "cuda":
         return 1 if wanted == "auto" else int(wanted)
     gpus = torch.cuda.device_count()
-    if wanted != "auto" and wanted > gpus and job.rule != "decode":
+    if wanted == "auto":
+        return gpus
+    if wanted > gpus and spec.processes == "exact":
         raise AsrlabError(f"processes: is {wanted}, but this job sees {gpus} GPUs; each needs one")
-    return gpus if wanted == "auto" else min(gpus, int(wanted))
+    return min(gpus, int(wanted))
 
 
-def _own_address() -> str:
+def _free_address() -> str:
+    """Return HOST:PORT with this machine's name and a port that is free."""
     with socket.create_server(("", 0)) as server:
         return f"{socket.gethostname()}:{server.getsockname()[1]}"
 
 
-def _command(role: str, path: Path) -> list[str]:
-    return [sys.executable, "-m", __spec__.name, role, str(path)]
+def _run_on_several_nodes(distributed_job: DistributedJob) -> None:
+    """Start all nodes with Slurm, or else be the first and wait for `asrlab join` on the others."""
+    home = distributed_job.job.home
+    distributed_job.save(home / _NODES_FILE)
+    with wait_for_lock(home / _NODES_LOCK, "gathering nodes"):
+        try:
+            if "SLURM_JOB_ID" in os.environ:
+                _run_under_slurm(distributed_job, home / _NODES_FILE)
+            else:
+                log.info(
+                    "waiting at %s for `asrlab join` on %d more nodes",
+                    distributed_job.rendezvous,
+                    distributed_job.nodes - 1,
+                )
+                _run_node(distributed_job)
+        finally:
+            remove(home / _NODES_FILE)
 
 
-def _run_under_slurm(task: Task, path: Path) -> None:
-    placement = [f"--nodes={task.nodes}", f"--ntasks={task.nodes}", "--ntasks-per-node=1"]
-    command = ["srun", *placement, "--whole", "--kill-on-bad-exit", *_command("node", path)]
-    signal.signal(signal.SIGTERM, lambda *_: None)  # Slurm sends it to the workers too
-    if status := subprocess.call(command, env=os.environ | {"PYTHONPATH": task.source}):
+def _run_under_slurm(distributed_job: DistributedJob, job_file: Path) -> None:
+    """Have `srun` start this module once on each node of the allocation."""
+    nodes = distributed_job.nodes
+    placement = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole"]
+    node_command = [sys.executable, "-m", __name__, str(job_file)]
+    # Slurm sends SIGTERM to the workers too. This process waits while they save a checkpoint.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    status = subprocess.call(
+        ["srun", *placement, "--kill-on-bad-exit", *node_command],
+        env=os.environ | {"PYTHONPATH": distributed_job.python_path},
+    )
+    if status:
         raise AsrlabError(f"a node ended with status {status}; run again to resume")
 
 
-def _run_node(task: Task) -> None:
+def _rendezvous_options(distributed_job: DistributedJob) -> list[str]:
+    """Return the options of torchrun by which the job's nodes find each other."""
+    if distributed_job.nodes == 1:
+        return ["--standalone", "--local-addr=127.0.0.1"]
+    timeout_seconds = round(60 * distributed_job.job.machine.timeout_minutes)
+    options = [
+        f"--nnodes={distributed_job.nodes}",
+        "--rdzv-backend=c10d",
+        f"--rdzv-id={distributed_job.job.key}",
+        f"--rdzv-endpoint={distributed_job.rendezvous}",
+        f"--rdzv-conf=join_timeout={timeout_seconds}",
+    ]
+    if distributed_job.rendezvous.startswith(("127.", "localhost:")):
+        options.append("--local-addr=127.0.0.1")
+    return options
+
+
+def _run_node(distributed_job: DistributedJob) -> None:
+    """Run this machine's workers under torchrun, and turn its failures into one message."""
     from torch.distributed import DistError
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.elastic.rendezvous import RendezvousError
 
-    os.chdir(task.folder)
-    threads = max(1, task.job.machine.thread_count() // task.processes)
-    meeting = ["--standalone", "--local-addr=127.0.0.1"]
-    if task.nodes > 1:
-        seconds = round(60 * task.job.machine.timeout_minutes)
-        meeting = [
-            *(f"--nnodes={task.nodes}", "--rdzv-backend=c10d", f"--rdzv-id={task.job.key}"),
-            *(f"--rdzv-endpoint={task.rendezvous}", f"--rdzv-conf=join_timeout={seconds}"),
-        ]
-    if task.rendezvous.startswith(("127.", "localhost:")):
-        meeting.append("--local-addr=127.0.0.1")
-    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)  # we say what went wrong
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    os.chdir(distributed_job.working_directory)
+    for logger in ("torch.distributed", "torch.distributed.elastic"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
+    node_threads = distributed_job.job.machine.thread_count()
     with tempfile.TemporaryDirectory(prefix="asrlab-") as folder:
-        task.save(path := Path(folder, "task.json"))
-        settings = {WORKER_VARIABLE: folder, "OMP_NUM_THREADS": str(threads)}
-        os.environ.update(settings, PYTHONPATH=task.source)
-        options = [f"--nproc-per-node={task.processes}", f"--log-dir={folder}", "--no-python"]
+        job_file = Path(folder, "job.json")
+        distributed_job.save(job_file)
+        os.environ[WORKER_VARIABLE] = folder
+        os.environ["OMP_NUM_THREADS"] = str(max(1, node_threads // distributed_job.processes))
+        os.environ["PYTHONPATH"] = distributed_job.python_path
+        options = [f"--nproc-per-node={distributed_job.processes}", f"--log-dir={folder}"]
+        options += _rendezvous_options(distributed_job)
+        worker_command = [sys.executable, "-m", worker.__name__, str(job_file)]
         try:
-            torchrun.run(torchrun.parse_args([*meeting, *options, *_command("worker", path)]))
+            torchrun.run(torchrun.parse_args([*options, "--no-python", *worker_command]))
         except SignalException as stop:
-            raise SystemExit(128 + stop.sigval) from None
-        except ChildFailedError as failure:
-            raise AsrlabError(_explain(failure.failures, Path(folder))) from None
+            raise SystemExit(_EXIT_SIGNAL_BASE + stop.sigval) from None
+        except ChildFailedError as error:
+            statuses = {rank: failure.exitcode for rank, failure in error.failures.items()}
+            raise AsrlabError(worker.explain_failure(statuses, Path(folder))) from None
         except (RendezvousError, DistError) as error:
             raise AsrlabError(
-                f"the {task.nodes} nodes did not meet at {task.rendezvous}, or lost touch "
-                f"({error}). Run again to resume."
+                f"the {distributed_job.nodes} nodes did not meet at {distributed_job.rendezvous}, "
+                f"or lost touch ({error}). Run again to resume."
             ) from None
-
-
-def _explain(failures: dict[int, Any], folder: Path) -> str:
-    if messages := sorted(folder.glob("error-*.json")):
-        return str(read_json(messages[0])["message"])
-    statuses = {rank: failure.exitcode for rank, failure in failures.items()}
-    rank = min(statuses, key=lambda r: (statuses[r] in (_LOST_PEER, -signal.SIGTERM), r))
-    if statuses[rank] == _LOST_PEER:
-        what = "lost touch with another, which died or was silent for timeout_minutes"
-    elif statuses[rank] == -signal.SIGKILL:
-        what = "was killed by SIGKILL, perhaps for lack of memory"
-    else:
-        what = f"ended with status {statuses[rank]}"
-    return f"worker {rank} {what}, so the job has stopped. Run again to resume."
-
-
-def _work(task: Task) -> None:
-    rank, folder = int(os.environ["RANK"]), Path(os.environ[WORKER_VARIABLE])
-    end_with_parent(grace_seconds=0)
-    start_logging(Path(task.log) if task.log else None)
-    if rank:
-        log.setLevel(logging.ERROR)
-    try:
-        import_stage(task.job.rule, int(os.environ["OMP_NUM_THREADS"])).run(task.job)
-        import torch.distributed as dist
-
-        dist.barrier()  # so that no member's end looks like a death to one that is still at work
-    except (AsrlabError, OSError) as error:
-        write_json(folder / f"error-{rank}.json", {"message": str(error)})
-        raise SystemExit(2) from None
-    except Exception as error:
-        if "gloo" in str(error).lower() or type(error).__name__.startswith("Dist"):
-            raise SystemExit(_LOST_PEER) from None
-        raise
 
 
 if __name__ == "__main__":
     start_logging()
     with plain_errors():
-        given = Task.load(Path(sys.argv[2]))
-        if sys.argv[1] == "worker":
-            # Shutting a process group down can wait for a member that is gone.
-            os._exit(exit_status(lambda: _work(given)))
-        _run_node(given)
+        _run_node(DistributedJob.load(Path(sys.argv[1])))

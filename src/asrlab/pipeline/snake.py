@@ -1,180 +1,255 @@
-"""What the Snakefile asks: each rule's files and command, and whether it is stale.
+"""What the Snakefile calls: telling Snakemake which stages are stale, and a run's start and end.
 
-Reading the Snakefile writes nothing but digest caches, and a dry run not even those. The lock is
-taken, and `--config` written to `params.yaml`, only in `start`, when there is work to do.
+Stamps decide which stages run, and file times do not. Rules that are not stages of `dvc.yaml` are
+left to Snakemake. Reading the Snakefile writes only digest caches, and a dry run not even those.
+The project is locked, and `--config` written to `params.yaml`, only when there is work to do.
 """
 
 import os
 import sys
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
-
-from snakemake.io import ancient, directory
+from typing import Any
 
 from asrlab.core.console import log, plain_errors, start_logging
-from asrlab.core.errors import AsrlabError
-from asrlab.core.files import digest_value, read_json, write_json
-from asrlab.core.yaml import read_yaml
-from asrlab.launch import warm
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.files import read_json, read_text, write_text
+from asrlab.core.yaml import edit_yaml, read_yaml
 from asrlab.pipeline import scan
 from asrlab.pipeline.corpus import is_pending
-from asrlab.pipeline.dvc_lock import record_fresh_stages
-from asrlab.pipeline.graph import SCAN, Stage
-from asrlab.pipeline.launcher import RUN_VARIABLE, log_file
+from asrlab.pipeline.dvc_commit import commit_fresh_stages
+from asrlab.pipeline.graph import SCAN, Stage, is_inside
+from asrlab.pipeline.keeping import cache_present_outputs, keep_results
 from asrlab.pipeline.locks import lock_dvc, lock_project
-from asrlab.pipeline.output_cache import shelve
-from asrlab.pipeline.project import PARAMS, STATE, Project
-from asrlab.pipeline.stamps import describe_inputs, differences, stale_stages
-from asrlab.project.params_file import set_top_level
+from asrlab.pipeline.project import PARAMS, Project
+from asrlab.pipeline.snake_console import SnakemakeConsole
+from asrlab.pipeline.snake_run import SnakemakeRun
+from asrlab.pipeline.stamps import differences, stale_stages, unrecorded_stages
+from asrlab.pipeline.stray_files import abandoned_partial_files, set_aside_stray_files
 from asrlab.stages import paths
 
-_RUN_FILE = STATE / "run.json"
+_EXIT_STAGE_FAILED = 1  # as Snakemake itself exits
 
 
 class Pipeline:
+    """The project as the Snakefile sees it. `workflow` and `config` are Snakemake's globals."""
+
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         start_logging()
         self._workflow = workflow
-        self._lock: IO[str] | None = None
-        self._held = ExitStack()  # from `start` to `finish`
-        self._changes: dict[str, Any] = {}
+        self._project_lock = ExitStack()  # held from `start` until the process ends
+        self._dvc_lock = ExitStack()  # held from `start` until DVC is called to record the run
         with plain_errors():
             if workflow.is_main_process:
-                written = read_yaml(PARAMS)
-                self._changes = _parse_config(config, written)
-                self._project = Project(written | self._changes)
-                remember = not workflow.output_settings.dryrun
-                self._project.check_entries()
-                self._scanned = scan.compute(self._project, remember)
-                self._project.forget_corpus_files()
+                self._read_project(config)
             else:  # a cluster job reads the Snakefile again, and is told which rule to run
-                os.environ[RUN_VARIABLE] = str(_RUN_FILE)
-                self._project = Project(read_json(_RUN_FILE)["params"])
+                self._project = Project(SnakemakeRun.join().params)
+        self.params = self._project.params
         self.threads = self._project.machine.thread_count()
-        self.decoders = self._project.params.decoders
-        self.sets = self._project.params.sets.scored
+        self.scan_files = self._project.graph.scan_files()
+        _call_before_choosing_jobs(workflow, self._choose_jobs)
         # Stage commands say `python3`, which must be this one even if nothing is activated.
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-    def _stage(self, rule: str, wildcards: Mapping[str, str]) -> Stage:
+    def _read_project(self, config: Mapping[str, Any]) -> None:
+        """Check the params, with `--config` applied, and digest the code and the corpus."""
+        written = read_yaml(PARAMS)
+        self._config_changes = _changed_values(config, written)
+        self._project = Project(written | self._config_changes)
+        self._project.check_entries()
+        self._may_write = not self._workflow.output_settings.dryrun
+        self._scanned = scan.compute(self._project, remember=self._may_write)
+        self._project.forget_corpus_files()
+        self._console = SnakemakeConsole(self._workflow, self._project.graph.values())
+        self._console.install()
+
+    def node_resources(self) -> dict[str, Any]:
+        """Return the resources that have Slurm allot `training.nodes`, and leave `srun` to us."""
+        nodes = self.params.training.nodes
+        if nodes == 1:
+            return {}
+        return {"nodes": nodes, "tasks": nodes, "tasks_per_gpu": 0, "mpi": "srun"}
+
+    def stamps(self, wildcards: Any) -> list[str]:
+        """Return the stamp of every stage that has a rule. This is an input function."""
         stages = self._project.graph.values()
-        return next(s for s in stages if s.rule == rule and s.item == dict(wildcards.items()))
+        return [s.stamp for s in stages if s.has_module and self._workflow.is_rule(s.rule)]
 
-    def _pattern(self, rule: str) -> tuple[Stage, Callable[[str], str]]:
-        """One stage of a rule, and a function that turns its paths into wildcard patterns."""
-        stage = next(s for s in self._project.graph.values() if s.rule == rule)
-        cell, pattern = "-".join(stage.item.values()), "-".join(f"{{{a}}}" for a in stage.item)
-        return stage, lambda path: path.replace(cell, pattern)
+    def _choose_jobs(self, dag: Any) -> None:
+        """Have Snakemake run the jobs of the stale stages, and those of no other stage.
 
-    def outputs(self, rule: str) -> list[Any]:
-        """A name without an ending is a folder."""
-        stage, generalize = self._pattern(rule)
-        outs = stage.outs if rule == SCAN else (*stage.outs, stage.stamp)
-        names = [generalize(part) for out in outs for part in self._project.graph.parts(out)]
-        return [name if Path(name).suffix else directory(name) for name in names]
+        It skips a job whose inputs are all `ancient`, whatever their times. It runs a job with an
+        ordinary input that another job will write, and every stage has one from `scan`.
+        """
+        stale = self._stale if self._workflow.is_main_process else []
+        for stage, job in self._stage_jobs(dag.jobs):
+            if stage.name in stale:
+                dag.forcefiles.update(job.output)
+                dag.forcefiles.update(self.scan_files)
+            else:
+                for file in job.input:
+                    file.flags["ancient"] = True
 
-    def nodes(self) -> dict[str, Any]:
-        """What makes Slurm's executor allot several nodes, and leave `srun` to the stage."""
-        count = self._project.params.training.nodes
-        several = {"nodes": count, "tasks": count, "tasks_per_gpu": 0, "mpi": "srun"}
-        return several if count > 1 else {}
+    def _stage_jobs(self, jobs: Iterable[Any]) -> list[tuple[Stage, Any]]:
+        """Pair the Snakemake `jobs` that run the launcher with their stages, in running order."""
+        job_by_output = {str(file): job for job in jobs for file in job.output}
+        pairs = []
+        for stage in self._project.graph.values():
+            outputs = self._rule_outputs(stage) & job_by_output.keys()
+            if outputs and (stage.has_module or stage.name == SCAN):
+                pairs.append((stage, job_by_output[min(outputs)]))
+        return pairs
 
-    def log(self, rule: str) -> str:
-        stage, generalize = self._pattern(rule)
-        return generalize(log_file(stage.name))
+    def _rule_inputs(self, stage: Stage) -> set[str]:
+        """Return the files that the stage's rule must list as inputs, according to `dvc.yaml`."""
+        graph = self._project.graph
+        return {file for path in graph.inputs(stage) for file in graph.parts(path)}
 
-    def command(self, rule: str) -> Callable[[Any], str]:
-        return lambda wildcards: self._stage(rule, wildcards).cmd
-
-    def inputs(self, rule: str) -> Callable[[Any], list[Any]]:
-        """File times never decide: inputs are ancient, and a stale stage gets one that is new."""
-
-        def files(wildcards: Any) -> list[Any]:
-            stage = self._stage(rule, wildcards)
-            graph = self._project.graph
-            inputs = [part for path in graph.inputs(stage) for part in graph.parts(path)]
-            if not self._workflow.is_main_process or stage.name not in self._stale:
-                return [ancient(path) for path in inputs]
-            marker = Path(self._markers.name, f"{stage.name}-is-stale")
-            if not marker.exists():
-                marker.touch()
-            return [*inputs, str(marker)]
-
+    def _rule_outputs(self, stage: Stage) -> set[str]:
+        """Return the files that the stage's rule must list as outputs, according to `dvc.yaml`."""
+        files = {file for path in stage.outs for file in self._project.graph.parts(path)}
+        if stage.has_module:
+            files.add(stage.stamp)
         return files
 
     @cached_property
-    def _markers(self) -> tempfile.TemporaryDirectory[str]:
-        # In the project, because a cluster job waits until it sees all of its inputs.
-        Path(".snakemake").mkdir(exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="asrlab-", dir=".snakemake")
+    def _forced_by_user(self) -> list[str]:
+        """The stages under `--force`, `--forcerun` or `--forceall`. Read before we force any."""
+        dag = self._workflow.dag
+        rules = {rule.name for rule in dag.forcerules}
+        forced = []
+        for stage in self._project.graph.values():
+            outputs = self._rule_outputs(stage).union(stage.outs)
+            if stage.rule in rules or outputs & dag.forcefiles:
+                forced.append(stage.name)
+        return forced
 
     @cached_property
-    def _forced(self) -> list[str]:
-        """Stages under `--force`, `--forcerun` or `--forceall`, which must really run."""
-        settings = self._workflow.dag_settings
-        if settings is None:
-            return []
-        asked = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
-        return [
-            stage.name
-            for stage in self._project.graph.values()
-            if settings.forceall or not {stage.rule, *stage.outs}.isdisjoint(map(str, asked))
-        ]
+    def _stale(self) -> list[str]:
+        """The stages to start. Those whose inputs turn out unchanged are only restored."""
+        names = list(stale_stages(self._project, self._scanned, self._forced_by_user))
+        # Snakemake calls no hook in a run without jobs, so `scan` also runs when there are repairs.
+        if self._scan_is_stale() or self._needs_repair():
+            names.append(SCAN)
+        if self._may_write:
+            self._project.files.save()
+        return names
 
-    @cached_property
-    def _stale(self) -> set[str]:
-        stale = set(stale_stages(self._project, self._scanned, self._forced))
-        files = ((Path(name), content) for name, content in self._scanned.items())
-        differs = any(not f.is_file() or f.read_bytes() != new for f, new in files)
-        if self._changes or differs or is_pending(self._project):
-            stale.add(SCAN)
-        return stale
+    def _scan_is_stale(self) -> bool:
+        if self._config_changes or is_pending(self._project):
+            return True
+        return any(
+            not Path(path).is_file() or Path(path).read_bytes() != content
+            for path, content in self._scanned.items()
+        )
+
+    def _needs_repair(self) -> bool:
+        """Return whether a killed run has left `dvc.lock` behind, or files half written."""
+        if unrecorded_stages(self._project, self._scanned):
+            return True
+        return bool(abandoned_partial_files(self._project))
 
     def start(self) -> None:
+        """Lock the project, and save what the jobs would destroy. The `onstart` hook."""
         project = self._project
         with plain_errors():
-            self._lock = lock_project()
-            self._held.enter_context(lock_dvc())
-            cores = self._workflow.resource_settings.cores
-            if self._workflow.local_exec and (cores or self.threads) < self.threads:
-                log.warning(
-                    "stages use %d threads whatever --cores says, so that both drivers give the "
-                    "same bytes; set `threads` in params.local.yaml to use fewer",
-                    self.threads,
+            scheduled = self._scheduled_stages()
+            self._project_lock.enter_context(lock_project())
+            self._dvc_lock.enter_context(lock_dvc())
+            self._warn_of_fewer_cores()
+            if self._config_changes:
+                _write_params(self._config_changes)
+            SnakemakeRun(project.values, self._forced_by_user, self._workflow.local_exec).publish()
+            set_aside_stray_files(project, project.graph.values())
+            if self._workflow.touch:
+                keep_results(project, scheduled, self._scanned)
+            else:
+                cache_present_outputs(project, scheduled, self._scanned)
+
+    def _scheduled_stages(self) -> list[Stage]:
+        """Return the stages that this run will start, `scan` aside, and check their rules.
+
+        A rule that lacks an input could start before that file is made.
+        """
+        scheduled = []
+        for stage, job in self._stage_jobs(self._workflow.dag.needrun_jobs()):
+            if stage.name == SCAN:
+                continue
+            missing = _not_covered(self._rule_inputs(stage), job.input)
+            missing += _not_covered(self._rule_outputs(stage), job.output)
+            if missing:
+                raise AsrlabError(
+                    f"rule {stage.rule} must list {first_few(missing)}, as dvc.yaml does"
                 )
-            if self._changes:
-                set_top_level(self._changes)
-            # Jobs read this copy, so editing params.yaml during a run cannot split it in two.
-            write_json(_RUN_FILE, {"params": project.values, "forced": self._forced})
-            os.environ[RUN_VARIABLE] = str(_RUN_FILE)
-            rules = {project.graph[name].rule for name in self._stale}
-            if self._workflow.local_exec and rules & warm.RULES:
-                self._held.enter_context(warm.serving(STATE, self.threads, "train" in rules))
-            for stage in (project.graph[name] for name in self._stale - {SCAN}):
-                if not differences(project, stage):  # it may turn out to need no rerun
-                    shelve(stage, digest_value(describe_inputs(project, stage)))
+            scheduled.append(stage)
+        return scheduled
+
+    def _warn_of_fewer_cores(self) -> None:
+        cores = self._workflow.resource_settings.cores
+        runs_here = self._workflow.local_exec and not self._workflow.touch
+        if runs_here and cores and cores < self.threads:
+            log.warning(
+                "stages use %d threads whatever --cores says, so that both drivers give the "
+                "same bytes; set `threads` in params.local.yaml to use fewer",
+                self.threads,
+            )
 
     def finish(self) -> None:
-        """Record what is done in `dvc.lock`, against the params as they now stand on disk."""
-        self._held.close()
+        """Record the run in `dvc.lock`, and print its error rates. The `onsuccess` hook."""
+        self._dvc_lock.close()
+        with plain_errors():
+            commit_fresh_stages()
+        stages = self._project.graph.values()
+        scoring = [stage for stage in stages if str(paths.METRICS) in stage.outs]
+        if scoring and not differences(self._project, scoring[0]):
+            metrics = read_json(paths.METRICS)
+            rates = ", ".join(f"{name} WER {metrics[name]['wer']:.2f}%" for name in metrics)
+            print(f"{rates}. The model is in {paths.BUNDLE}, the report in {paths.REPORT}.")
+
+    def fail(self) -> None:
+        """Record the stages that did finish, and end on the others' errors. The `onerror` hook."""
+        self._dvc_lock.close()
         try:
-            record_fresh_stages(Project())
+            commit_fresh_stages()
         except AsrlabError as error:
-            log.warning("DVC was not told about this run: %s", error)
+            log.warning("%s", error)
+        messages = self._console.error_messages()
+        if not messages:  # the failure was not a stage's, and Snakemake explains it
+            return
+        for message in messages:
+            log.error("error: %s", message)
+        raise SystemExit(_EXIT_STAGE_FAILED)  # or Snakemake would print its own summary below
 
-    def announce(self) -> None:
-        if not differences(self._project, self._project.graph["score"]):
-            rates = read_json(paths.METRICS).items()
-            figures = ", ".join(f"{name} WER {metrics['wer']:.2f}%" for name, metrics in rates)
-            print(f"{figures}. The model is in {paths.BUNDLE}, the report in {paths.REPORT}.")
+
+def _call_before_choosing_jobs(workflow: Any, hook: Callable[[Any], None]) -> None:
+    """Have Snakemake call `hook(dag)` once its DAG has all jobs, before it decides which to run.
+
+    Snakemake offers no such hook, so two of its methods are wrapped.
+    """
+    build_dag = workflow._build_dag
+
+    def build_dag_with_hook() -> None:
+        update_needrun = workflow.dag.update_needrun
+
+        async def update_needrun_after_hook(**options: Any) -> None:
+            hook(workflow.dag)
+            await update_needrun(**options)
+
+        workflow.dag.update_needrun = update_needrun_after_hook
+        build_dag()
+
+    workflow._build_dag = build_dag_with_hook
 
 
-def _parse_config(config: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
-    """The `--config` values that differ from `params.yaml`."""
+def _not_covered(files: Iterable[str], listed: Collection[str]) -> list[str]:
+    """Return the `files` that are neither `listed` nor inside a folder that is."""
+    return [file for file in sorted(files) if not any(is_inside(file, path) for path in listed)]
+
+
+def _changed_values(config: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values of `--config` that differ from those `written` in `params.yaml`."""
     changes = {}
     for key, value in config.items():
         if isinstance(value, list | dict):
@@ -182,7 +257,13 @@ def _parse_config(config: Mapping[str, Any], written: Mapping[str, Any]) -> dict
                 f"--config {key}: Snakemake garbles lists and sections. Edit params.yaml, or use "
                 "`asrlab recipe params.yaml KEY=VALUE`."
             )
-        value = None if value in ("null", "None", "~") else value
+        if value in ("null", "None", "~"):
+            value = None
         if key not in written or written[key] != value:
             changes[key] = value
     return changes
+
+
+def _write_params(changes: Mapping[str, Any]) -> None:
+    """Set top-level keys of `params.yaml`, and keep its comments."""
+    write_text(PARAMS, edit_yaml(read_text(PARAMS), lambda params: params.update(changes)))

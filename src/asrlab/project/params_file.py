@@ -9,9 +9,7 @@ from typing import Any
 
 from asrlab.core.config import Settings
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_text, write_text
-from asrlab.core.yaml import edit_yaml, parse_yaml
-from asrlab.pipeline.project import PARAMS
+from asrlab.core.yaml import parse_yaml
 from asrlab.stages.params import Params, parse_entries
 
 _HEADER = (
@@ -110,8 +108,3 @@ def _needs_no_quotes(text: str) -> bool:
     with contextlib.suppress(AsrlabError):
         return bool(parse_yaml(text, "") == text)
     return False
-
-
-def set_top_level(changes: Mapping[str, Any]) -> None:
-    """Change some keys and keep the user's layout and comments."""
-    write_text(PARAMS, edit_yaml(read_text(PARAMS), lambda document: document.update(changes)))
