@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import soundfile
 import torch
 
 from asrlab import AsrlabError, Recognizer
+from asrlab.cli import app, batch
+from asrlab.core.progress import progress
 from helpers import REPOSITORY, read_rows, replace_text
 
 
@@ -72,6 +75,21 @@ def test_transcribe_goes_on_after_a_bad_file(bundle, speech):
     assert (done.returncode, done.stdout) == (2, f"{file}\t{text}\n")
     messages = re.sub(r"(?m)^(loading the model|transcribing): .*\n", "", done.stderr)  # progress
     assert messages == "error: absent.wav: no such file\n"
+
+
+def test_transcribe_reports_its_recordings_and_their_audio(by_heart, speech, monkeypatch):
+    tasks = {}
+
+    @contextmanager
+    def keep_task(label, total):
+        with progress(label, total) as tasks[label]:
+            yield tasks[label]
+
+    monkeypatch.setattr(batch, "progress", keep_task)
+    folder = speech / "wav/train/m1"
+    app(["transcribe", str(by_heart), str(folder)], standalone_mode=False)
+    seconds = int(sum(soundfile.info(file).duration for file in folder.iterdir()))
+    assert tasks["transcribing"].status().startswith(f"8 of 8, 0:00:{seconds:02} of audio read")
 
 
 def test_score_agrees_with_the_metrics(finished):
