@@ -1,0 +1,1 @@
+"""A toy family whose encoder and vocabulary come from a fetched checkpoint."""

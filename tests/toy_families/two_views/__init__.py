@@ -1,0 +1,1 @@
+"""A toy family that trains on two augmented views of each clip."""

@@ -1,0 +1,1 @@
+"""A toy family that packs short clips into windows of one length."""
