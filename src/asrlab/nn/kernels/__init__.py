@@ -1,0 +1,1 @@
+"""Triton kernels for the lattices of the sequence losses. No atomics, so their results repeat."""
