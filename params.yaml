@@ -1,375 +1,405 @@
 # Everything that decides a run. `asrlab recipe` rewrites it; docs/params.md explains it.
-seed: 1
-corpus: synthetic             # one of `corpora` below
-corpus_dir: null              # its folder or list; null downloads a public one
-model: conformer_ctc          # one of `models` below
-lr: 0.01
-epochs: 12
-decoders: [beam, greedy]      # from `searches`; the first gives the headline figure
-device: auto                  # auto, cpu, cuda
-processes: auto               # that share each batch; auto: one per GPU, else one
-precision: auto               # fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
-init_from: null               # a bundle to fine-tune
-continue_from: null           # a checkpoint of a run with other params or code
+seed: 1                       # seed of every random draw
+corpus: synthetic             # the speech to use: a name from `corpora` below
+corpus_dir: null              # the corpus's folder or list; null: download or generate it
+model: conformer_ctc          # the model family: a name from `models` below
+lr: 0.01                      # learning rate, which `schedule` scales at each step
+epochs: 12                    # passes over the training set
+decoders: [beam, greedy]      # names from `searches` below; the first gives the main WER
+device: auto                  # where to compute: cpu, cuda, or auto (a GPU if there is one)
+processes: auto               # processes that share each batch; auto: one per GPU, else one
+precision: auto               # arithmetic: fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
+init_from: null               # a bundle whose weights to fine-tune; null: none
+continue_from: null           # a checkpoint to resume, from a run with other params or code
 align: false                  # force-align the training clips, for splicing or a frame loss
-sample_rate: 16000            # all audio is resampled to it
-format_version: 1
+sample_rate: 16000            # all audio is resampled to this rate, in Hz
+format_version: 1             # version of this file's format; do not edit
 
-sets:                         # Which clips train, steer and score
-  train: []                   # subsets of the corpus; empty: those whose names say so
-  dev: null                   # the subset that drives choices; null: likewise
-  test: null
-  scored: [dev, test]         # add subsets to report under their own names
-  split_by: auto              # auto, speaker, recording, clip: where the corpus has no dev or test
-  dev_share: 0.1
-  test_share: 0.1
-  dev_file: null              # freeze the set: its ids, or a copy of its manifest
-  test_file: null
-  max_rejected: 0.05          # stop if a larger share of the clips is faulty
+# Which clips form the train, dev and test sets
+sets:
+  train: []                   # corpus subsets to train on; empty: those named like train
+  dev: null                   # corpus subset to tune on; null: those named like dev or val
+  test: null                  # corpus subset to test on; null: those named like test or eval
+  scored: [dev, test]         # sets to score: dev, test, then any further corpus subsets
+  # unit held out for a missing dev or test: auto, speaker, recording, clip
+  split_by: auto
+  dev_share: 0.1              # share of training data held out if the corpus has no dev set
+  test_share: 0.1             # share of training data held out if the corpus has no test set
+  dev_file: null              # file that freezes the dev set: its ids, or a copy of its manifest
+  test_file: null             # file that freezes the test set: its ids, or a copy of its manifest
+  max_rejected: 0.05          # largest share of faulty clips; with more, the run stops
 
-text:                         # How transcripts are normalised
-  unicode_form: NFKC          # NFKC, NFC
-  case: lower                 # lower, upper, keep
-  punctuation: remove         # remove, keep
-  tags: remove                # remove, keep: [laughs], <noise>
-  numbers: null               # spell digits out in this language, such as en
+# How transcripts are normalised
+text:
+  unicode_form: NFKC          # NFKC, NFC: NFKC also folds ligatures and full-width forms
+  case: lower                 # letter case: lower, upper, keep
+  punctuation: remove         # remove, keep; an apostrophe inside a word always stays
+  tags: remove                # remove, keep: non-speech tags such as [laughs] and <noise>
+  numbers: null               # language to spell digits out in, such as en; null: keep digits
 
+# The tokens that the model writes text with
 vocab:
-  unit: char                  # char, word, bpe, unigram
-  size: null                  # needed for bpe and unigram; a cap for the others
-  alphabet: null              # char only: exactly these, and no <unk>
-  vocab_file: null            # use these tokens instead of estimating them
-  pieces_file: null           # the SentencePiece model that goes with them
+  unit: char                  # kind of token: char, word, bpe, unigram
+  size: null                  # number of tokens: needed for bpe and unigram, else a cap
+  alphabet: null              # exact characters of a char vocabulary, which then has no <unk>
+  vocab_file: null            # token list to import; null: build one from the transcripts
+  pieces_file: null           # SentencePiece model of a bpe or unigram vocab_file
 
-phones:                       # For models with a phone head
+# Pronunciations, for phone heads and alignment
+phones:
   source: auto                # espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak
-  language: en-us             # espeak-ng voice
-  lexicon_file: null          # relative to the project or the corpus
+  language: en-us             # espeak-ng voice that gives the pronunciations
+  lexicon_file: null          # pronunciation lexicon, relative to the project or the corpus
 
+# The acoustic features that the model reads
 features:
   kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform
-  mels: 40
-  window_ms: 25.0
-  hop_ms: 10.0
-  cepstra: 13                 # mfcc only
-  deltas: 0                   # orders of time derivatives to append
-  dither: 0.0                 # in training only; in steps of a 16-bit sample
-  normalize: global           # global, utterance, or utterance_mean (own mean, global std)
+  mels: 40                    # number of mel filters
+  window_ms: 25.0             # length of the analysis window
+  hop_ms: 10.0                # time from one frame to the next
+  cepstra: 13                 # cepstral coefficients kept when kind is mfcc
+  deltas: 0                   # append time derivatives: 1 for deltas, 2 for delta-deltas
+  dither: 0.0                 # std of noise added in training, in steps of a 16-bit sample
+  normalize: global           # CMVN: global, utterance, utterance_mean (with the global std)
 
+# The mean and variance that normalise the features (CMVN)
 normalizer:
-  statistics_file: null       # use these instead of estimating them
+  statistics_file: null       # CMVN statistics to import; null: estimate them on train
 
-filters:                      # For training clips only; null: no limit
-  min_seconds: 0.0
-  max_seconds: 30.0
-  min_tokens: 0
-  max_tokens: null
-  min_tokens_per_second: 0.0
-  max_tokens_per_second: null
+# Which training clips to leave out
+filters:
+  min_seconds: 0.0            # shortest training clip, in seconds
+  max_seconds: 30.0           # longest training clip, in seconds
+  min_tokens: 0               # fewest tokens in a training transcript
+  max_tokens: null            # most tokens in a training transcript
+  min_tokens_per_second: 0.0  # slowest speech in a training clip
+  max_tokens_per_second: null  # fastest speech in a training clip
 
+# How training clips are put into batches
 batching:
-  size: 30.0
-  unit: seconds               # seconds (padded), utterances
-  sampler: buckets            # buckets, instance_shuffle, batch_shuffle, batch_shuffle_clipped
-  sortagrad: false            # the first epoch goes from shortest to longest
+  size: 30.0                  # largest batch, in `unit`, summed over all processes
+  unit: seconds               # unit of the batch size: seconds (padding included), utterances
+  # batch order: buckets, instance_shuffle, batch_shuffle, batch_shuffle_clipped
+  sampler: buckets
+  sortagrad: false            # the first epoch goes from the shortest clip to the longest
   drop_last: false            # leave out the clips that do not fill a batch
 
+# Random changes to the training clips
 augment:
-  speeds: [0.9, 0.95, 1.0, 1.05, 1.1]  # one is drawn per clip and epoch
-  gain_db: 6.0                # volume changes by up to this much, either way
-  gain_centre_db: 0.0         # from this
-  shift_ms: [0.0, 0.0]        # least and most; positive is earlier
-  impulse_file: null          # a manifest of room responses
-  noise_file: null            # a manifest of noise recordings
-  noise_snr_db: [5.0, 20.0]
-  resample_rates: []          # pass through one of these, such as 8000
-  level_db: null              # online normalisation to this level; null: none
-  level_prior_db: -20.0       # what it assumes at the start
-  level_prior_samples: 1600.0  # and with what weight
-  freq_masks: 2               # SpecAugment
+  speeds: [0.9, 0.95, 1.0, 1.05, 1.1]  # speed factors; one is drawn per clip and epoch
+  gain_db: 6.0                # random gain: most dB above or below gain_centre_db
+  gain_centre_db: 0.0         # middle of the range of the random gain
+  shift_ms: [0.0, 0.0]        # range of the random time shift; positive is earlier
+  impulse_file: null          # manifest of room impulse responses; null: no reverberation
+  noise_file: null            # manifest of noise recordings; null: no added noise
+  noise_snr_db: [5.0, 20.0]   # range of the signal-to-noise ratio of added noise
+  resample_rates: []          # sample rates to pass clips through, such as 8000 for telephones
+  level_db: null              # target of automatic gain control, in dBFS; null: off
+  level_prior_db: -20.0       # level that gain control assumes at the start of a clip
+  level_prior_samples: 1600.0  # weight of level_prior_db, in samples
+  freq_masks: 2               # SpecAugment: frequency masks per clip
   freq_mask_bins: 6           # widest frequency mask
-  time_masks: 2
-  time_masks_per_frame: null  # fewer for short clips; null: always all
+  time_masks: 2               # SpecAugment: time masks per clip
+  time_masks_per_frame: null  # cap on time masks, so short clips get fewer; null: no cap
   time_mask_frames: 15        # longest time mask
-  time_mask_share: 0.1        # and at most this share of the clip
-  time_warp_frames: 0         # a point moves by up to this
-  substitutions: 0            # spans overwritten with earlier frames
-  substitution_frames: 30     # longest such span
-  join_share: 0.0             # of clips that get another one appended
-  join_seconds: 20.0          # if the two last no longer than this
-  splice_share: 0.0           # of clips that give way to words cut from others
-  splice_words: 2             # most words in a row from one clip
-  splice_same_speaker: 0.5    # share of those clips that keep to one speaker
-  splice_balance: 0.5         # 0: words come as often as said; 1: all equally often
-  chances:                    # that a clip gets each change that is set up above
-    speed: 1.0
-    shift: 1.0
-    impulse: 0.5
-    noise: 0.5
-    resample: 0.5
-    level: 1.0
-    gain: 1.0
-    spectrum: 1.0             # masks, warp and substitutions
-  paddle_file: null           # Paddle's augmentation JSON, in place of all but joining and splicing
+  time_mask_share: 0.1        # longest time mask, as a share of the clip
+  time_warp_frames: 0         # SpecAugment: largest time warp; 0: off
+  substitutions: 0            # SpecSub: spans per clip overwritten with earlier frames
+  substitution_frames: 30     # longest span that SpecSub overwrites
+  join_share: 0.0             # share of clips that get another clip appended
+  join_seconds: 20.0          # longest clip that joining may make
+  splice_share: 0.0           # share of clips replaced by ones spliced from words of other clips
+  splice_words: 2             # most consecutive words that splicing takes from one clip
+  splice_same_speaker: 0.5    # share of spliced clips whose words all come from one speaker
+  splice_balance: 0.5         # splicing draws words: 0, by their frequency; 1, all equally often
+  chances:                    # how often a clip gets each augmentation that is set up
+    speed: 1.0                # probability of speed perturbation
+    shift: 1.0                # probability of a time shift
+    impulse: 0.5              # probability of reverberation
+    noise: 0.5                # probability of added noise
+    resample: 0.5             # probability of passing through another sample rate
+    level: 1.0                # probability of automatic gain control
+    gain: 1.0                 # probability of a random gain
+    spectrum: 1.0             # probability of SpecAugment and SpecSub
+  paddle_file: null           # Paddle's augmentation JSON; replaces all but joining and splicing
 
+# How gradients update the weights
 optimizer:
-  name: muon                  # muon, novograd, adam, adamw, sgd
-  weight_decay: 0.05
-  betas: [0.9, 0.98]
-  epsilon: 1.0e-08
-  momentum: 0.95              # muon and sgd
-  adamw_fraction: 0.15        # muon: share of lr for all that is not a matrix
-  grad_averaging: false       # novograd
-  clip_norm: 5.0              # of the whole gradient; null: no clipping
+  name: muon                  # the optimiser: muon, novograd, adam, adamw, sgd
+  weight_decay: 0.05          # strength of weight decay; muon applies it to matrices only
+  betas: [0.9, 0.98]          # decay of the gradient's first and second moment
+  epsilon: 1.0e-08            # added to the denominator of an adaptive update
+  momentum: 0.95              # momentum of muon and sgd
+  adamw_fraction: 0.15        # muon: share of lr for the weights that AdamW trains
+  grad_averaging: false       # novograd: scale each gradient by 1 - the first beta
+  clip_norm: 5.0              # largest norm of the whole gradient; null: no clipping
 
+# How the learning rate changes over a run
 schedule:
-  name: linear                # linear, noam, warmup, polynomial, exponential, step, cosine, constant
-  warmup_steps: 60
-  decay_share: 0.7            # linear: the last part of the run, falling to 0
-  width: 256                  # noam: the d of d^-0.5
-  power: 2.0                  # polynomial
-  gamma: 0.83                 # exponential: factor per epoch
-  milestones: [50, 100]       # step: after these epochs...
-  factors: [0.5, 0.2]         # ...lr is multiplied by these
+  # schedule: linear, noam, warmup, polynomial, exponential, step, cosine, constant
+  name: linear
+  warmup_steps: 60            # steps over which the learning rate rises from 0
+  decay_share: 0.7            # linear: share of the run, at its end, in which lr falls to 0
+  width: 256                  # noam: lr is divided by the square root of this model width
+  power: 2.0                  # polynomial: exponent of the decay
+  gamma: 0.83                 # exponential: factor on lr per epoch
+  milestones: [50, 100]       # step: epochs after which lr changes
+  factors: [0.5, 0.2]         # step: factor on the initial lr after each milestone
 
-training:                     # Memory, speed and frozen parts
-  nodes: 1                    # machines, each with `processes` workers
-  accumulate: 1               # passes that a worker cuts its share of a batch into
-  max_lattice: null           # cut further: clips x seconds x tokens a pass
+# Training's memory, speed and frozen parts
+training:
+  nodes: 1                    # machines that train, each with `processes` processes
+  accumulate: 1               # micro-batches that each process splits its share of a batch into
+  max_lattice: null           # most clips x seconds x tokens in a micro-batch; null: no limit
   recompute: false            # activation checkpointing: less memory, more time
-  compile: false              # torch.compile
-  strict: false               # repeatable on a GPU too, and slower
+  compile: false              # compile each block of the model with torch.compile
+  strict: false               # deterministic kernels: slower, but a GPU run repeats exactly
   freeze: []                  # parts that do not learn, as `asrlab summary` names them
 
-selection:                    # Which weights become the model
-  evaluate: epoch             # on dev: epoch, never, or every so many steps
-  metric: wer                 # wer, cer, loss: which weights are best
-  average: 0                  # take the mean of this many best; 0: the last weights
-  ema: null                   # judge a moving average with this decay
+# Which weights become the model
+selection:
+  evaluate: epoch             # when to evaluate on dev: epoch, never, or every so many steps
+  metric: wer                 # dev figure that ranks the weights: wer, cer, loss
+  average: 0                  # average this many best weights; 0: take the last weights
+  ema: null                   # evaluate and keep a moving average of the weights, with this decay
   patience: null              # stop after this many evaluations with no new best
 
-lm:                           # The n-gram language model of the beam searches
-  unit: word                  # word, char
-  order: 3
+# The n-gram language model of the beam searches
+lm:
+  unit: word                  # what the n-grams are made of: word, char
+  order: 3                    # length of the longest n-grams
   prune: [0]                  # drop 2-grams, 3-grams... seen at most this often
-  text_files: []              # more text, one sentence per line
-  arpa_file: null             # use this model instead of estimating one
+  text_files: []              # text to add to the transcripts, one sentence per line
+  arpa_file: null             # ARPA model to import; null: estimate one
 
+# How the scored sets are decoded
 decoding:
-  size: 120.0                 # of a batch
-  unit: seconds               # seconds (padded), utterances
-  stream: false               # score the model as it streams
-  chunk: null                 # of that stream, in frames; null: the model's own
-  piece_seconds: null         # long audio is cut into these; null: as in training
-  tune_clips: 500             # most dev clips that `tune` uses
+  size: 120.0                 # size of a decoding batch, counted in `unit`
+  unit: seconds               # unit of the batch size: seconds (padding included), utterances
+  stream: false               # tune and score the model as it streams
+  chunk: null                 # encoder frames per streamed chunk; null: the model's default
+  piece_seconds: null         # long audio is cut into pieces this long; null: as in training
+  tune_clips: 500             # most dev clips that the `tune` stage decodes
 
+# What results/report.html shows
 report:
-  audio: null                 # embed speech and spectrograms; null: unless corpus is custom
-  audio_clips: 10             # the worst dev clips that get them
-  rows: 20                    # of each list on the page; the CSV files have all
+  audio: null                 # embed audio and spectrograms; null: unless the corpus is your own
+  audio_clips: 10             # how many of the worst dev clips get audio
+  rows: 20                    # rows of each table on the page; the CSV files have all
 
+# Settings of each search; `decoders` says which run
 searches:
   attention:
-    size: 16                  # texts kept
-    margin: 15.0              # skip tokens this far below the likeliest, in nats
-    lm_weight: null           # null: tuned on dev
-    word_bonus: null          # null: tuned on dev
-    known_words: false        # give only words of the language model, and hotwords
-    hotword_bonus: 1.5        # per character of a matched hotword
+    size: 16                  # beam size: hypotheses kept at each step
+    margin: 15.0              # skip tokens this far below the likeliest one, in nats
+    lm_weight: null           # weight of the LM's score; null: tuned on dev
+    word_bonus: null          # score added for each word; null: tuned on dev
+    known_words: false        # allow only the language model's words, and hotwords
+    hotword_bonus: 1.5        # score added per character of a matched hotword
   beam:
-    size: 16                  # texts kept
-    margin: 15.0              # skip tokens this far below the likeliest, in nats
-    lm_weight: null           # null: tuned on dev
-    word_bonus: null          # null: tuned on dev
-    known_words: false        # give only words of the language model, and hotwords
-    hotword_bonus: 1.5        # per character of a matched hotword
-    text_margin: 10.0         # CTC, transducer: drop texts this far behind
-    max_symbols: 10           # transducer: most tokens per frame
+    size: 16                  # beam size: hypotheses kept at each step
+    margin: 15.0              # skip tokens this far below the likeliest one, in nats
+    lm_weight: null           # weight of the LM's score; null: tuned on dev
+    word_bonus: null          # score added for each word; null: tuned on dev
+    known_words: false        # allow only the language model's words, and hotwords
+    hotword_bonus: 1.5        # score added per character of a matched hotword
+    text_margin: 10.0         # CTC, transducer: drop hypotheses this far below the best, in nats
+    max_symbols: 10           # most tokens that a transducer emits per frame
   ctc_greedy: {}
   greedy:
-    max_symbols: 10           # transducer: most tokens per frame
+    max_symbols: 10           # most tokens that a transducer emits per frame
   rescore:
-    size: 16                  # texts kept
-    margin: 15.0              # skip tokens this far below the likeliest, in nats
-    lm_weight: null           # null: tuned on dev
-    word_bonus: null          # null: tuned on dev
-    known_words: false        # give only words of the language model, and hotwords
-    hotword_bonus: 1.5        # per character of a matched hotword
-    attention_weight: 0.5     # share of the decoders; CTC has the rest
+    size: 16                  # beam size: hypotheses kept at each step
+    margin: 15.0              # skip tokens this far below the likeliest one, in nats
+    lm_weight: null           # weight of the LM's score; null: tuned on dev
+    word_bonus: null          # score added for each word; null: tuned on dev
+    known_words: false        # allow only the language model's words, and hotwords
+    hotword_bonus: 1.5        # score added per character of a matched hotword
+    attention_weight: 0.5     # the attention decoders' share of the score; CTC has the rest
 
+# Settings of each corpus; `corpus` says which is used
 corpora:
   aishell: {}
   an4:
-    dev_speakers: 8           # held out of the 74 training speakers
+    dev_speakers: 8           # how many of the 74 training speakers form the dev set
   commonvoice:
-    all_validated: false      # also train on validated clips of other speakers and texts
+    all_validated: false      # train on validated.tsv, less the speakers and texts of dev and test
   custom:
-    format: auto              # auto, table, jsonl, kaldi, lhotse, beside
-    lists: {}                 # such as {train: a.csv, test: b.csv}; empty: find them
-    columns:                  # a name, or a position from 1; null: the usual names
-      path: null
-      text: null
-      id: null
-      speaker: null
-      start: null
-      end: null
-      duration: null
-      channel: null
-      split: null
-    first_channel: null       # 0, 1: how a table counts; null: tell
-    run_commands: false       # run the piped commands of a Kaldi or Lhotse list
-    aligner:                  # for transcripts without times
-      model_from: null        # a bundle; null: long recordings need times
-      over_seconds: 30.0      # cut recordings longer than this
-      clip_seconds: 12.0      # into clips of at most this
-      least_score: 0.6        # 1 - the aligner's CER on a clip
+    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, beside
+    lists: {}                 # list file of each subset, as {train: a.csv}; empty: search for lists
+    columns:                  # each field's column, by name or position from 1; null: usual names
+      path: null              # column of the audio file's path
+      text: null              # column of the transcript
+      id: null                # column of the utterance id
+      speaker: null           # column of the speaker
+      start: null             # column of a segment's start time
+      end: null               # column of a segment's end time
+      duration: null          # column of a segment's duration
+      channel: null           # column of the audio channel
+      split: null             # column of the subset, such as train or dev
+    first_channel: null       # number of the first channel in a table: 0, 1; null: detect it
+    run_commands: false       # run the piped shell commands of a Kaldi or Lhotse list
+    aligner:                  # cuts long recordings whose transcripts have no times
+      model_from: null        # bundle that aligns them; null: long recordings need times
+      over_seconds: 30.0      # recordings longer than this many seconds are cut
+      clip_seconds: 12.0      # longest clip to cut, in seconds
+      least_score: 0.6        # reject a cut clip if 1 - the aligner's CER on it is lower
   librispeech:
-    subsets: []               # to download and read; empty: those there, or else all
+    subsets: []               # subsets to download and read; empty: those on disk, or all
   synthetic:
-    language: en              # en, zh (Mandarin)
-    train_clips: 1000
-    dev_clips: 120
-    test_clips: 120
+    language: en              # language of the commands: en, zh (Mandarin)
+    train_clips: 1000         # number of training clips to synthesise
+    dev_clips: 120            # number of dev clips to synthesise
+    test_clips: 120           # number of test clips to synthesise
 
-models:                       # Only the section that `model` names affects a run
+# Settings of each family; `model` says which is used
+models:
   chunk_conformer:
     encoder:
-      width: 96
-      heads: 4
-      feed_forward: 256       # inner width
-      macaron: false          # two half-step feed-forwards around the block, not one after
-      kernel: 15              # of the convolution; 0 makes it a Transformer
-      conv_first: true        # convolution before attention
-      conv_norm: layer        # batch, layer
-      conv_expansion: 1       # above 1: a pointwise layer this much wider follows it
-      causal: true            # the convolution sees no later frame
-      positions: none         # none, absolute, relative
-      dropout: 0.0
-      blocks: 3
-      subsampling_channels: [16, 32]
-      middle_block: 2         # a second CTC loss after this block; null: none
-      middle_weight: 0.3      # its share of the CTC loss
-    window: 36                # earlier frames that attention sees
-    delay: 4                  # frames that the picker waits before it names a phone
-    picker_blocks: 1
-    helper_blocks: 1
-    decoder_blocks: 1
-    look_ahead: 8             # picked frames, in each decoder block
-    tokens_per_pick: 3        # 1 suits Mandarin; English has more letters than phones
-    text_file: null           # sentences without audio; null: the transcripts
+      kind: conformer         # the encoder's architecture; keys of other kinds are ignored
+      width: 96               # channels of each encoder frame
+      causal: true            # convolutions see no later frame, as streaming needs
+      dropout: 0.0            # dropout probability in the encoder and heads
+      middle_weight: 0.3      # share of intermediate CTC in the CTC loss
+      heads: 4                # attention heads; they must divide width
+      feed_forward: 256       # inner width of the feed-forward modules
+      macaron: false          # a feed-forward module at both ends of a block, not just one
+      kernel: 15              # frames that a block's convolution spans; 0: a Transformer
+      conv_first: true        # a block's convolution comes before its attention
+      conv_norm: layer        # normalisation after the convolution: batch, layer
+      conv_expansion: 1       # factor by which the convolution's output is widened
+      positions: none         # positional encoding: none, absolute, relative
+      blocks: 3               # Conformer blocks in the encoder
+      subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
+      middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
+    window: 36                # earlier frames that attention sees, in every block
+    delay: 4                  # encoder frames that the picker waits before it names a phone
+    picker_blocks: 1          # blocks of the picker, which keeps frames with a phone
+    helper_blocks: 1          # blocks of the context helper, over the picked frames
+    decoder_blocks: 1         # blocks of the text decoder
+    look_ahead: 8             # later picked frames that each decoder block sees
+    # text frames for each picked frame; 1 suits Mandarin, 3 English letters
+    tokens_per_pick: 3
+    text_file: null           # sentences without audio, to train the decoder; null: the transcripts
   conformer_ctc:
     encoder:
-      width: 96
-      heads: 4
-      feed_forward: 256
-      macaron: false
-      kernel: 15
-      conv_first: true
-      conv_norm: batch
-      conv_expansion: 1
-      causal: false
-      positions: none
-      dropout: 0.1
-      blocks: 4
-      subsampling_channels: [16, 32]
-      middle_block: 2
-      middle_weight: 0.3
-    ctc_units: text           # text, or phone with a translator to text
+      kind: conformer         # the encoder's architecture; keys of other kinds are ignored
+      width: 96               # channels of each encoder frame
+      causal: false           # convolutions see no later frame, as streaming needs
+      dropout: 0.1            # dropout probability in the encoder and heads
+      middle_weight: 0.3      # share of intermediate CTC in the CTC loss
+      heads: 4                # attention heads; they must divide width
+      feed_forward: 256       # inner width of the feed-forward modules
+      macaron: false          # a feed-forward module at both ends of a block, not just one
+      kernel: 15              # frames that a block's convolution spans; 0: a Transformer
+      conv_first: true        # a block's convolution comes before its attention
+      conv_norm: batch        # normalisation after the convolution: batch, layer
+      conv_expansion: 1       # factor by which the convolution's output is widened
+      positions: none         # positional encoding: none, absolute, relative
+      blocks: 4               # Conformer blocks in the encoder
+      subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
+      middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
+    ctc_units: text           # what CTC predicts: text, or phone (a translator then gives the text)
     head_blocks: 0            # blocks of the CTC head; they see the whole clip
-    translator_blocks: 2
+    translator_blocks: 2      # blocks of the phone-to-text translator
     slots_per_phone: 3        # text tokens that the translator can give per phone
-    stream_frames: null       # encode pieces of this many frames alone
-    frame_weight: 0.0         # of a loss on each frame's phone state; needs align
-    frame_classes: 160        # its outputs: at least 3 for each phone, and 1
+    # to stream: encode pieces of this many frames alone; null: whole clips
+    stream_frames: null
+    frame_weight: 0.0         # weight of a loss on each frame's phone state; needs align; 0: none
+    frame_classes: 160        # classes of that frame loss: at least 3 per phone, and 1 for silence
   deepspeech2:
-    conv_layers: 2
-    conv_channels: 16
-    first_kernel: [5, 7]      # frequency, time
-    later_kernel: [5, 3]
-    stride: 4                 # in time, of the first convolution; each one halves frequency
-    cell: gru                 # gru, lstm, rnn (clipped ReLU)
-    recurrent_layers: 2
-    width: 128                # per direction
-    bidirectional: true       # false is the streaming form
-    dropout: 0.1
+    conv_layers: 2            # 2-D convolutions; each halves the frequency bins
+    conv_channels: 16         # output channels of each convolution
+    first_kernel: [5, 7]      # kernel of the first convolution: [bins, frames]
+    later_kernel: [5, 3]      # kernel of the other convolutions: [bins, frames]
+    stride: 4                 # time stride of the first convolution
+    cell: gru                 # the recurrent cell: gru, lstm, or rnn (clipped ReLU)
+    recurrent_layers: 2       # recurrent layers after the convolutions
+    width: 128                # hidden size of a recurrent layer, per direction
+    bidirectional: true       # recurrent layers also run backwards; false can stream
+    dropout: 0.1              # dropout probability around each recurrent layer
   jasper:
-    stride: 4                 # of the prologue
-    prologue:
-      kernel: 11
-      channels: 160
-      dilation: 1
-      dropout: 0.05
-    body:                     # B is the number of these rows times `repeats`
+    stride: 4                 # time stride of the prologue
+    prologue:                 # the first convolution
+      kernel: 11              # frames that the convolution spans
+      channels: 160           # output channels of the convolution
+      dilation: 1             # spacing of the kernel's taps, in frames
+      dropout: 0.05           # dropout probability after the ReLU
+    body:                     # the blocks; the B of BxR is these rows times `repeats`
       - {kernel: 9, channels: 160, dilation: 1, dropout: 0.05}
       - {kernel: 11, channels: 160, dilation: 1, dropout: 0.05}
       - {kernel: 13, channels: 160, dilation: 1, dropout: 0.05}
       - {kernel: 15, channels: 160, dilation: 1, dropout: 0.05}
       - {kernel: 17, channels: 160, dilation: 1, dropout: 0.05}
-    repeats: 1                # blocks per row
-    convolutions: 2           # per block: the R of BxR
-    epilogue:
+    repeats: 1                # blocks for each row of `body`
+    convolutions: 2           # convolutions in each block: the R of BxR
+    epilogue:                 # single convolutions between the body and the CTC layer
       - {kernel: 1, channels: 256, dilation: 1, dropout: 0.05}
-    residual: plain           # plain, dense, none
-    separable: true           # depthwise then pointwise, as in QuartzNet; not the prologue
+    residual: plain           # a block adds: plain (its input), dense (all earlier outputs), none
+    separable: true           # QuartzNet's separable convolutions, except in the prologue
   pretrained:
-    source: facebook/wav2vec2-base-960h  # a Hugging Face id or a folder
-    revision: main            # a branch, tag or commit of that id
-    layers: null              # keep only this many, from the bottom; null: all
-    freeze_front: true        # the convolutions and the position embedding
-    frozen_layers: 8          # and this many of the lowest layers
-    cached_variants: 1        # augmented forms of a clip kept frozen; 0: no cache
-    encoder_lr: 0.1           # share of lr; the head has all of it
-    dropout: 0.1
-    mask_share: 0.05          # of the frames that enter the trained layers
+    source: facebook/wav2vec2-base-960h  # the checkpoint: a Hugging Face id or a folder
+    revision: main            # the branch, tag or commit of a Hugging Face id
+    layers: null              # Transformer layers to keep, from the bottom; null: all
+    freeze_front: true        # freeze the convolutions and the position embedding
+    frozen_layers: 8          # Transformer layers to freeze, from the bottom
+    cached_variants: 1        # augmented forms per clip whose frozen output is cached; 0: no cache
+    encoder_lr: 0.1           # the encoder's share of lr; the head has all of it
+    dropout: 0.1              # dropout probability in the layers that learn
+    mask_share: 0.05          # share of frames that are masked before the layers that learn
     architecture: {}          # changes to the checkpoint's config.json
   transducer:
     encoder:
-      width: 96
-      heads: 4
-      feed_forward: 256
-      macaron: false
-      kernel: 15
-      conv_first: true
-      conv_norm: batch
-      conv_expansion: 1
-      causal: false
-      positions: none
-      dropout: 0.1
-      blocks: 4
-      subsampling_channels: [16, 32]
-      middle_block: 2
-      middle_weight: 0.3
-    chunk: null               # the causal form: frames per attention chunk
+      kind: conformer         # the encoder's architecture; keys of other kinds are ignored
+      width: 96               # channels of each encoder frame
+      causal: false           # convolutions see no later frame, as streaming needs
+      dropout: 0.1            # dropout probability in the encoder and heads
+      middle_weight: 0.3      # share of intermediate CTC in the CTC loss
+      heads: 4                # attention heads; they must divide width
+      feed_forward: 256       # inner width of the feed-forward modules
+      macaron: false          # a feed-forward module at both ends of a block, not just one
+      kernel: 15              # frames that a block's convolution spans; 0: a Transformer
+      conv_first: true        # a block's convolution comes before its attention
+      conv_norm: batch        # normalisation after the convolution: batch, layer
+      conv_expansion: 1       # factor by which the convolution's output is widened
+      positions: none         # positional encoding: none, absolute, relative
+      blocks: 4               # Conformer blocks in the encoder
+      subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
+      middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
+    chunk: null               # to stream: encoder frames per attention chunk; null: the whole clip
     left_chunks: null         # earlier chunks that attention sees; null: all
-    predictor: stateless      # lstm, stateless
+    predictor: stateless      # the prediction network: lstm or stateless
     context: 3                # tokens that the stateless predictor sees
-    embedding: 32
-    predictor_width: 96
-    joint_width: 96
-    band: 5                   # tokens per frame that the pruned loss joins; null: exact
-    simple_weight: 0.3        # share of the simple joint, which finds them
+    embedding: 32             # size of the predictor's token embeddings
+    predictor_width: 96       # channels of the predictor's output
+    joint_width: 96           # hidden size of the joiner
+    # text positions per frame in the pruned RNN-T loss; null: the exact loss
+    band: 5
+    simple_weight: 0.3        # share in the pruned loss of the simple joiner, which places the band
     ctc_weight: 0.5           # share of the auxiliary CTC loss; 0: none
   u2:
     encoder:
-      width: 96
-      heads: 4
-      feed_forward: 256
-      macaron: false
-      kernel: 15
-      conv_first: true
-      conv_norm: layer
-      conv_expansion: 1
-      causal: true
-      positions: none
-      dropout: 0.1
-      blocks: 4
-      subsampling_channels: [16, 32]
-      middle_block: 2
-      middle_weight: 0.3
-    dynamic_chunks: true      # train on random chunk sizes; needs a causal encoder
+      kind: conformer         # the encoder's architecture; keys of other kinds are ignored
+      width: 96               # channels of each encoder frame
+      causal: true            # convolutions see no later frame, as streaming needs
+      dropout: 0.1            # dropout probability in the encoder and heads
+      middle_weight: 0.3      # share of intermediate CTC in the CTC loss
+      heads: 4                # attention heads; they must divide width
+      feed_forward: 256       # inner width of the feed-forward modules
+      macaron: false          # a feed-forward module at both ends of a block, not just one
+      kernel: 15              # frames that a block's convolution spans; 0: a Transformer
+      conv_first: true        # a block's convolution comes before its attention
+      conv_norm: layer        # normalisation after the convolution: batch, layer
+      conv_expansion: 1       # factor by which the convolution's output is widened
+      positions: none         # positional encoding: none, absolute, relative
+      blocks: 4               # Conformer blocks in the encoder
+      subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
+      middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
+    # to stream: train on attention chunks of random sizes; needs encoder.causal
+    dynamic_chunks: true
     left_chunks: null         # earlier chunks that attention sees; null: all
-    decoder_blocks: 1
-    reverse_blocks: 1         # the right-to-left decoder of U2++; 0: none
-    ctc_weight: 0.5           # the rest goes to the decoders
-    reverse_weight: 0.3       # the right-to-left share of that rest
-    label_smoothing: 0.1
+    decoder_blocks: 1         # blocks of the left-to-right attention decoder
+    reverse_blocks: 1         # blocks of U2++'s right-to-left decoder; 0: none
+    ctc_weight: 0.5           # share of CTC in the loss; the decoders have the rest; 0: no CTC head
+    reverse_weight: 0.3       # share of the right-to-left decoder in the decoders' loss and scores
+    label_smoothing: 0.1      # probability that the decoders' targets spread over other tokens
