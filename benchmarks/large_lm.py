@@ -13,8 +13,8 @@ from asrlab.lm.arpa import read_arpa, write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model, no_model
-from asrlab.search.algorithms.fusion_tables import build_fusion
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.tables import build_fusion
 from asrlab.text.vocab import Vocabulary
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")

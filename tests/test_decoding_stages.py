@@ -9,7 +9,7 @@ import pytest
 from asrlab.core.console import log
 from asrlab.core.files import read_json
 from asrlab.core.machine import MachineConfig
-from asrlab.search.algorithms import fusion_tables
+from asrlab.search.fusion import tables as fusion_tables
 from asrlab.stages import bundle, decode, paths, tune
 from asrlab.stages.job import Job
 

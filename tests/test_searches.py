@@ -20,12 +20,12 @@ from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Output
 from asrlab.search import attention, beam, ctc_greedy, greedy, rescore
 from asrlab.search.algorithms.ctc_beam import CtcBeam
-from asrlab.search.algorithms.fusion import extend
-from asrlab.search.algorithms.fusion_tables import build_fusion, rank
 from asrlab.search.algorithms.viterbi import viterbi
 from asrlab.search.base import SearchContext
 from asrlab.search.capabilities import Capability
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.scoring import extend
+from asrlab.search.fusion.tables import build_fusion, rank
 from asrlab.search.interface.hypothesis import TOKENS_PER_FRAME, Hypothesis
 from asrlab.search.interface.network import ArrayClip, CtcScores
 from asrlab.text.normalize import split_words

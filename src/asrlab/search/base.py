@@ -27,7 +27,7 @@ from asrlab.text.vocab import Unit
 
 if TYPE_CHECKING:
     from asrlab.lm.model import LanguageModel
-    from asrlab.search.algorithms.fusion import Fusion
+    from asrlab.search.fusion.scoring import Fusion
     from asrlab.search.interface.network import EncodedClip, Network
 
 State = TypeVar("State")
@@ -72,13 +72,13 @@ class SearchContext:
 
     def fusion(self, config: BeamConfig) -> "Fusion":
         """Return the language scorer with the weights of `config`. The lexicon is built once."""
-        from asrlab.search.algorithms.fusion_tables import with_settings
+        from asrlab.search.fusion.tables import with_settings
 
         return with_settings(self._fusion_tables, config, self.lm, self.hotwords)
 
     @cached_property
     def _fusion_tables(self) -> "Fusion":
-        from asrlab.search.algorithms.fusion_tables import build_tables
+        from asrlab.search.fusion.tables import build_tables
 
         return build_tables(self.tokenizer, self.lm, self.hotwords)
 

@@ -14,9 +14,9 @@ from asrlab.search.algorithms.ctc_prefix import (
     read_prefixes,
     search_frames,
 )
-from asrlab.search.algorithms.fusion_tables import pruning_margin, rank
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.tables import pruning_margin, rank
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip, Floats
 

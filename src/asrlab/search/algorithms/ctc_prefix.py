@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.core.compiled import compiled, inlined
-from asrlab.search.algorithms.fusion import Fusion, FusionState, end_score, extend, max_gain
+from asrlab.search.fusion.scoring import Fusion, FusionState, end_score, extend, max_gain
 
 # The columns of the prefix tree, with a row (a node) for each prefix that has been in the beam.
 _PARENT = 0

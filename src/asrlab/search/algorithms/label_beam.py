@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from asrlab.search.algorithms.fusion import Fusion
-from asrlab.search.algorithms.fusion_tables import rank
 from asrlab.search.algorithms.greedy import translate_best_phones
 from asrlab.search.algorithms.prefixes import Prefix, best_extensions, entry_threshold
 from asrlab.search.algorithms.whole_clip import WholeClipSearch
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.scoring import Fusion
+from asrlab.search.fusion.tables import rank
 from asrlab.search.interface.hypothesis import TOKENS_PER_FRAME, Hypothesis
 from asrlab.search.interface.network import EncodedClip, Floats
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrlab.search.algorithms.fusion import Fusion, FusionState, extend_each
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.scoring import Fusion, FusionState, extend_each
 from asrlab.search.interface.network import Floats
 
 

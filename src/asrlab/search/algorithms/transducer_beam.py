@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrlab.search.algorithms.fusion_tables import pruning_margin, rank
 from asrlab.search.algorithms.prefixes import Extension, Prefix, best_extensions, entry_threshold
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.config import BeamConfig
+from asrlab.search.fusion.tables import pruning_margin, rank
 from asrlab.search.interface.hypothesis import Emission, Hypothesis, trace_back
 from asrlab.search.interface.network import EncodedClip, Floats
 

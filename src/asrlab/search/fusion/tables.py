@@ -8,15 +8,15 @@ import numpy as np
 from asrlab.core.errors import AsrlabError
 from asrlab.lm.arpa import END, START, UNKNOWN
 from asrlab.lm.model import LanguageModel, no_model
-from asrlab.search.algorithms.fusion import (
+from asrlab.search.config import UNTUNED_LM_WEIGHT, BeamConfig
+from asrlab.search.fusion.hotwords import START_NODE, build_hotwords, spelling_trie
+from asrlab.search.fusion.scoring import (
     BEFORE_WORD,
     MIN_UNKNOWN_LOG_PROB,
     Fusion,
     Lexicon,
     score_prefixes,
 )
-from asrlab.search.algorithms.hotwords import START_NODE, build_hotwords, spelling_trie
-from asrlab.search.config import UNTUNED_LM_WEIGHT, BeamConfig
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import pad_tokens
 from asrlab.text.normalize import split_words

@@ -1,7 +1,7 @@
 """Shallow fusion: a text's language score, from the language model, word bonus and hotwords.
 
 Tokens are scored through their spelling, one character (a symbol) at a time, so any vocabulary
-works with any language model. Scores are natural logarithms. `fusion_tables.py` builds a `Fusion`.
+works with any language model. Scores are natural logarithms. `tables.py` builds a `Fusion`.
 """
 
 import math
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from asrlab.core.compiled import compiled, inlined
 from asrlab.lm.model import Floats, Ints, NgramTable, Trie, advance, child
-from asrlab.search.algorithms.hotwords import Hotwords, match_hotwords
+from asrlab.search.fusion.hotwords import Hotwords, match_hotwords
 
 # The n-gram state, the position in the current word, and the node of the hotword automaton.
 FusionState = tuple[int, int, int]
