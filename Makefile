@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.installed
+ALL_CORES := --numprocesses logical --maxprocesses 8 --dist worksteal
 
 .PHONY: run setup test lint test-slow bench
 
@@ -10,8 +11,11 @@ run: $(READY)
 
 setup: $(READY)
 
+# The simulated GPU changes torch for a whole process, so its two folders run on their own.
 test: lint
-	"$(BIN)/pytest" --numprocesses logical --maxprocesses 8 --dist worksteal
+	"$(BIN)/pytest" $(ALL_CORES)
+	"$(BIN)/pytest" $(ALL_CORES) tests/gpu -p simulated_gpu.plugin
+	"$(BIN)/pytest" $(ALL_CORES) tests/launches
 
 lint: $(READY)
 	"$(BIN)/ruff" check .
@@ -23,6 +27,8 @@ lint: $(READY)
 test-slow: $(READY)
 	"$(BIN)/pytest" -m slow --numprocesses 2 --ignore tests/test_full_size.py
 	"$(BIN)/pytest" -m slow tests/test_full_size.py
+	"$(BIN)/pytest" -m slow --numprocesses 2 tests/gpu -p simulated_gpu.plugin
+	"$(BIN)/pytest" -m slow --numprocesses 2 tests/launches
 
 # Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
 bench: build/peers/.installed

@@ -12,6 +12,8 @@ from asrlab.core.locks import wait_for_lock
 from families import train_bundle
 from helpers import TINY, Checkout, write_an4
 
+collect_ignore = ["gpu", "launches"]  # each runs in a process of its own: see its pytest.ini
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["ASRLAB_MIRROR"] = "file:///nowhere"  # so that no test reaches a corpus's own address

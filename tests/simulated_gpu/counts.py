@@ -19,6 +19,7 @@ class Counts:
 _open_counts = []
 _storage_sizes = {}  # of the live storages, by address
 _allocated_bytes = 0
+_peak_allocated_bytes = 0
 
 
 @contextmanager
@@ -58,12 +59,13 @@ def count_attention(kernel):
 
 def count_storage(storage):
     """Count a storage as allocated until it is freed. Views of it add nothing."""
-    global _allocated_bytes
+    global _allocated_bytes, _peak_allocated_bytes
     address = storage._cdata
     if address in _storage_sizes:
         return
     _storage_sizes[address] = storage.nbytes()
     _allocated_bytes += storage.nbytes()
+    _peak_allocated_bytes = max(_peak_allocated_bytes, _allocated_bytes)
     weakref.finalize(storage, _free, address)
     for counts in _open_counts:
         counts.peak_bytes = max(counts.peak_bytes, _allocated_bytes - counts.bytes_before)
@@ -76,3 +78,13 @@ def _free(address):
 
 def allocated_bytes():
     return _allocated_bytes
+
+
+def peak_allocated_bytes():
+    """Return the most that has been allocated at once since `reset_peak`."""
+    return _peak_allocated_bytes
+
+
+def reset_peak():
+    global _peak_allocated_bytes
+    _peak_allocated_bytes = _allocated_bytes

@@ -31,13 +31,6 @@ def install():
     properties = SimpleNamespace(
         name=NAME, major=CAPABILITY[0], minor=CAPABILITY[1], total_memory=MEMORY_BYTES
     )
-    whole_run = counts.counting()
-    memory = whole_run.__enter__()
-    install.keep_open = whole_run
-
-    def reset_peak(device=None):
-        memory.peak_bytes = counts.allocated_bytes()
-
     answers = {
         "_lazy_init": lambda: None,
         "is_available": lambda: True,
@@ -55,8 +48,8 @@ def install():
         "Event": _Event,
         "empty_cache": lambda: None,
         "memory_allocated": lambda device=None: counts.allocated_bytes(),
-        "max_memory_allocated": lambda device=None: memory.peak_bytes,
-        "reset_peak_memory_stats": reset_peak,
+        "max_memory_allocated": lambda device=None: counts.peak_allocated_bytes(),
+        "reset_peak_memory_stats": lambda device=None: counts.reset_peak(),
         # Random numbers come from the CPU's generator, since the CPU does the computing.
         "manual_seed": torch.default_generator.manual_seed,
         "manual_seed_all": lambda seed: None,

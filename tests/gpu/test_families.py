@@ -1,4 +1,4 @@
-"""These need a GPU, and neither DVC nor a corpus: `pytest --noconftest tests/test_gpu.py`."""
+"""Every family learns on a GPU, and computes there what it computes on a CPU."""
 
 import pytest
 import torch
@@ -6,16 +6,12 @@ import torch
 from asrlab.models.greedy import greedy
 from asrlab.training.distributed import DistributedContext
 from forms import FAMILIES, FORMS
-from trainers import (
-    first_micro_batches,
-    make_trainer,
-)
-
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+from trainers import first_micro_batches, make_trainer
 
 GPU = DistributedContext(torch.device("cuda"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("form", FAMILIES)
 def test_every_family_learns_in_every_precision(tmp_path, form, precision):
