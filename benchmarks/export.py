@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from asrlab import Recognizer
+from asrlab import AsrlabError, Recognizer
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import read_manifest
 from asrlab.export.folder import export_bundle
@@ -44,7 +44,11 @@ def main(set_name: str, decoder: str | None, rounds: int, work_dir: Path) -> Non
     texts: dict[str, list[str]] = {}
 
     def transcribe(form: str) -> None:
-        texts[form] = [result.text for result in recognizers[form].transcribe_many(audio)]
+        texts[form] = []
+        for result in recognizers[form].transcribe_many(audio):
+            if isinstance(result, AsrlabError):
+                raise result
+            texts[form].append(result.text)
 
     times = in_turns([partial(transcribe, form) for form in folders], rounds)
     print(f"{set_name}: {len(clips)} clips, {torch.get_num_threads()} threads, {rounds} rounds\n")

@@ -40,10 +40,10 @@ PEAK_MEMORY_PROGRAM = (
 def join_clips(clips: list[Samples], hiss: float) -> Samples:
     """Join clips with pauses of 0.3 to 1 s, filled with noise of standard deviation `hiss`."""
     random = np.random.default_rng(0)
-    parts = []
+    parts: list[Samples] = []
     for clip in clips:
         pause = random.normal(0, hiss, int(random.uniform(0.3, 1) * RATE))
-        parts += [pause, clip]
+        parts += [pause.astype(np.float32), clip]
     return np.concatenate(parts[1:], dtype=np.float32)
 
 
@@ -108,7 +108,7 @@ def main(set_name: str = "dev") -> None:
     manifest = read_manifest(paths.manifest(set_name))
     clips = [load_clip(root, clip, RATE) for clip in manifest]
     references = [clip.text for clip in manifest]
-    hypotheses = [result.text for result in recognizer.transcribe_many(clips)]
+    hypotheses = [recognizer.transcribe(clip).text for clip in clips]
     wer = word_errors(zip(references, hypotheses, strict=True)).rate
     print(f"{len(clips)} clips one by one: WER {wer}")
     text = " ".join(references)

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from asrlab.core.files import read_json
-from asrlab.data.dataset import load_clip
+from asrlab.data.clips import load_clip
 from asrlab.data.manifest import read_manifest
 from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig

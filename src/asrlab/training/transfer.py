@@ -22,7 +22,7 @@ def token_tables(
     changes with one of those.
     """
     sizes = {head: len(head_tokens) for head, head_tokens in tokens.items()}
-    tables = {}
+    tables: dict[str, str] = {}
     with torch.device("meta"):
         usual = build(sizes).state_dict()
         for head, size in sizes.items():
