@@ -109,7 +109,8 @@ def write_letter_checkpoint(folder):
 
 
 def test_a_family_with_a_checkpoint_is_fetched_trained_and_bundled_and_transcribes(fresh, speech):
-    shutil.copytree(TOY_FOLDER / "own_tokens", fresh / "src/asrlab/models/own_tokens")
+    for name in TOYS:
+        shutil.copytree(TOY_FOLDER / name, fresh / "src/asrlab/models" / name)
     write_letter_checkpoint(fresh / "letters")
     fresh.set("model=own_tokens", "epochs=40", "batching={size: 4, unit: utterances}")
     fresh.set("augment={speeds: [1.0], time_masks: 0, freq_masks: 0}")

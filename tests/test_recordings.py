@@ -226,6 +226,7 @@ def test_hotwords_change_the_text(asrlab, tmp_path):
         ("transcribe clips --hotwords zebra", "lacks parts of 'zebra' (z, b)"),
         ("transcribe clips --hotwords absent.lst", "absent.lst: cannot be read"),
         ("transcribe clips --hotwords go --decoder greedy", "takes no language model and no hot"),
+        ("transcribe clips --lm-weight 1 --decoder greedy", "greedy has no setting lm_weight"),
         ("transcribe clips --nbest 2 --decoder greedy", "--nbest needs a beam search"),
         ("transcribe clips --lm clips/m1-0.wav", "m1-0.wav"),
         ("transcribe clips --lm-weight -1", "lm_weight: -1.0 is not valid"),

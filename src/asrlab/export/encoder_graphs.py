@@ -162,7 +162,11 @@ def _encoder_outputs(encoder: TorchEncoder, encoded: Encoded) -> Outputs:
 
 
 def _encoder_axes(encoder: TorchEncoder) -> dict[str, Axes]:
-    """Return the varying axes of what `_encoder_outputs` gives."""
+    """Return the ONNX dynamic axes of each of `_encoder_outputs`. Any later axis is fixed.
+
+    `{head}_sources` gives the encoder frame of each CTC step. It is an output only of a head that
+    drops frames, and for any other its entry here is ignored.
+    """
     axes: dict[str, Axes] = {"frames": ("batch", "time"), "frame_lengths": ("batch",)}
     for head in _ctc_heads(encoder):
         axes[f"{head}_log_probs"] = ("batch", f"{head}_time")

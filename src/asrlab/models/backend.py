@@ -47,9 +47,9 @@ from asrlab.search.interface.network import (
 from asrlab.text.tokenizer import Tokenizer
 
 _LONG_CLIP_FRAMES = 10**6  # so long that rounding at the ends does not show in the subsampling
-# A head with more units is run clip by clip, and its scores are not kept. They would take far more
+# A head with more tokens is run clip by clip, and its scores are not kept. They would take far more
 # memory than the encoder frames, which the `tune` stage holds for hundreds of clips.
-_MAX_KEPT_UNITS = 512
+_MAX_KEPT_VOCABULARY = 512
 
 
 def load_backend(
@@ -258,7 +258,11 @@ class _EncodedBatch:
         return [row[: max(1, length)] for row, length in rows]
 
     def ctc_scores(self, head: str, row: int) -> CtcScores:
-        if len(self._network.tokenizers[head]) > _MAX_KEPT_UNITS:
+        """Return the CTC log-probabilities of clip `row`, as (steps, vocabulary).
+
+        The whole batch is scored once and kept, unless a large vocabulary makes that too big.
+        """
+        if len(self._network.tokenizers[head]) > _MAX_KEPT_VOCABULARY:
             return self._network.ctc_scores(self.encoded.clip(row), head)[0]
         if head not in self._scores:
             self._scores[head] = self._network.ctc_scores(self.encoded, head)

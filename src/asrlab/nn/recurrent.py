@@ -54,10 +54,11 @@ class RecurrentLayer(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor, cache: Cache | None = None) -> Tensor:
         """Map (batch, time, inputs) to (batch, time, directions x width).
 
-        A layer with one direction can stream; `cache` then carries its state between chunks.
+        `lengths` is (batch,), in frames, and outputs past a length are not zeroed. A layer with one
+        direction can stream; `cache` then carries its state between chunks.
         """
         projected = self.norm(self.project(x), valid_mask(lengths, x.shape[1]))
-        if len(self.recurrent) == 1:
+        if len(self.recurrent) == 1:  # one direction
             return self._recur(projected.unsqueeze(0), cache)[0]
         if self.cell == "rnn":
             forward_inputs = backward_inputs = projected

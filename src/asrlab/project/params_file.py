@@ -53,13 +53,18 @@ def render(params: Params) -> str:
 
 
 def format_entry(entry: Entry, indent: str) -> Iterator[str]:
-    """Yield the lines of an entry in block style, with its comments."""
+    """Yield the YAML lines of a param or a section, with its comments.
+
+    A section is an indented block, a list of sections has one `- {...}` line for each, and any
+    other value is inline.
+    """
+    is_top_level = indent == ""
     key = f"{indent}{format_inline(entry.name)}:"
     children = entry.children()
     is_list_of_sections = (
         isinstance(entry.value, list) and entry.value and isinstance(entry.value[0], Settings)
     )
-    if children and not indent:  # a top-level section, whose comment is a heading
+    if children and is_top_level:  # its comment is a heading
         yield ""
         if entry.comment:
             yield f"# {entry.comment}"

@@ -40,8 +40,9 @@ class Engine:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.acoustic = acoustic
-        self.name = name
-        check_decoders([name], acoustic.config.model, acoustic.family, "decoder")
+        self.name = name  # of the search
+        family_name = acoustic.config.model
+        check_decoders([name], family_name, config=acoustic.family, key="decoder")
         phrases = _normalize_hotwords(hotwords, acoustic)
         self.context = SearchContext(
             acoustic.backend, acoustic.capabilities, acoustic.vocabularies, lm, phrases

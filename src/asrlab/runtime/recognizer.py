@@ -39,10 +39,16 @@ def load_engine(
     bundle = read_bundle(folder)
     acoustic = AcousticModel(bundle, device)
     name = decoder or bundle.config.decoders[0]
-    check_decoders([name], bundle.config.model, acoustic.family, "decoder")
-    beam_settings = settings.keys() - {"max_symbols"}
-    if (lm or hotwords or beam_settings) and not is_beam_search(name):
-        raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
+    check_decoders([name], bundle.config.model, acoustic.family, key="decoder")
+    if not is_beam_search(name):
+        beam_settings = sorted(settings.keys() - {"max_symbols"})
+        if lm or hotwords:
+            raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
+        if beam_settings:
+            raise AsrlabError(
+                f"decoder {name} has no setting {', '.join(beam_settings)}; "
+                "for a beam's size and the language model's weights, use beam"
+            )
     language_model = None
     if lm:
         language_model = load_external_language_model(lm, acoustic, bundle.lm)
@@ -69,7 +75,13 @@ class Recognizer:
         hotwords: Iterable[str] | None = None,
         **search: Any,
     ) -> Self:
-        """Open a bundle or an export. `search` takes the keys of `searches.<decoder>`."""
+        """Load a model's folder: a PyTorch bundle, such as `results/model`, or its ONNX export.
+
+        `device` is auto, cpu or cuda; an export runs on the CPU only. `decoder` names the search,
+        by default the first that the folder's config.json lists. `lm`, an ARPA file, and `hotwords`
+        need a beam search. Other keywords override the settings that the folder holds for that
+        search, as in `size=8` or `lm_weight=0`.
+        """
         if isinstance(hotwords, str):
             hotwords = [hotwords]
         arpa_file = None if lm is None else Path(lm)

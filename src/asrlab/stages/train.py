@@ -79,9 +79,14 @@ def run(job: Job) -> None:
 
 
 def _tensorboard_dir(job: Job) -> Path:
-    """Return the folder of this run's TensorBoard files, named after its main params."""
+    """Return the folder of this run's TensorBoard files, named after its main params.
+
+    It is in the main project, so that it outlives a temporary DVC experiment. `job.key` digests the
+    stage's params and inputs, so other runs get other folders, and a resumed run keeps its own.
+    """
+    batch_size = job.param("batching")["size"]  # a float, in seconds or in utterances
     name = (
-        f"{job.param('model')}-lr{job.param('lr'):g}-batch{job.param('batching')['size']:g}"
+        f"{job.param('model')}-lr{job.param('lr'):g}-batch{batch_size:g}"
         f"-epochs{job.param('epochs')}-seed{job.param('seed')}-{job.key[:_KEY_CHARACTERS]}"
     )
     return job.home / "logs/tensorboard" / name

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_text
-from asrlab.corpora.layouts.folder import CorpusFolder, fold_name, is_audio, strip_audio_extension
+from asrlab.corpora.layouts.folder import (
+    CorpusFolder,
+    casefold_name,
+    is_audio,
+    strip_audio_extension,
+)
 from asrlab.corpora.layouts.rows import make_utterance
 from asrlab.corpora.layouts.subtitles import read_subtitles
 from asrlab.data.manifest import Rejected, Utterance
@@ -25,11 +30,14 @@ TranscriptFiles = dict[str, list[str]]
 def find_transcripts(folder: CorpusFolder) -> tuple[TranscriptFiles, list[str]]:
     """Match audio files with transcript files by name.
 
+    A transcript is sought in its audio's folder first, and then in others (`wav/a.wav` with
+    `txt/a.txt`). Names are compared without regard to case or Unicode form.
+
     Returns the best matches of each audio file, and the orphans: transcript files without audio.
     """
-    audio_by_stem: dict[str, list[str]] = {}
+    audio_by_stem: dict[str, list[str]] = {}  # a stem here is the whole path, less its extension
     for audio_file in folder.audio_files:
-        stem = fold_name(strip_audio_extension(audio_file))
+        stem = casefold_name(strip_audio_extension(audio_file))
         audio_by_stem.setdefault(stem, []).append(audio_file)
 
     transcripts, orphans = _match_in_same_folder(folder.files, audio_by_stem)
@@ -49,7 +57,7 @@ def _match_in_same_folder(
     by_rank: dict[str, dict[tuple[int, bool], list[str]]] = {}
     orphans = []
     for name in files:
-        stem, extension = posixpath.splitext(fold_name(name))
+        stem, extension = posixpath.splitext(casefold_name(name))
         if extension not in _TRANSCRIPT_EXTENSIONS:
             continue
         has_suffix = stem not in audio_by_stem
@@ -70,7 +78,7 @@ def _match_across_folders(audio_files: list[str], orphans: list[str]) -> Transcr
     """Match `wav/a.wav` with `txt/a.txt`, if the stem occurs once in each and in one subset."""
     names_by_stem: dict[str, list[str]] = {}
     for name in orphans + audio_files:
-        stem = posixpath.splitext(posixpath.basename(fold_name(name)))[0]
+        stem = posixpath.splitext(posixpath.basename(casefold_name(name)))[0]
         names_by_stem.setdefault(stem, []).append(name)
 
     transcripts = {}

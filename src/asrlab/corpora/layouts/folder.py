@@ -32,7 +32,7 @@ def strip_audio_extension(name: str) -> str:
     return name
 
 
-def fold_name(name: str) -> str:
+def casefold_name(name: str) -> str:
     """Fold case and Unicode form, so that names which Windows or macOS take for one are equal."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -68,7 +68,7 @@ class CorpusFolder:
         index = defaultdict(list)
         for name in self.audio_files:
             stem = strip_audio_extension(posixpath.basename(name))
-            index[fold_name(stem)].append(name)
+            index[casefold_name(stem)].append(name)
         return index
 
     def use(self, name: str) -> Path:
@@ -119,11 +119,12 @@ class CorpusFolder:
         That covers a bare id, and a path from another machine. `folder_exists` says that the listed
         folder is here, so the path is not from elsewhere and none of it may be ignored.
         """
-        listed = "/" + fold_name(strip_audio_extension(posixpath.normpath(listed_path))).lstrip("/")
+        listed_stem = strip_audio_extension(posixpath.normpath(listed_path))
+        listed = "/" + casefold_name(listed_stem).lstrip("/")
         list_subset = subset_in_path(list_file, is_list=True)
         matches = []
         for name in self._audio_by_stem.get(posixpath.basename(listed), ()):
-            actual = "/" + fold_name(strip_audio_extension(name))
+            actual = "/" + casefold_name(strip_audio_extension(name))
             in_other_subset = list_subset and subset_in_path(name) not in (None, list_subset)
             has_foreign_prefix = listed.endswith(actual) and not folder_exists
             is_abbreviation = actual.endswith(listed) and not in_other_subset
@@ -133,8 +134,8 @@ class CorpusFolder:
         # Among several, prefer those under the list's folder, then those with the listed extension.
         list_folder = posixpath.dirname(list_file) + "/"
         matches = [name for name in matches if name.startswith(list_folder)] or matches
-        extension = fold_name(posixpath.splitext(listed_path)[1])
-        matches = [name for name in matches if fold_name(name).endswith(extension)] or matches
+        extension = casefold_name(posixpath.splitext(listed_path)[1])
+        matches = [name for name in matches if casefold_name(name).endswith(extension)] or matches
         if len(matches) > 1:
             raise AsrlabError(f"'{listed_path}' could be any of {first_few(matches)}")
         if matches:

@@ -15,7 +15,7 @@ _REQUIRED_FILES = ("wav.scp", "text")
 
 
 def read_kaldi(folder: CorpusFolder, wav_scp: str) -> Iterator[Utterance | Rejected]:
-    """Yield the utterances of the data directory that holds the file `wav_scp`."""
+    """Yield the utterances of the data directory that holds `wav_scp`, and its bad lines."""
     duplicates: list[Rejected] = []
     recordings = _read_id_map(folder, wav_scp, "wav.scp", duplicates)
     texts = _read_id_map(folder, wav_scp, "text", duplicates)
@@ -25,6 +25,7 @@ def read_kaldi(folder: CorpusFolder, wav_scp: str) -> Iterator[Utterance | Rejec
 
     # Without `segments`, each recording is one utterance of the same id.
     ids_with_audio = segments or recordings
+    # Ids come from either file, so that one without audio or text is rejected, and not lost.
     for utterance_id in dict.fromkeys([*ids_with_audio, *texts]):
         fields: dict[str, Any] = {"id": utterance_id, "text": texts.get(utterance_id)}
         speaker = speakers.get(utterance_id)

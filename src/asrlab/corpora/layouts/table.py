@@ -30,7 +30,7 @@ _ROWS_FOR_MESSAGE = 3  # among which the likeliest header is chosen, for an erro
 class TranscriptTable:
     """A text file or a sheet whose columns are known, with its data rows still to be read."""
 
-    list_file: str
+    list_file: str  # the path of the table, relative to the corpus
     delimiter: str  # empty for a sheet
     sheet: str  # the sheet's title; empty for a text file
     column_names: list[str]
@@ -164,12 +164,12 @@ def read_table(
 ) -> Iterator[Utterance | Rejected]:
     """Yield an utterance for each data row of a table, or the reason why the row is bad."""
     rows = table.rows
-    first_channel: int = config.first_channel or 0
+    first_channel: int = config.first_channel or 0  # whether channels count from 0 or from 1
     if "channel" in table.positions and config.first_channel is None:
         rows = list(rows)
         first_channel = _detect_first_channel(folder, table, rows)
 
-    for number, cells in rows:
+    for number, cells in rows:  # `cells` is None for a row with a quote that is never closed
         if cells and table.has_header and sorted(cells) == sorted(table.column_names):
             # Files that were concatenated repeat the header, perhaps in another order.
             positions = find_columns(cells, config.columns)

@@ -156,11 +156,12 @@ class Model(CtcModel, FineTuned):
         """Turn one clip's samples (time,) into the first layer's input (1, frames, width)."""
         if self.config.architecture.get("do_normalize", True):
             samples = F.layer_norm(samples, samples.shape, eps=_WAVEFORM_EPSILON)
-        front = pad_time(samples.unsqueeze(0), self._receptive_field()).unsqueeze(1)
+        x: Tensor = pad_time(samples.unsqueeze(0), self._receptive_field()).unsqueeze(1)
         for layer in self.convolutions:
-            front = layer(front)
-        x: Tensor = _hidden_states(self.projection(front.transpose(1, 2)))
-        x = x + self.positions(x)
+            x = layer(x)
+        x = _hidden_states(self.projection(x.transpose(1, 2)))
+        positions: Tensor = self.positions(x)
+        x = x + positions
         if not self._is_pre_norm:
             x = self.norm(x)
         return x
