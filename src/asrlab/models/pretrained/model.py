@@ -160,7 +160,8 @@ class Model(CtcModel, FineTuned):
         for layer in self.convolutions:
             x = layer(x)
         x = _hidden_states(self.projection(x.transpose(1, 2)))
-        x = x + self.positions(x)
+        positions: Tensor = self.positions(x)
+        x = x + positions
         if not self._is_pre_norm:
             x = self.norm(x)
         return x
