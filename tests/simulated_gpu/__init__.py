@@ -9,6 +9,7 @@ nothing about speed, and cannot find a fault in CUDA, cuDNN or NCCL themselves.
 
     tensors.py      the tensor class, and the rules that every operation goes through
     counts.py       operations, waits and memory
+    foreach.py      which calls on lists of tensors are one operation
     fused.py        attention, recurrent layers and Triton kernels, each as one launch
     backward.py     the backward pass
     driver.py       what `torch.cuda` answers

@@ -5,6 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from simulated_gpu.counts import count_operation, count_storage, count_wait, source_line
+from simulated_gpu.foreach import operation_count
 
 DEVICE = torch.device("cuda", 0)
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -103,7 +104,8 @@ def dispatch(operator, args, kwargs):
         count_wait(cause)
     changes_only_shape = torch.Tag.inplace_view in operator.tags
     if not operator.is_view and not changes_only_shape and name not in LAUNCH_NOTHING:
-        count_operation(name)
+        for _ in range(operation_count(operator, args)):
+            count_operation(name)
     if name == "record_stream":
         return None
 
