@@ -1,4 +1,7 @@
-"""Optimisers. Muon and NovoGrad normalise each tensor's step, so one `lr` suits every family."""
+"""Optimisers. Muon and NovoGrad normalise each tensor's step, so one `lr` suits every family.
+
+On a GPU, the operations of a step do not grow with the number of tensors, and none of them waits.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.optimizer import ParamsT
+from torch.optim.sgd import sgd
 
 from asrlab.nn.layers import Output
 from asrlab.training.config import OptimizerConfig
+from asrlab.training.tensor_lists import divide_each
 
 LrShare = Callable[[str], float]  # from a weight's name to its factor on the learning rate
 
@@ -56,28 +61,44 @@ class Muon(GuardedOptimizer):
         """Update the weights. A kernel counts as a matrix with a row for each output channel."""
         finite = self.found_inf == 0
         for group in self.param_groups:
-            lr = finite * group["lr"]
-            decay_factor = 1 - lr * group["weight_decay"]
             by_shape = defaultdict(list)
             for weight in group["params"]:
                 if weight.grad is not None:
-                    update = self._nesterov_update(weight, group["momentum"], finite).flatten(1)
-                    by_shape[update.shape].append((weight, update))
-            for (rows, columns), pairs in by_shape.items():
-                updates = torch.stack([update for _, update in pairs])
-                updates = orthogonalize(updates)
-                updates = updates * (lr * max(1, rows / columns) ** 0.5)
-                for (weight, _), update in zip(pairs, updates, strict=True):
-                    weight.mul_(decay_factor).sub_(update.reshape(weight.shape))
+                    by_shape[weight.flatten(1).shape].append(weight)
+            lr = finite * group["lr"]
+            decay_factor = 1 - lr * group["weight_decay"]
+            for (rows, columns), weights in by_shape.items():
+                matrices, updates = self._nesterov_updates(weights, group["momentum"], finite)
+                step_size = lr * max(1, rows / columns) ** 0.5
+                torch.mul(orthogonalize(matrices), step_size, out=matrices)  # and so to `updates`
+                torch._foreach_mul_(weights, decay_factor)
+                torch._foreach_sub_(weights, updates)
 
-    def _nesterov_update(self, weight: Any, beta: float, finite: Tensor) -> Tensor:
-        """Advance a weight's momentum, unless the step is skipped, and return its update."""
-        if not self.state[weight]:
-            self.state[weight]["momentum"] = torch.zeros_like(weight)
-        momentum = self.state[weight]["momentum"]
-        gradient = torch.where(finite, weight.grad / self.grad_scale, momentum)
-        momentum.lerp_(gradient, 1 - beta)
-        return gradient.lerp_(momentum, beta)
+    def _nesterov_updates(
+        self, weights: list[Any], beta: float, finite: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Advance the momenta of weights that are matrices of one shape, unless a step is skipped.
+
+        Returns their updates twice: as (count, rows, columns), and as views of that tensor which
+        have the weights' own shapes.
+        """
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        matrices = _stack_as_matrices([weight.grad for weight in weights]).div_(self.grad_scale)
+        # In a skipped step each momentum stands in for its gradient, and so stays as it is.
+        torch.where(finite, matrices, _stack_as_matrices(momenta), out=matrices)
+        pairs = zip(matrices.unbind(), weights, strict=True)
+        gradients = [matrix.view_as(weight) for matrix, weight in pairs]
+        torch._foreach_lerp_(momenta, gradients, 1 - beta)
+        torch._foreach_lerp_(gradients, momenta, beta)
+        return matrices, gradients
+
+
+def _stack_as_matrices(tensors: list[Tensor]) -> Tensor:
+    """Return (count, rows, columns). A tensor's first axis gives the rows."""
+    return torch.stack([tensor.flatten(1) for tensor in tensors])
 
 
 class NovoGrad(GuardedOptimizer):
@@ -90,29 +111,62 @@ class NovoGrad(GuardedOptimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         """Update the weights, unless `found_inf` is set."""
-        beta1, beta2 = self.config.betas
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                state = self.state[weight]
+                if not state:  # "norm" is the running mean of the gradient's squared norm
+                    state.update(momentum=torch.zeros_like(weight), norm=weight.new_zeros(()))
+            if any(weight.is_cuda for weight in weights):
+                self._step_together(weights, group["lr"])
+            else:
+                self._step_one_by_one(weights, group["lr"])
+
+    def _step_one_by_one(self, weights: list[Any], lr: float) -> None:
+        """Take the step on a CPU, where a tensor stays in the cache between its operations."""
+        beta1 = self.config.betas[0]
         finite = self.found_inf == 0
         update_share = 1 - beta1 if self.config.grad_averaging else 1
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                state = self.state[weight]
-                if not state:
-                    state.update(momentum=torch.zeros_like(weight), norm=weight.new_zeros(()))
-                gradient = weight.grad / self.grad_scale
-                # "norm" is the running mean of the squared norm. It starts at the first one.
-                old_norm = state["norm"]
-                squared_norm = gradient.square().sum()
-                norm = torch.where(
-                    old_norm > 0, old_norm.lerp(squared_norm, 1 - beta2), squared_norm
-                )
-                update = gradient.div_(norm.sqrt() + self.config.epsilon)
-                update.add_(weight, alpha=self.config.weight_decay)
-                momentum = update.mul_(update_share).add_(state["momentum"], alpha=beta1)
-                state["norm"] = torch.where(finite, norm, old_norm)
-                state["momentum"] = torch.where(finite, momentum, state["momentum"])
-                weight.addcmul_(state["momentum"], finite * -group["lr"])
+        for weight in weights:
+            state = self.state[weight]
+            gradient = weight.grad / self.grad_scale
+            norm = self._running_norm(state["norm"], gradient.square().sum())
+            update = gradient.div_(norm.sqrt() + self.config.epsilon)
+            update.add_(weight, alpha=self.config.weight_decay)
+            momentum = update.mul_(update_share).add_(state["momentum"], alpha=beta1)
+            state["norm"] = torch.where(finite, norm, state["norm"])
+            state["momentum"] = torch.where(finite, momentum, state["momentum"])
+            weight.addcmul_(state["momentum"], finite * -lr)
+
+    def _step_together(self, weights: list[Any], lr: float) -> None:
+        """Take the same step on a GPU: normalise the gradients, and give them to fused SGD."""
+        beta1 = self.config.betas[0]
+        gradients = [weight.grad for weight in weights]
+        stored_norms = [self.state[weight]["norm"] for weight in weights]
+        old_norms = torch.stack(stored_norms)
+        gradient_norms = torch.stack(torch._foreach_norm(gradients)) / self.grad_scale
+        norms = self._running_norm(old_norms, gradient_norms.square())
+        kept_norms = torch.where(self.found_inf == 0, norms, old_norms)
+        torch._foreach_copy_(stored_norms, kept_norms.unbind())
+        divisors = (norms.sqrt() + self.config.epsilon) * self.grad_scale
+        sgd(
+            weights,
+            divide_each(gradients, divisors),
+            [self.state[weight]["momentum"] for weight in weights],
+            fused=True,
+            found_inf=self.found_inf,
+            weight_decay=self.config.weight_decay,
+            momentum=beta1,
+            lr=lr,
+            dampening=beta1 if self.config.grad_averaging else 0,
+            nesterov=False,
+            maximize=False,
+        )
+
+    def _running_norm(self, old_norm: Tensor, squared_norm: Tensor) -> Tensor:
+        """Return the running mean after one more squared norm. It starts at the first one."""
+        beta2 = self.config.betas[1]
+        return torch.where(old_norm > 0, old_norm.lerp(squared_norm, 1 - beta2), squared_norm)
 
 
 class Optimizers:
@@ -125,10 +179,11 @@ class Optimizers:
 
     def step(self, lr_factor: float, divisor: Tensor, finite: Tensor) -> None:
         """Apply the gradients, divided by `divisor`. Unless `finite` is true, nothing changes."""
+        found_inf = (~finite).float()
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = optimizer.defaults["lr"] * group["share"] * lr_factor
-            vars(optimizer).update(grad_scale=divisor, found_inf=(~finite).float())
+            vars(optimizer).update(grad_scale=divisor, found_inf=found_inf)
             optimizer.step()
 
     def state_tensors(self) -> dict[str, Tensor]:
@@ -164,10 +219,10 @@ def _build(
     if config.name == "novograd":
         return [NovoGrad(groups, lr, config)]
     if config.name == "sgd":
-        sgd = SGD(groups, lr, config.momentum, weight_decay=config.weight_decay, fused=True)
+        optimizer = SGD(groups, lr, config.momentum, weight_decay=config.weight_decay, fused=True)
         for weight in shares:  # a skipped first step would leave SGD's own buffers unset
-            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-        return [sgd]
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return [optimizer]
     adam = {"adam": Adam, "adamw": AdamW}[config.name]
     betas = (config.betas[0], config.betas[1])
     return [adam(groups, lr, betas, config.epsilon, config.weight_decay, fused=True)]

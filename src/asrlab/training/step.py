@@ -20,6 +20,7 @@ from asrlab.training.loader import MicroBatches
 from asrlab.training.model_setup import DTYPES, choose_precision, set_up_model
 from asrlab.training.optimizers import Optimizers
 from asrlab.training.settings import TrainingSettings
+from asrlab.training.tensor_lists import Snapshot, move_towards
 
 # Dynamic loss scaling in fp16.
 _FIRST_SCALE = 2.0**16
@@ -72,7 +73,7 @@ class TrainStep:
 
         Returns the global batch's loss per clip, the parts of that loss, and the gradient's norm.
         """
-        old_statistics = [statistic.clone() for statistic in self._norm_statistics]
+        old_statistics = Snapshot(self._norm_statistics)
         losses = self._backward(work)
         divisor = self.counters.scale.float()
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
@@ -82,8 +83,7 @@ class TrainStep:
         if clip_norm:
             divisor = divisor * (norm / clip_norm).clamp(min=1)
         self._optimizers.step(lr_factor, divisor, finite)
-        for statistic, old in zip(self._norm_statistics, old_statistics, strict=True):
-            torch.where(finite, statistic, old, out=statistic)
+        old_statistics.restore(unless=finite)
         self._clear_gradients()
         self._update_counters(finite, losses["loss"], work.clips)
         self._update_average(finite)
@@ -141,10 +141,9 @@ class TrainStep:
     @contextlib.contextmanager
     def _keeping_norm_statistics(self) -> Iterator[None]:
         """Undo whatever the block does to the running statistics of batch norms."""
-        old_statistics = [statistic.clone() for statistic in self._norm_statistics]
+        old_statistics = Snapshot(self._norm_statistics)
         yield
-        for statistic, old in zip(self._norm_statistics, old_statistics, strict=True):
-            statistic.copy_(old)
+        old_statistics.restore()
 
     def _clear_gradients(self) -> None:
         for weight in self._weights:
@@ -176,9 +175,10 @@ class TrainStep:
         steps = self.counters.steps
         decay = ((1 + steps) / (10 + steps)).clamp(max=max_decay)
         fraction = (finite * (1 - decay)).float()
-        for name, value in self.model.state_dict().items():
-            if value.is_floating_point():
-                self._average[name].lerp_(value, fraction)
+        weights = self.model.state_dict()
+        names = [name for name, weight in weights.items() if weight.is_floating_point()]
+        averages = [self._average[name] for name in names]
+        move_towards(averages, [weights[name] for name in names], fraction)
 
     @contextlib.contextmanager
     def evaluation_weights(self) -> Iterator[None]:
