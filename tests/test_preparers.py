@@ -27,7 +27,7 @@ def prepare(folder, form, changes, **files):
         clips = [data.dev[row] for row in rows]
         items = [TrainingItem([clip], 0, clip.utterance.duration) for clip in clips]
         samples = pad_samples([data.dev_reader.load(clip.utterance) for clip in clips])
-        return AudioBatch(items, *samples, seed, rows, 4)
+        return AudioBatch(items, *samples, seed, rows, 4, samples[1])
 
     return trainer.model, preparer, audio
 

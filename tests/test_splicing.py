@@ -124,9 +124,9 @@ def test_a_spliced_clip_has_the_audio_of_its_text_with_and_without_the_cache(tmp
     texts = set()
     for seed, example in product(range(20), examples):
         parts = splicer.draw(example, seed)
-        request = [([part.audio for part in parts], 0)], None
-        samples = Reader(Path(), RATE)[request][0][0]
-        assert samples.equal(AudioReader(Path(), RATE, cache=cache)[request][0][0])
+        request = [([part.audio for part in parts], 0)]
+        samples = Reader(Path(), RATE).read_batch(request).samples[0]
+        assert samples.equal(AudioReader(Path(), RATE, cache=cache).read_batch(request).samples[0])
         assert len(samples) == round(RATE * sum(part.audio.duration for part in parts))
         assert [chr(int(x)) for x in samples[samples > 0][::RATE]] == words_of(parts)
         assert parts == splicer.draw(example, seed)

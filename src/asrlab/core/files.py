@@ -219,9 +219,12 @@ def write_jsonl(path: Path, records: Iterable[object]) -> None:
             file.write(format_jsonl([record]).encode(errors="backslashreplace"))
 
 
-def digest_bytes(content: bytes) -> str:
-    """Return a hash of `content`, as 32 hexadecimal digits."""
-    return hashlib.sha256(content).hexdigest()[:_DIGEST_CHARACTERS]
+def digest_bytes(*parts: bytes | memoryview) -> str:
+    """Return a hash of the `parts` end to end, as 32 hexadecimal digits."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:_DIGEST_CHARACTERS]
 
 
 def digest_file(path: Path) -> str:

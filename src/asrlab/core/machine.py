@@ -9,13 +9,16 @@ from asrlab.core.config import Settings, option
 # Set in the processes that torchrun starts, to a folder for their error messages.
 WORKER_VARIABLE = "ASRLAB_WORKER"
 
+# For each GPU. More would decode faster than any GPU trains, and each holds batches in memory.
+_MAX_DEFAULT_WORKERS = 16
+
 
 class MachineConfig(Settings):
     """The schema of `params.local.yaml`."""
 
     threads: int | None = option(None, "CPU threads per stage; null: all cores", ge=1)
     loader_workers: int | None = option(
-        None, "processes that load audio; null: none on a CPU, up to 4 with a GPU", ge=0
+        None, "processes that load audio; null: none on a CPU, else by cores per GPU", ge=0
     )
     cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
     corpus_dirs: dict[str, str] = option({}, "folders by corpus name, which override corpus_dir")
@@ -39,8 +42,26 @@ class MachineConfig(Settings):
 
     def thread_count(self) -> int:
         """Return `threads`, or else the number of cores that this process may use."""
+        return self.threads or _usable_cores()
+
+    def loader_worker_count(self, has_gpu: bool) -> int:
+        """Return how many processes read audio for one training process. With 0, a thread does.
+
+        Beside a GPU, the default is that process's share of the cores, less one for itself.
+        """
+        if self.loader_workers is not None:
+            return self.loader_workers
+        if not has_gpu:
+            return 0  # the model needs the cores more
+        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # torchrun sets it
+        processes = max(ranks_here, len(self.gpus))  # each of `gpus` may run an experiment
+        cores = _usable_cores() // processes
         if self.threads:
-            return self.threads
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+            cores = min(cores, self.threads // ranks_here)
+        return min(max(0, cores - 1), _MAX_DEFAULT_WORKERS)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

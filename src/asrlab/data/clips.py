@@ -5,7 +5,10 @@ its manifest describes would pass a wrong result off as fresh, so every stage re
 here. This module imports no torch.
 """
 
+from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from asrlab.audio.loading import Samples, decode_audio, resample
 from asrlab.core.errors import AsrlabError
@@ -18,7 +21,7 @@ _DURATION_STEP = 1e-5
 
 def audio_digest(samples: Samples, rate: int) -> str:
     """Return the digest of mono samples at their file's own `rate`, as a manifest stores it."""
-    return digest_bytes(f"{rate}:".encode() + samples.tobytes())
+    return digest_bytes(f"{rate}:".encode(), np.ascontiguousarray(samples).data)
 
 
 def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:
@@ -32,6 +35,23 @@ def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:
     if clip.audio_digest and audio_digest(samples, file_rate) != clip.audio_digest:
         samples, file_rate = _find_recorded_samples(path, clip)
     return resample(samples, file_rate, rate)
+
+
+def load_training_clip(root: Path, clip: Utterance, rate: int) -> Samples:
+    """Return what `load_clip` does, but decode a whole FLAC file with asrlab's faster decoder.
+
+    Loading that decoder takes about a second, which pays off for clips that are read many times.
+    Its samples count only if they match the clip's digest.
+    """
+    path = root / clip.audio_filepath
+    if clip.audio_digest and clip.offset is None and path.suffix.lower() == ".flac":
+        from asrlab.audio.flac import decode_flac
+
+        with suppress(OSError, UnicodeError):  # which `load_clip` explains
+            decoded = decode_flac(path.read_bytes())
+            if decoded and audio_digest(*decoded) == clip.audio_digest:
+                return resample(*decoded, rate)
+    return load_clip(root, clip, rate)
 
 
 def _find_recorded_samples(path: Path, clip: Utterance) -> tuple[Samples, int]:

@@ -1,37 +1,42 @@
 """Reading the audio of planned batches into padded tensors, ahead of their use."""
 
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from asrlab.audio.augment import Augmentation, perturb
+from asrlab.audio.augment import Augmentation, draw_effects, length_at_speed, perturb
 from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import read_ahead
 from asrlab.data.audio_cache import AudioCache
-from asrlab.data.clips import load_clip
+from asrlab.data.clips import load_training_clip
+from asrlab.data.deferred_effects import DeferredEffects, apply_host_effects, collate_effects
 from asrlab.data.examples import Excerpt
 from asrlab.data.manifest import Utterance
+from asrlab.data.padding import pad_samples
+
+__all__ = ["AudioReader", "AudioRequest", "HostAudio", "pad_samples"]
 
 # For each row of a batch: the audio to join end to end, and the seed of its augmentation.
 AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt], int]]
 
 
-def pad_samples(clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
-    """Return the clips as zero-padded samples (batch, longest), and their lengths (batch,)."""
-    # With numpy, since torch would start a second set of threads in the thread that reads ahead.
-    samples = np.zeros((len(clips), max(map(len, clips))), np.float32)
-    for row, clip in zip(samples, clips, strict=True):
-        row[: len(clip)] = clip
-    return torch.from_numpy(samples), torch.tensor([len(clip) for clip in clips])
+class HostAudio(NamedTuple):
+    """The audio of a batch as a loader worker leaves it, in the host's memory."""
+
+    samples: Tensor  # (batch, time), zero where padded
+    lengths: Tensor  # (batch,) in samples, once all effects are applied
+    deferred: DeferredEffects | None = None  # the effects that `samples` still lacks
 
 
-class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
+class AudioReader:
     """Loads, joins, augments and pads the audio of batches, at `rate` Hz.
 
     A request describes a whole batch, so a worker process needs no copy of the manifest. With no
@@ -51,7 +56,7 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
         """Return the samples of a whole clip."""
         if self.cache:
             return self.cache.read(clip)
-        return load_clip(self.root, clip, self.rate)
+        return load_training_clip(self.root, clip, self.rate)
 
     def _load_part(self, part: Utterance | Excerpt) -> Samples:
         """Return the samples of a clip or an excerpt. From the cache, only those are read."""
@@ -62,41 +67,64 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
             return self.cache.read(part.clip, span)
         return self.load(part.clip)[span]
 
-    def __getitem__(
-        self, task: tuple[AudioRequest, Augmentation | None]
-    ) -> tuple[Tensor, Tensor] | AsrlabError:
-        """Return one batch as `pad_samples` does, or the error that reading it gave.
+    def _join(self, parts: Sequence[Utterance | Excerpt]) -> Samples:
+        """Return the samples of a row's parts, end to end."""
+        if len(parts) == 1:
+            return self._load_part(parts[0])
+        return np.concatenate([self._load_part(part) for part in parts])
 
-        An error that was raised in a worker process would reach the user inside a traceback.
-        """
-        request, augment = task
+    def read_batch(self, request: AudioRequest, augment: Augmentation | None = None) -> HostAudio:
+        """Return one batch with all its effects applied."""
         rows = []
         for parts, seed in request:
-            try:
-                samples = np.concatenate([self._load_part(part) for part in parts])
-                if augment:
-                    samples = perturb(samples, self.rate, augment, seed)
-            except AsrlabError as error:
-                return error
+            samples = self._join(parts)
+            if augment:
+                samples = perturb(samples, self.rate, augment, seed)
             rows.append(samples)
-        return pad_samples(rows)
+        return HostAudio(*pad_samples(rows))
+
+    def read_batch_deferring(self, request: AudioRequest, augment: Augmentation) -> HostAudio:
+        """Return one batch with the effects of `read_batch`, leaving a GPU those that it offers."""
+        rows = []
+        lengths = []
+        deferred = []
+        for parts, seed in request:
+            samples = self._join(parts)
+            effects = draw_effects(len(samples), self.rate, augment, seed)
+            lengths.append(length_at_speed(len(samples), self.rate, effects.speed))
+            samples, effects = apply_host_effects(samples, self.rate, effects, augment.config)
+            rows.append(samples)
+            deferred.append(effects)
+        padded, _ = pad_samples(rows)
+        return HostAudio(padded, torch.tensor(lengths), collate_effects(deferred))
 
     def read(
+        self, requests: Iterable[AudioRequest], device: torch.device
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield unaugmented samples (batch, longest) and lengths (batch,) on `device`."""
+        for samples, lengths, _ in self.prefetch(requests, device):
+            yield samples.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
+
+    def prefetch(
         self,
         requests: Iterable[AudioRequest],
         device: torch.device,
         augment: Augmentation | None = None,
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield samples (batch, longest) and lengths (batch,) on `device` for each request.
+    ) -> Iterator[HostAudio]:
+        """Yield the audio of each request. If `device` is a GPU, it is pinned, with effects left.
 
         `requests` is consumed a few batches ahead of the caller, perhaps in another thread.
         """
+        is_for_gpu = device.type == "cuda"
+        read_batch = partial(self.read_batch, augment=augment)
+        if augment and is_for_gpu:
+            read_batch = partial(self.read_batch_deferring, augment=augment)
         loader = DataLoader(
-            self,
-            sampler=((request, augment) for request in requests),
+            _Batches(read_batch),
+            sampler=requests,
             batch_size=None,
             num_workers=self.workers,
-            pin_memory=device.type == "cuda",
+            pin_memory=is_for_gpu,
             worker_init_fn=_ignore_stop_signals,
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
@@ -104,8 +132,21 @@ class AudioReader(Dataset[tuple[Tensor, Tensor] | AsrlabError]):
         for batch in batches:
             if isinstance(batch, AsrlabError):
                 raise batch
-            samples, lengths = batch
-            yield samples.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
+            yield batch
+
+
+class _Batches(Dataset[HostAudio | AsrlabError]):
+    """Maps a request to its audio. A worker gets this once, and then only the requests."""
+
+    def __init__(self, read_batch: Callable[[AudioRequest], HostAudio]) -> None:
+        self._read_batch = read_batch
+
+    def __getitem__(self, request: AudioRequest) -> HostAudio | AsrlabError:
+        """Return the batch, or its error, which if raised would reach the user in a traceback."""
+        try:
+            return self._read_batch(request)
+        except AsrlabError as error:
+            return error
 
 
 def _ignore_stop_signals(worker_id: int) -> None:

@@ -50,6 +50,7 @@ class AudioBatch(NamedTuple):
     seed: int  # the same for all micro-batches of the step, on all ranks
     global_rows: Sequence[int]  # each item's row in the step's global batch; views share theirs
     global_items: int  # the number of rows of that batch
+    host_lengths: Tensor  # `lengths` on the CPU, where reading them needs no wait for the device
 
 
 class BatchPreparer:

@@ -6,8 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from asrlab.audio.config import AugmentConfig
 from asrlab.core.machine import MachineConfig
 from asrlab.data.alignments import read_alignments
@@ -29,8 +27,6 @@ from asrlab.training.loop import TrainingData
 from asrlab.training.manifest_source import ManifestSource
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.watched_files import WatchedFiles
-
-_MAX_DEFAULT_WORKERS = 4  # loader processes beside a GPU
 
 
 @dataclass(frozen=True)
@@ -90,8 +86,10 @@ def load_training_data(
     audio_cache = None
     if machine.cache_audio or splicer:  # or each spliced word would decode a whole clip
         audio_cache = _cache_audio(files, [*train, *dev], frontend.rate, machine)
-    workers = _loader_workers(machine, distributed.device)
+    workers = machine.loader_worker_count(has_gpu=distributed.device.type == "cuda")
     reader = AudioReader(files.corpus_root, frontend.rate, workers, audio_cache)
+    if workers:  # they start anew in each epoch, and inherit the decoder that this loads
+        reader.load(train[0].utterance)
     source = ManifestSource(
         train, reader, preparer, settings, distributed, splicer, files.checkpoint_dir
     )
@@ -113,12 +111,3 @@ def _cache_audio(
     clips = [example.utterance for example in examples]
     load = partial(load_clip, files.corpus_root, rate=rate)
     return AudioCache(files.audio_cache_dir, clips, rate, load, machine.thread_count())
-
-
-def _loader_workers(machine: MachineConfig, device: torch.device) -> int:
-    """Return how many processes read audio. With 0, a thread of the training process does."""
-    if machine.loader_workers is not None:
-        return machine.loader_workers
-    if device.type == "cuda":
-        return min(_MAX_DEFAULT_WORKERS, machine.thread_count())
-    return 0  # the model needs the cores more

@@ -19,6 +19,7 @@ from asrlab.data.examples import TrainingItem, lattice_size
 from asrlab.data.source import PlannedStep
 from asrlab.models.batch import Batch
 from asrlab.models.preparation import AudioBatch, BatchPreparer
+from asrlab.training.device_effects import finish_on_device
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.settings import TrainingSettings
 
@@ -94,7 +95,7 @@ class TrainLoader:
                 for plan in plans:
                     yield [([part.audio for part in view.parts], view.seed) for view in plan.views]
 
-        audio = self._reader.read(requests(), device, self._settings.augment)
+        audio = self._reader.prefetch(requests(), device, self._settings.augment)
         wait_start = time.monotonic()
         for number, first_audio in enumerate(audio, first_step):
             step, plans = begun.popleft()
@@ -104,9 +105,16 @@ class TrainLoader:
             seed_torch(device, self._settings.seed, "step", number, self._distributed.rank)
             shared_seed = derive_seed(self._settings.seed, "text", number)
             batches = []
-            for plan, (samples, lengths) in zip(plans, step_audio, strict=True):
+            for plan, host_audio in zip(plans, step_audio, strict=True):
+                samples, lengths = finish_on_device(host_audio, self._reader.rate, device)
                 inputs = AudioBatch(
-                    plan.views, samples, lengths, shared_seed, plan.global_rows, step.global_items
+                    plan.views,
+                    samples,
+                    lengths,
+                    shared_seed,
+                    plan.global_rows,
+                    step.global_items,
+                    host_audio.lengths,
                 )
                 batches.append((self._preparer.training_batch(inputs), plan.weight))
             yield MicroBatches(batches, step.global_items, step.global_seconds, waited, step.cursor)

@@ -1,0 +1,59 @@
+"""The loader's workers: how many there are, and what they are sent."""
+
+import multiprocessing
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soxr
+
+from asrlab.audio.augment import Augmentation, length_at_speed
+from asrlab.core.machine import MachineConfig
+from forms import CPU
+from noisy_rooms import generated_sounds, noisy_rooms, request_of  # noqa: F401
+from trainers import RATE, NoiseReader
+
+
+@pytest.mark.parametrize(
+    ("cores", "ranks", "local", "workers"),
+    [
+        (1, 1, {}, 0),
+        (12, 1, {}, 11),
+        (96, 8, {}, 11),
+        (4, 8, {}, 0),
+        (224, 1, {}, 16),
+        (32, 1, {"gpus": [0, 1, 2, 3]}, 7),
+        (96, 2, {"threads": 12}, 5),
+        (4, 1, {"threads": 64}, 3),
+        (4, 1, {"loader_workers": 30}, 30),
+    ],
+)
+def test_workers_follow_the_cores_for_each_gpu(monkeypatch, cores, ranks, local, workers):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    machine = MachineConfig(**local)
+    assert machine.loader_worker_count(has_gpu=True) == workers
+    assert machine.loader_worker_count(has_gpu=False) == local.get("loader_workers", 0)
+
+
+@pytest.mark.usefixtures("generated_sounds")
+def test_the_list_of_noises_is_not_pickled_for_each_batch(monkeypatch):
+    pickled = []
+
+    def count_pickling(augmentation):
+        pickled.append(augmentation)
+        return vars(augmentation)
+
+    monkeypatch.setattr(Augmentation, "__getstate__", count_pickling, raising=False)
+    reader = NoiseReader(Path(), RATE, workers=1)
+    assert len(list(reader.prefetch([request_of([800])] * 5, CPU, noisy_rooms()))) == 5
+    assert len(pickled) == int(multiprocessing.get_start_method() != "fork")
+
+
+@pytest.mark.parametrize("speed", [0.5, 0.8, 0.9, 0.9137, 0.96, 1.05, 1.1, 1.2, 1.6, 2])
+@pytest.mark.parametrize("rate", [16000, 22050])
+def test_the_length_at_a_speed_is_the_one_that_soxr_gives(rate, speed):
+    for length in [*range(1, 30), *range(70_000, 70_024)]:
+        resampled = soxr.resample(np.zeros(length, np.float32), rate * speed, rate)
+        assert length_at_speed(length, rate, speed) == len(resampled)
