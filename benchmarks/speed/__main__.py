@@ -14,7 +14,7 @@ from asrlab.launch.process import import_stage
 # Set up threads and the allocator as training does, for the peers too, before torch is imported.
 import_stage("train", MachineConfig().thread_count())
 
-from speed import basics, growth, networks, runs, searches  # noqa: E402
+from speed import basics, growth, loader, networks, runs, searches, sharing  # noqa: E402
 from speed.timing import Row  # noqa: E402
 
 RESULTS = Path("build/bench.json")
@@ -42,6 +42,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "scoring": basics.scoring_rows,
     "overhead": runs.overhead_rows,
     "growth": growth.growth_rows,
+    "loader": loader.loader_rows,
+    "sharing": sharing.sharing_rows,
 }
 
 

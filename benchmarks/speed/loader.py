@@ -80,8 +80,9 @@ def _compare(name: str, requests: list[AudioRequest], augmentation: Augmentation
             "peer_audio_seconds_per_second": audio_seconds / statistics.median(peer_times),
         }
         work = f"Loader, {name}, {share}"
+        ratio = statistics.median(ratios)
         spread = min(ratios), max(ratios)
-        yield Row(work, "Lhotse", statistics.median(ratios), _TARGET, spread=spread, details=details)
+        yield Row(work, "Lhotse", ratio, _TARGET, spread=spread, details=details)
 
 
 def _lhotse_cut(clip: Any, seed: int, augmentation: Augmentation) -> Any:
