@@ -11,6 +11,7 @@ import soxr
 from asrlab.audio.augment import Augmentation, length_at_speed
 from asrlab.core.machine import MachineConfig
 from forms import CPU
+from helpers import REPOSITORY
 from noisy_rooms import generated_sounds, noisy_rooms, request_of  # noqa: F401
 from trainers import RATE, NoiseReader
 
@@ -57,3 +58,17 @@ def test_the_length_at_a_speed_is_the_one_that_soxr_gives(rate, speed):
     for length in [*range(1, 30), *range(70_000, 70_024)]:
         resampled = soxr.resample(np.zeros(length, np.float32), rate * speed, rate)
         assert length_at_speed(length, rate, speed) == len(resampled)
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_slurm_is_asked_for_cores_and_memory_for_each_gpu(tmp_path, gpus):
+    from snakemake.profiles import ProfileConfigFileParser
+
+    profile = (REPOSITORY / "profiles/slurm/config.yaml").read_text()
+    (tmp_path / "config.yaml").write_text(profile.replace("  gpus: 1 ", f"  gpus: {gpus} "))
+    with (tmp_path / "config.yaml").open() as file:
+        options = ProfileConfigFileParser().parse(file)
+    assert not [name for name in options if name.startswith("_")]
+    assert f"train={8 * gpus}" in options["set-threads"]
+    resources = {f"train:gres=gpu:{gpus}", f"train:mem_mb={32000 * gpus}"}
+    assert resources < set(options["set-resources"])

@@ -1,5 +1,12 @@
 # snakemake --profile profiles/slurm
 # Edit the resources to fit your cluster; docs/scaling.md explains them. runtime is in minutes.
+# A value that starts with `?` is a Python expression, which Snakemake evaluates.
+__use_yte__: true
+__variables__:
+  gpus: 1  # for training, on each node; `processes: auto` uses them all
+  cpus_per_gpu: 8  # one trains, and the others load audio
+  mem_mb_per_gpu: 32000
+
 executor: slurm
 jobs: 16
 latency-wait: 60
@@ -19,14 +26,14 @@ set-threads:
   manifests: 8
   normalizer: 8
   align: 8
-  train: 8
+  train: ?gpus * cpus_per_gpu
   tune: 4
   decode: 4
 
 set-resources:
   train:
-    gres: gpu:1  # on each node; `processes: auto` uses them all
-    mem_mb: 32000
+    gres: ?f"gpu:{gpus}"
+    mem_mb: ?gpus * mem_mb_per_gpu
     runtime: 1440
   tune:
     gres: gpu:1

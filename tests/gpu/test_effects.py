@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from asrlab.data.source import SourcePosition
 from asrlab.training.device_effects import finish_on_device
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.loader import TrainLoader
-from asrlab.data.source import SourcePosition
 from noisy_rooms import generated_sounds, noisy_rooms, request_of  # noqa: F401
 from trainers import RATE, NoiseReader, make_trainer
 
@@ -49,9 +49,14 @@ def test_the_samples_are_those_of_a_cpu(settings):
     assert_same_as_on_a_cpu(noisy_rooms(**settings))
 
 
-def test_a_worker_process_and_tf32_change_no_sample(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert_same_as_on_a_cpu(noisy_rooms(), workers=1)
+def test_a_worker_process_and_tf32_change_no_sample():
+    matmul = torch.backends.cuda.matmul
+    usual_precision = matmul.fp32_precision
+    matmul.fp32_precision = "tf32"
+    try:
+        assert_same_as_on_a_cpu(noisy_rooms(), workers=1)
+    finally:
+        matmul.fp32_precision = usual_precision
 
 
 def test_the_host_only_reads_and_pads():
