@@ -11,6 +11,7 @@ import typer
 
 from asrlab.cli import compare, export, project, score, speech, training
 from asrlab.core.console import plain_errors, start_logging
+from asrlab.core.threads import limit_spinning
 
 app = typer.Typer(
     help="Train, score and use speech recognisers. `snakemake --cores all` runs the pipeline.",
@@ -39,6 +40,7 @@ for command in (
 
 def main() -> None:
     """Run the command that `sys.argv` names. A user's mistake ends it with status 2."""
+    limit_spinning()
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are not ASCII, but a locale can be
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,5 +1,6 @@
-"""Work in background threads whose results come back in order, in bounded memory."""
+"""Work in background threads whose results come back in order, and how idle threads wait."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,8 @@ from asrlab.core.progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SPIN_COUNT = 3000  # turns of GNU OpenMP's waiting loop; its default is 300,000
 
 
 def map_in_threads(
@@ -52,3 +55,13 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
                 return
             next_item = pool.submit(lambda: next(source, None))
             yield item
+
+
+def limit_spinning() -> None:
+    """Have torch's threads sleep soon when they wait for each other. Call it before torch loads.
+
+    By default they spin for milliseconds in each operation. Beside another busy program, that
+    keeps the thread that they wait for off the core. A user's own setting stays.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPIN_COUNT))

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from types import ModuleType
 
+from asrlab.core.threads import limit_spinning
 from asrlab.stages.loading import load_stage
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -35,6 +36,7 @@ def import_stage(rule: str, threads: int) -> ModuleType:
     """
     for variable in _THREAD_VARIABLES:
         os.environ[variable] = str(threads)
+    limit_spinning()
     gc.disable()  # importing torch makes many objects, and no garbage
     module = load_stage(rule)
     if module.SPEC.uses_torch:
