@@ -44,6 +44,8 @@ class _OneLaunch(torch.autograd.Function):
 
     @staticmethod
     def backward(context, *gradients):
+        if context.name == "cudnn_rnn_inference":
+            raise RuntimeError("cudnn RNN backward can only be called in training mode")
         count_operation(f"{context.name}_backward")
         wanted = [values for values in context.inputs if values.requires_grad]
         output_gradients = [unwrap(gradient).float() for gradient in gradients]
@@ -109,7 +111,7 @@ def _lstm(inputs, state, weights, *options):
     def run(inputs, hidden, cell, *weights):
         return cpu_lstm(inputs, (hidden, cell), weights, *options)
 
-    return _cudnn_rnn(run, inputs, state, weights)
+    return _cudnn_rnn(run, inputs, state, weights, options)
 
 
 def _gru(inputs, hidden, weights, *options):
@@ -119,17 +121,19 @@ def _gru(inputs, hidden, weights, *options):
     def run(inputs, hidden, *weights):
         return cpu_gru(inputs, hidden, weights, *options)
 
-    return _cudnn_rnn(run, inputs, [hidden], weights)
+    return _cudnn_rnn(run, inputs, [hidden], weights, options)
 
 
-def _cudnn_rnn(function, inputs, state, weights):
+def _cudnn_rnn(function, inputs, state, weights, options):
     if not all(map(on_device, [*state, *weights])):
         raise RuntimeError("Input, hidden and parameter tensors are not at the same device")
     if not all(tensor.is_contiguous() for tensor in state):
         raise RuntimeError("rnn: hx is not contiguous")
     # Autocast runs cuDNN's recurrent layers in fp16, even where it is set to bf16.
     tensors = _autocast([inputs, *state, *weights], torch.float16)
-    return _OneLaunch.apply("cudnn_rnn", function, *tensors)
+    _, _, _, is_training, _, _ = options
+    name = "cudnn_rnn" if is_training else "cudnn_rnn_inference"
+    return _OneLaunch.apply(name, function, *tensors)
 
 
 def _install_triton():

@@ -118,6 +118,9 @@ def dispatch(operator, args, kwargs):
         return return_and_correct_aliasing(operator, args, kwargs, DeviceTensor(result))
     if operator._schema.is_mutable:
         return _wrap_keeping_identity(result, tensors)
+    if operator.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference():
+        with torch.inference_mode(False):  # a view of a weight is no inference tensor
+            return tree_map_only(torch.Tensor, DeviceTensor, result)
     return tree_map_only(torch.Tensor, DeviceTensor, result)
 
 
