@@ -313,7 +313,7 @@ models:
     first_kernel: [5, 7]      # kernel of the first convolution: [bins, frames]
     later_kernel: [5, 3]      # kernel of the other convolutions: [bins, frames]
     stride: 4                 # time stride of the first convolution
-    cell: gru                 # the recurrent cell: gru, lstm, or rnn (clipped ReLU)
+    cell: gru                 # the cell: gru or rnn (clipped ReLU); lstm or standard_gru (on cuDNN)
     recurrent_layers: 2       # recurrent layers after the convolutions
     width: 128                # hidden size of a recurrent layer, per direction
     bidirectional: true       # recurrent layers also run backwards; false can stream

@@ -41,6 +41,7 @@ FORMS = {name: {} for name in FAMILIES} | {
     "deepspeech2-lstm": {"cell": "lstm", "conv_layers": 1, "recurrent_layers": 1},
     "deepspeech2-rnn": {"cell": "rnn", "conv_layers": 3, "width": 64},
     "deepspeech2-forward": {"bidirectional": False, "width": 64},
+    "deepspeech2-standard": {"cell": "standard_gru", "recurrent_layers": 1, "width": 64},
     "u2-published": {
         "encoder": {"macaron": True, "conv_first": False, "positions": "relative", "kernel": 8}
     },

@@ -137,6 +137,7 @@ def test_every_form_gives_the_same_transcripts(form, sound, tmp_path):
         ("jasper", {"normalize": "utterance"}, {"stride": 2}, 16000),
         ("deepspeech2-forward", {"kind": "spectrogram"}, {"cell": "lstm"}, 22050),
         ("deepspeech2-forward", {}, {"cell": "rnn", "first_kernel": [5, 2]}, 16000),
+        ("deepspeech2-forward", {}, {"cell": "standard_gru"}, 16000),
         ("transducer", {}, {"context": 1}, 16000),
         ("conformer_ctc", {}, WIDE, 16000),
         ("conformer_ctc-phones", {}, {"stream_frames": 3}, 16000),

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 import torchaudio
 
 from asrlab.nn.attention import MultiHeadAttention
+from asrlab.nn.clipped_cells import run_clipped_cell
 from asrlab.nn.decoder import smoothed_loss
 from asrlab.nn.encoders.conformer.config import Config as ConformerConfig
 from asrlab.nn.encoders.conformer.model import Encoder
@@ -18,7 +19,7 @@ from asrlab.nn.linear import Linear, pack_weights
 from asrlab.nn.losses.ctc import Tokens, best_path, ctc_loss, frames_needed
 from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
 from asrlab.nn.masks import AttentionSpan, valid_mask
-from asrlab.nn.recurrent import RecurrentLayer
+from asrlab.nn.recurrent import RecurrentLayer, build_recurrent_layer
 
 FILTER_BANKS = [(40, 512, 16000), (80, 512, 16000), (23, 256, 8000), (40, 512, 11025)]
 
@@ -217,6 +218,30 @@ def test_lstm_layer_matches_torch():
         for name, rows in weights.items():
             getattr(theirs, f"{name}_{suffix}").data.copy_(reorder(rows))
     torch.testing.assert_close(ours(x, torch.tensor([7])), theirs(x)[0])
+
+
+def test_the_standard_gru_matches_torch_on_packed_clips():
+    ours = build_recurrent_layer("standard_gru", 5, 4, True).eval()
+    theirs = torch.nn.GRU(5, 4, batch_first=True, bidirectional=True)
+    for direction, suffix in zip(ours.directions, ["", "_reverse"], strict=True):
+        for name, weight in direction.named_parameters():
+            getattr(theirs, name + suffix).data.copy_(weight)
+    x = torch.randn(2, 7, 5)
+    lengths = torch.tensor([7, 3])
+    packed = torch.nn.utils.rnn.pack_padded_sequence(ours.norm(x), lengths, batch_first=True)
+    wanted, _ = torch.nn.utils.rnn.pad_packed_sequence(theirs(packed)[0], batch_first=True)
+    valid = valid_mask(lengths, 7)
+    torch.testing.assert_close(ours(x, lengths)[valid], wanted[valid])
+
+
+@pytest.mark.parametrize("blocks", [1, 3], ids=["rnn", "gru"])
+def test_the_clipped_cells_gradients_match_finite_differences(blocks):
+    inputs = 15 * torch.randn(2, 2, 5, 3 * blocks)  # large enough to be clipped at both ends
+    inputs[..., :-3] /= 15  # but the gates are not saturated
+    weights = torch.randn(2, 3, 3 * blocks) / 10
+    initial = torch.rand(2, 2, 3)
+    arguments = [each.double().requires_grad_() for each in (inputs, weights, initial)]
+    assert torch.autograd.gradcheck(run_clipped_cell, arguments)
 
 
 def test_the_plain_rnn_is_clipped_and_shares_its_input_weights():

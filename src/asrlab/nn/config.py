@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 
-Cell = Literal["gru", "lstm", "rnn"]  # the kinds of recurrent layer
+Cell = Literal["gru", "lstm", "rnn", "standard_gru"]  # the kinds of recurrent layer
 
 
 class BlockConfig(Settings):

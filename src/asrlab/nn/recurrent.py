@@ -1,7 +1,9 @@
 """DeepSpeech2's recurrent layer.
 
-PyTorch's fused layers offer neither batch norm on the input projection nor clipped ReLUs, so the
-recurrence is a loop here, with both directions taking their step together.
+PyTorch's own layers offer neither batch norm on the input projection nor clipped ReLUs. The cells
+are defined here, as a loop over frames in which both directions take their step together. That loop
+runs in fp32 on a CPU, and is what an export holds. On a GPU or under autocast, `clipped_cells.py`
+and `fused_cells.py` compute the same with fewer operations.
 """
 
 import torch
@@ -9,7 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
+from asrlab.nn.clipped_cells import RELU_CEILING, run_clipped_cell
 from asrlab.nn.config import Cell
+from asrlab.nn.fused_cells import StandardGruLayer, run_lstm
 from asrlab.nn.layers import MaskedBatchNorm
 from asrlab.nn.linear import Linear
 from asrlab.nn.masks import reverse_each, valid_mask
@@ -18,12 +22,18 @@ from asrlab.nn.tracing import Tensors, loop_over
 # A cell's pre-activations are this many blocks of `width` channels: its gates, then its candidate
 # state. The GRU's gates are update and reset, and the LSTM's are forget, input and output.
 _BLOCKS = {"rnn": 1, "gru": 3, "lstm": 4}
-_RELU_CEILING = 24.0
 
 
 def clipped_relu(x: Tensor) -> Tensor:
     """Return DeepSpeech2's activation, min(max(x, 0), 24)."""
-    return F.hardtanh(x, 0.0, _RELU_CEILING)
+    return F.hardtanh(x, 0.0, RELU_CEILING)
+
+
+def build_recurrent_layer(cell: Cell, inputs: int, width: int, bidirectional: bool) -> nn.Module:
+    """Return a layer that maps (batch, time, inputs) to (batch, time, directions x width)."""
+    if cell == "standard_gru":
+        return StandardGruLayer(inputs, width, bidirectional)
+    return RecurrentLayer(cell, inputs, width, bidirectional)
 
 
 class RecurrentLayer(nn.Module):
@@ -73,7 +83,29 @@ class RecurrentLayer(nn.Module):
 
         Returns the hidden states, (directions, batch, time, width).
         """
-        weights = torch.stack([weight.T for weight in self.recurrent.parameters()])
+        # The hidden and the cell state together, as (directions, 2, batch, width).
+        initial = inputs.new_zeros(inputs.shape[0], 2, inputs.shape[1], self.width)
+        if cache is not None:
+            initial = cache.get(self, initial)
+        state = (initial[:, 0], initial[:, 1])
+        if inputs.is_cpu and not torch.is_autocast_enabled("cpu"):
+            final, outputs = self._loop(inputs, state)
+        elif self.cell == "lstm":
+            final, outputs = self._fused_lstm(inputs, state)
+        else:
+            outputs = run_clipped_cell(inputs, self._stacked_weights(), state[0])
+            final = (outputs[:, :, -1], state[1])
+        if cache is not None:
+            cache.put(self, torch.stack(final, dim=1))
+        return outputs
+
+    def _stacked_weights(self) -> Tensor:
+        """Return the recurrent weights as (directions, width, blocks x width)."""
+        return torch.stack([weight.T for weight in self.recurrent.parameters()])
+
+    def _loop(self, inputs: Tensor, state: Tensors) -> tuple[Tensors, Tensor]:
+        """Do `_recur` frame by frame. Returns the last hidden and cell state, and the outputs."""
+        weights = self._stacked_weights()
         gate_weights, candidate_weights = weights.tensor_split([-self.width], dim=2)
 
         def step(state: Tensors, frame: Tensors) -> tuple[Tensors, Tensor]:
@@ -88,7 +120,7 @@ class RecurrentLayer(nn.Module):
                 update_gate, reset_gate = gates.chunk(2, dim=2)
                 candidate = candidate_inputs.baddbmm(reset_gate * hidden, candidate_weights)
                 candidate = clipped_relu(candidate)
-                hidden = hidden.lerp(candidate.to(hidden.dtype), update_gate.to(hidden.dtype))
+                hidden = hidden.lerp(candidate, update_gate)
             else:
                 gates = gate_inputs.baddbmm(hidden, gate_weights).sigmoid()
                 forget_gate, input_gate, output_gate = gates.chunk(3, dim=2)
@@ -97,14 +129,14 @@ class RecurrentLayer(nn.Module):
                 hidden = output_gate * cell_state.tanh()
             return (hidden, cell_state), hidden
 
-        # The hidden and the cell state together, as (directions, 2, batch, width).
-        initial = inputs.new_zeros(inputs.shape[0], 2, inputs.shape[1], self.width)
-        if cache is not None:
-            initial = cache.get(self, initial)
         sequences: Tensors = (inputs,)
         if self.cell != "rnn":
             sequences = inputs.tensor_split([-self.width], dim=3)  # gates, candidate
-        final, outputs = loop_over(step, (initial[:, 0], initial[:, 1]), sequences, 2)
-        if cache is not None:
-            cache.put(self, torch.stack(final, dim=1))
-        return outputs
+        return loop_over(step, state, sequences, 2)
+
+    def _fused_lstm(self, inputs: Tensor, state: Tensors) -> tuple[Tensors, Tensor]:
+        """Do what `_loop` does for an LSTM, with one call for each direction."""
+        directions = zip(inputs.unbind(), self.recurrent.parameters(), *state, strict=True)
+        results = [run_lstm(*direction) for direction in directions]
+        outputs, hidden, cell_state = (torch.stack(each) for each in zip(*results, strict=True))
+        return (hidden, cell_state), outputs

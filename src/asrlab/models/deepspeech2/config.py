@@ -22,7 +22,9 @@ class Config(ModelConfig):
     first_kernel: KernelSize = option([5, 7], "kernel of the first convolution: [bins, frames]")
     later_kernel: KernelSize = option([5, 3], "kernel of the other convolutions: [bins, frames]")
     stride: int = option(4, "time stride of the first convolution", ge=1)
-    cell: Cell = option("gru", "the recurrent cell: gru, lstm, or rnn (clipped ReLU)")
+    cell: Cell = option(
+        "gru", "the cell: gru or rnn (clipped ReLU); lstm or standard_gru (on cuDNN)"
+    )
     recurrent_layers: int = option(2, "recurrent layers after the convolutions", ge=1)
     width: int = option(128, "hidden size of a recurrent layer, per direction", ge=1)
     bidirectional: bool = option(True, "recurrent layers also run backwards; false can stream")

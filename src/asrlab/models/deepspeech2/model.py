@@ -12,7 +12,7 @@ from asrlab.nn.cache import Cache
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, MaskedBatchNorm, Output
 from asrlab.nn.masks import valid_mask
-from asrlab.nn.recurrent import RecurrentLayer, clipped_relu
+from asrlab.nn.recurrent import build_recurrent_layer, clipped_relu
 from asrlab.nn.tracing import at_least, full_length, pad_time
 
 _FREQUENCY_STRIDE = 2
@@ -73,7 +73,7 @@ class Model(CtcModel):
         width = channels * bins
         self.recurrent = nn.ModuleList()
         for _ in range(config.recurrent_layers):
-            layer = RecurrentLayer(config.cell, width, config.width, config.bidirectional)
+            layer = build_recurrent_layer(config.cell, width, config.width, config.bidirectional)
             self.recurrent.append(layer)
             width = config.width * directions
         self.dropout = Dropout(config.dropout)
