@@ -72,7 +72,7 @@ def test_cached_audio_is_the_same_audio_without_the_files(speech, tmp_path):
     AudioCache(tmp_path, clips, 16000, load, 2)
     reader = AudioReader(tmp_path, 16000, cache=AudioCache(tmp_path, clips, 16000, None, 2))
     for clip in clips:
-        assert reader[[([clip], 0)], None][0][0].tolist() == load(clip).tolist()
+        assert reader.read_batch([([clip], 0)]).samples[0].tolist() == load(clip).tolist()
 
 
 def test_the_seed_decides_and_loader_workers_and_logging_do_not(tmp_path):
