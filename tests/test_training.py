@@ -8,7 +8,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from asrlab import AsrlabError
 from asrlab.audio.config import FeatureConfig
@@ -20,7 +19,7 @@ from asrlab.data.config import FilterConfig
 from asrlab.data.dataset import AudioReader
 from asrlab.data.examples import Example, lattice_size, padded_seconds
 from asrlab.data.manifest import Utterance
-from asrlab.models.base import TOO_SHORT, Losses, build_model
+from asrlab.models.base import TOO_SHORT, build_model
 from asrlab.models.config import family_config
 from asrlab.nn.devices import choose_device
 from asrlab.nn.frontend import Frontend
@@ -135,22 +134,6 @@ def test_fp16_finds_its_scale_and_then_steps_like_fp32(tmp_path):
     torch.testing.assert_close(
         values, full.train_step.step(first_micro_batches(full), 1), rtol=0.05, atol=0
     )
-
-
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_step_reads_nothing_back_from_the_device(tmp_path, name):
-    class Reads(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            assert not {"_local_scalar_dense", "nonzero"} & {function.overloadpacket.__name__}
-            return function(*arguments, **options or {})
-
-    run = make_trainer(tmp_path, optimizer={"name": name}, selection={"ema": 0.9}, precision="fp16")
-    work = first_micro_batches(run)
-    weights = list(run.model.parameters())
-    run.model.forward = lambda batch: Losses(sum(w.square().mean() for w in weights), {})
-    with Reads():
-        run.train_step.step(work, 1)
-    assert run.train_step.counters.steps == 1
 
 
 @pytest.mark.parametrize("form", FAMILIES)

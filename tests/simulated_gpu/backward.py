@@ -19,17 +19,16 @@ def backward(tensors, grad_tensors=None, *args, **kwargs):
     """Stand in for `torch.autograd.backward`, which `Tensor.backward` calls."""
     roots = _as_list(tensors)
     if not any(map(on_device, roots)):
-        return engine_backward(tensors, grad_tensors, *args, **kwargs)
+        engine_backward(tensors, grad_tensors, *args, **kwargs)
+        return
     with torch.no_grad():
         for leaf, gradient in _leaf_gradients(roots, grad_tensors):
-            if leaf.grad is None:  # fused optimisers need it laid out like its parameter
-                leaf.grad = (
-                    torch.empty_like(leaf).copy_(gradient)
-                    if _must_copy(leaf, gradient)
-                    else gradient
-                )
-            else:
+            if leaf.grad is not None:
                 leaf.grad += gradient
+            elif _must_copy(leaf, gradient):  # fused optimisers need it laid out like its parameter
+                leaf.grad = torch.empty_like(leaf).copy_(gradient)
+            else:
+                leaf.grad = gradient
 
 
 def grad(outputs, inputs, grad_outputs=None, *args, **kwargs):

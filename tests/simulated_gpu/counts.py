@@ -12,6 +12,7 @@ class Counts:
     operations: Counter = field(default_factory=Counter)  # by the operator's name
     waits: Counter = field(default_factory=Counter)  # by source line and cause
     attention: Counter = field(default_factory=Counter)  # calls, by the kernel that sm_90 picks
+    plans: set = field(default_factory=set)  # the shapes that cuDNN and cuFFT would plan for
     peak_bytes: int = 0  # above what was allocated when the counting began
     bytes_before: int = 0
 
@@ -55,6 +56,11 @@ def count_wait(cause):
 def count_attention(kernel):
     for counts in _open_counts:
         counts.attention[kernel] += 1
+
+
+def count_plan(name, shapes):
+    for counts in _open_counts:
+        counts.plans.add((name, *shapes))
 
 
 def count_storage(storage):

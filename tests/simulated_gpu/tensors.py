@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from simulated_gpu.counts import count_operation, count_storage, count_wait, source_line
+from simulated_gpu.counts import count_operation, count_plan, count_storage, count_wait, source_line
 from simulated_gpu.foreach import operation_count
 
 DEVICE = torch.device("cuda", 0)
@@ -20,6 +20,8 @@ READ_ON_HOST = {
     *("_local_scalar_dense", "equal", "is_nonzero", "nonzero", "masked_select", "bincount"),
     *("_unique2", "unique_dim", "unique_consecutive", "_ctc_loss", "_ctc_loss_backward"),
 }
+# Operators for which cuDNN or cuFFT makes a plan whenever the shapes are new.
+PLANNED = {"convolution", "_fft_r2c", "_fft_c2r"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 COPYING = {"copy_", "_to_copy", "_foreach_copy_"}
 
@@ -106,6 +108,8 @@ def dispatch(operator, args, kwargs):
     if not operator.is_view and not changes_only_shape and name not in LAUNCH_NOTHING:
         for _ in range(operation_count(operator, args)):
             count_operation(name)
+    if name in PLANNED:
+        count_plan(name, [tuple(tensor.shape) for tensor in tensors])
     if name == "record_stream":
         return None
 

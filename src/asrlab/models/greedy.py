@@ -15,6 +15,7 @@ from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.losses.ctc import Tokens, best_path, move_to_front
 from asrlab.nn.masks import valid_mask
+from asrlab.nn.shapes import size_to_hold
 from asrlab.search.capabilities import ByCapability
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, TOKENS_PER_FRAME, Hypothesis
 
@@ -54,7 +55,7 @@ def greedy_phones(model: AsrModel, encoded: Encoded, blank_id: int | None = None
     """Return each clip's greedy phones on the device, padded with zeros to at least one column."""
     ids, starts_token = _best_path(model, encoded, "phone", blank_id)
     order, counts = move_to_front(starts_token)
-    longest = max(1, int(counts.max()))
+    longest = max(1, size_to_hold(counts, ids.shape[1]))
     return Tokens((ids * starts_token).gather(1, order[:, :longest]), counts)
 
 

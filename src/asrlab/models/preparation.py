@@ -21,6 +21,7 @@ from asrlab.data.alignments import Alignment
 from asrlab.data.examples import Example, Targets, TrainingItem
 from asrlab.models.batch import Batch, pad_targets
 from asrlab.nn.frontend import Frontend
+from asrlab.nn.shapes import pad_to_round_size
 from asrlab.nn.spec_augment import spec_augment
 from asrlab.text.normalize import join_words
 from asrlab.text.tokenizer import Tokenizer
@@ -42,7 +43,10 @@ class PreparationContext:
 
 
 class AudioBatch(NamedTuple):
-    """The augmented audio of one micro-batch, on the device."""
+    """The augmented audio of one micro-batch, on the device.
+
+    A preparer that changes `lengths` must change `host_lengths` alike.
+    """
 
     items: Sequence[TrainingItem]  # one for each row of `samples`
     samples: Tensor  # (batch, time)
@@ -76,10 +80,10 @@ class BatchPreparer:
     def training_batch(self, audio: AudioBatch) -> Batch:
         """Return the batch that the model's `forward` takes in training."""
         frontend = self.context.frontend.train()
-        features, lengths = frontend(audio.samples, audio.lengths)
+        features, lengths = frontend(pad_to_round_size(audio.samples), audio.lengths)
         if not frontend.gives_samples:
             seeds = [item.seed for item in audio.items]
-            features = spec_augment(features, lengths, self.context.augment, seeds)
+            features = spec_augment(features, self.frame_counts(audio), self.context.augment, seeds)
         targets = pad_targets([self.item_targets(item) for item in audio.items], features.device)
         return Batch(features, lengths, targets, audio.seed)
 
@@ -87,9 +91,14 @@ class BatchPreparer:
         self, examples: Sequence[Example], samples: Tensor, lengths: Tensor
     ) -> Batch:
         """Return a batch with one row for each dev clip, from unaugmented samples (batch, time)."""
+        samples = pad_to_round_size(samples)
         features, frame_counts = self.context.frontend.eval()(samples, lengths)
         targets = pad_targets([example.targets for example in examples], features.device)
         return Batch(features, frame_counts, targets)
+
+    def frame_counts(self, audio: AudioBatch) -> Tensor:
+        """Return each row's feature frames (batch,), on the CPU."""
+        return self.context.frontend.extractor.frame_counts(audio.host_lengths)
 
     def item_targets(self, item: TrainingItem) -> Targets:
         """Return an item's token ids by head. The texts of several parts are tokenised as one."""

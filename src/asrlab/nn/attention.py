@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.nn.attention_kernel import fused_attention
 from asrlab.nn.cache import Cache
 from asrlab.nn.layers import sinusoids
 from asrlab.nn.linear import Linear
@@ -94,7 +94,7 @@ class MultiHeadAttention(nn.Module):
             key_bias = products.sum(dim=3).unsqueeze(2) * scale  # (batch, heads, 1, keys)
             mask = key_bias if mask is None else torch.where(mask, key_bias, -torch.inf)
             keys = keys + positions
-        context = F.scaled_dot_product_attention(
+        context = fused_attention(
             self._split_heads(queries), self._split_heads(keys), self._split_heads(values), mask
         )
         return context.transpose(1, 2).flatten(2)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from asrlab.nn.cache import Cache
 from asrlab.nn.linear import Linear, linear
+from asrlab.nn.masked_norm import MaskedNormalization, masked_statistics
 from asrlab.nn.masks import with_trailing_axes
 
 _INT16_PER_INT64 = 4
@@ -53,7 +54,7 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         frames = x.flatten(0, 1)
         if not self.training:  # the running statistics apply, which padding cannot affect
             return self._normalize(frames).view(x.shape) * with_trailing_axes(valid, x.ndim)
-        if not x.is_cpu:
+        if not x.is_cpu or torch.compiler.is_compiling():
             return self._normalize_by_sums(x, valid)
         real_index = valid.flatten().nonzero().squeeze(1)
         normalised = self._normalize(frames.index_select(0, real_index))
@@ -63,25 +64,26 @@ class MaskedBatchNorm(nn.BatchNorm1d):
     def _normalize_by_sums(self, x: Tensor, valid: Tensor) -> Tensor:
         """Do a training step of `forward` with masked sums, and update the running statistics.
 
-        This is for a GPU, where selecting the real frames would make the host wait for their count.
+        This is for a GPU, where selecting the real frames would make the host wait for their count,
+        and for compiling, where it would end the graph.
         """
         mask = with_trailing_axes(valid, x.ndim).expand(*x.shape[:-1], 1)
         mask = mask.flatten(0, -2)  # (rows, 1)
-        rows = x.flatten(0, -2).float() * mask  # (rows, channels)
-        count = mask.sum()
-        mean = rows.sum(dim=0) / count
-        variance = ((rows - mean) * mask).square().sum(dim=0) / count
+        rows = x.flatten(0, -2)  # (rows, channels)
+        count = mask.sum(dtype=torch.float32)
+        mean, variance = masked_statistics(rows, mask, count)
 
         assert self.running_mean is not None and self.running_var is not None and self.momentum
-        momentum = (count > 1) * self.momentum  # one row has no variance to learn from
-        unbiased_variance = variance.detach() * count / (count - 1).clamp(min=1)
-        self.running_mean.lerp_(mean.detach(), momentum)
+        degrees_of_freedom = count - 1
+        momentum = (degrees_of_freedom > 0) * self.momentum  # one row has no variance to learn from
+        unbiased_variance = variance * (count / degrees_of_freedom.clamp(min=1))
+        self.running_mean.lerp_(mean, momentum)
         self.running_var.lerp_(unbiased_variance, momentum)
 
-        centred = rows - mean
-        scale = self.weight * (variance + self.eps).rsqrt()
-        normalised = centred * scale + self.bias
-        return (normalised * mask).view(x.shape).to(x.dtype)
+        normalised: Tensor = MaskedNormalization.apply(
+            rows, self.weight, self.bias, mask, count, mean, variance, self.eps
+        )
+        return normalised.view(x.shape)
 
     def _normalize(self, frames: Tensor) -> Tensor:
         """Apply plain batch norm to (..., channels), none of which is padding."""

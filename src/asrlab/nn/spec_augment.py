@@ -26,21 +26,48 @@ def spec_augment(
     """Return normalised features (batch, frames, bins) after time warping, SpecSub and masking.
 
     `lengths` (batch,) counts frames, and `seeds` has one seed for each clip. A clip is augmented
-    with the probability `config.chances.spectrum`, and otherwise comes back as it was.
+    with the probability `config.chances.spectrum`, and otherwise comes back as it was. The draws
+    depend on the lengths, so give those on the CPU, or the host has to wait for them.
     """
     augmented = features
     if config.time_warp_frames or config.substitutions:
-        augmented = features.clone()
-        for padded_clip, length, seed in zip(augmented, lengths.tolist(), seeds, strict=True):
-            clip = padded_clip[:length]
-            _warp_time(clip, config.time_warp_frames, random.Random(seed + _WARP_STREAM))
-            _substitute(clip, config, random.Random(seed + _SUBSTITUTION_STREAM))
-    augmented = _mask(augmented, lengths, config, seeds)
+        move = _move_frames if features.is_cpu else _move_frames_at_once
+        augmented = move(features, lengths.tolist(), config, seeds)
+    augmented = _mask(augmented, send(lengths.cpu(), features.device), config, seeds)
     chosen = [happens(config, "spectrum", seed) for seed in seeds]
     if all(chosen):
         return augmented
     is_chosen = send(torch.tensor(chosen), features.device).view(-1, 1, 1)
     return torch.where(is_chosen, augmented, features)
+
+
+def _move_frames(
+    features: Tensor, lengths: list[int], config: AugmentConfig, seeds: list[int]
+) -> Tensor:
+    """Return `features` (batch, frames, bins) after time warping and SpecSub, clip by clip."""
+    moved = features.clone()
+    for padded_clip, length, seed in zip(moved, lengths, seeds, strict=True):
+        clip = padded_clip[:length]
+        _warp_time(clip, config.time_warp_frames, random.Random(seed + _WARP_STREAM))
+        _substitute(clip, config, random.Random(seed + _SUBSTITUTION_STREAM))
+    return moved
+
+
+def _move_frames_at_once(
+    features: Tensor, lengths: list[int], config: AugmentConfig, seeds: list[int]
+) -> Tensor:
+    """Compute `_move_frames` in a few operations on a GPU, however many clips there are.
+
+    The host moves the frames' indices in place of the frames. That tells, for each new frame, the
+    fractional index of the old one, at which the device then interpolates.
+    """
+    rows, frames, _ = features.shape
+    indices = torch.arange(frames, dtype=torch.float64).repeat(rows, 1).unsqueeze(2)
+    sources = send(_move_frames(indices, lengths, config, seeds), features.device)
+    earlier = features.gather(1, sources.floor().long().expand_as(features))
+    later_index = sources.ceil().long().clamp(max=frames - 1)
+    later = features.gather(1, later_index.expand_as(features))
+    return earlier.lerp(later, sources.frac().to(features.dtype))
 
 
 def _warp_time(clip: Tensor, max_shift: int, rng: random.Random) -> None:

@@ -1,8 +1,9 @@
 """Setting a model up for training: precision, frozen parts, recomputing and compiling."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from asrlab.core.errors import AsrlabError, nearest
 from asrlab.training.config import Precision, TrainingConfig
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_GRAPHS_PER_BLOCK = 8  # Dynamo's own limit for a function. A batch of one clip, say, needs a graph
 
 
 def choose_precision(name: Precision, device: torch.device) -> str:
@@ -40,13 +42,39 @@ def set_up_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
     if not any(weight.requires_grad for weight in model.parameters()):
         raise AsrlabError("training.freeze: leaves nothing to train")
     # Block by block, so that equal blocks compile once and the weights keep their names.
-    for block in _blocks(model):
-        if config.compile and getattr(block, "compiles", True):
-            block.forward = torch.compile(block.forward, dynamic=True)
-        if config.recompute:
+    blocks = list(_blocks(model))
+    if config.compile:
+        _compile([block for block in blocks if getattr(block, "compiles", True)])
+    if config.recompute:
+        for block in blocks:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     layers = [layer for part in frozen for layer in part.modules()]
     return [layer for layer in layers if isinstance(layer, nn.BatchNorm1d)]
+
+
+def _compile(blocks: list[nn.Module]) -> None:
+    """Compile each block's training pass, for any batch size and length.
+
+    Dynamo keeps a limited number of graphs for one function, and runs it uncompiled after that.
+    Blocks of one class share their function, but each width or kernel size needs its own graphs.
+    So the limit grows with the number of blocks.
+    """
+    limits = torch._dynamo.config
+    needed = _GRAPHS_PER_BLOCK * len(blocks)
+    limits.recompile_limit = max(limits.recompile_limit, needed)
+    limits.accumulated_recompile_limit = max(limits.accumulated_recompile_limit, needed)
+    for block in blocks:
+        compiled = torch.compile(block.forward, dynamic=True)
+        block.forward = partial(_run_compiled_in_training, compiled, block.forward)
+
+
+def _run_compiled_in_training(
+    compiled: Callable[..., Any], plain: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Call a block. Validation is too short to repay the graphs that it would need of its own."""
+    if torch.is_grad_enabled():
+        return compiled(*args, **kwargs)
+    return plain(*args, **kwargs)
 
 
 def _find_part(model: nn.Module, name: str) -> nn.Module:

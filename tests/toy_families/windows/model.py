@@ -33,7 +33,9 @@ class WindowPacker(BatchPreparer):
         size = self.seconds * self.context.frontend.rate
         samples = F.pad(audio.samples, (0, size - audio.samples.shape[1]))
         lengths = torch.full_like(audio.lengths, size)
-        return super().training_batch(audio._replace(samples=samples, lengths=lengths))
+        host_lengths = torch.full_like(audio.host_lengths, size)
+        windows = audio._replace(samples=samples, lengths=lengths, host_lengths=host_lengths)
+        return super().training_batch(windows)
 
 
 class Model(conformer_ctc.Model):

@@ -29,6 +29,7 @@ from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, encoder_ctc_loss, frames_needed, move_to_front
 from asrlab.nn.masks import AttentionSpan, valid_mask
+from asrlab.nn.shapes import TOKEN_STEP, pad_to_round_size, round_size
 from asrlab.nn.tracing import at_least, full_length, pad_time
 
 
@@ -103,7 +104,9 @@ class Model(AsrModel):
         is_picked = has_phone & valid_mask(encoded.lengths, has_phone.shape[1])
         sources, counts = move_to_front(is_picked)  # the picks' indices among the frames
         lengths = counts if min_picks is None else counts.maximum(min_picks)
-        size = at_least(lengths.max(), 1)
+        size = at_least(lengths.max(), 1)  # on a GPU, the one wait of a training step
+        if self.training and not lengths.is_cpu:
+            size = round_size(size, TOKEN_STEP)
         sources = F.pad(sources, (0, size - sources.shape[1]))  # negative padding crops
         width = encoded.frames.shape[2]
         picks = encoded.frames.gather(1, sources.unsqueeze(2).expand(-1, -1, width))
@@ -214,7 +217,8 @@ class Model(AsrModel):
         """
         sentences = batch.text_only if isinstance(batch, TextOnlyBatch) else batch.targets
         phones = sentences["phone"]
-        from_phones = self._decode_picks(self.phone_embedding(phones.ids), phones.lengths)
+        embedded = self.phone_embedding(pad_to_round_size(phones.ids, TOKEN_STEP))
+        from_phones = self._decode_picks(embedded, phones.lengths)
         weight = self.config.encoder.middle_weight
         parts = {
             "phone_ctc": encoder_ctc_loss(self.phone_ctc, encoded, batch.targets["phone"], weight),

@@ -81,5 +81,6 @@ class StatePreparer(BatchPreparer):
     def training_batch(self, audio: AudioBatch) -> StateBatch:
         batch = super().training_batch(audio)
         rows = [item.parts for item in audio.items]
-        states = self._frame_states.pad(rows, batch.lengths.tolist(), batch.features.shape[1])
+        lengths = self.frame_counts(audio).tolist()
+        states = self._frame_states.pad(rows, lengths, batch.features.shape[1])
         return StateBatch(**vars(batch), states=send(states, batch.features.device))

@@ -80,10 +80,15 @@ class Model(CtcModel):
         starts = torch.arange(pieces.shape[1], device=lengths.device) * piece_size
         piece_lengths = (lengths.unsqueeze(1) - starts).clamp(0, piece_size)
         has_audio = piece_lengths > 0  # (batch, pieces)
-        encoded = self.encoder(pieces[has_audio], piece_lengths[has_audio])
+        if features.is_cpu:
+            encoded = self.encoder(pieces[has_audio], piece_lengths[has_audio])
+        else:  # leaving the empty pieces out would make the host wait for their count
+            encoded = self.encoder(pieces.flatten(0, 1), piece_lengths.flatten())
 
         def join(frames: Tensor) -> Tensor:
-            """Put the frames (pieces with audio, time, width) back as (batch, time, width)."""
+            """Put the frames (encoded pieces, time, width) back as (batch, time, width)."""
+            if not features.is_cpu:
+                return frames.unflatten(0, has_audio.shape).flatten(1, 2)
             all_pieces = frames.new_zeros(has_audio.shape + frames.shape[1:])
             return all_pieces.index_put((has_audio,), frames).flatten(1, 2)
 

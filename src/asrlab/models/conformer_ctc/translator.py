@@ -12,7 +12,7 @@ from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Output, sinusoids
 from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.masks import valid_mask
-from asrlab.nn.tracing import as_size
+from asrlab.nn.shapes import TOKEN_STEP, pad_to_round_size, size_to_hold
 
 
 class PhoneTranslator(nn.Module):
@@ -35,10 +35,14 @@ class PhoneTranslator(nn.Module):
         return phones.lengths * self.slots_per_phone + 1
 
     def forward(self, encoded: Encoded, phones: Tokens, slots: Tensor) -> Tensor:
-        """Return log-probabilities (batch, most slots, units), given the slot counts (batch,)."""
+        """Return log-probabilities (batch, padded slots, units), given the slot counts (batch,).
+
+        No count may exceed the slots of all columns of `phones.ids`, and one for the end token.
+        """
         ids = phones.ids.repeat_interleave(self.slots_per_phone, dim=1)
-        ids = F.pad(ids, (0, as_size(slots.max()) - ids.shape[1]))
-        x = self.embedding(ids)
+        size = size_to_hold(slots, ids.shape[1] + 1)
+        ids = F.pad(ids, (0, size - ids.shape[1]))
+        x = self.embedding(pad_to_round_size(ids, TOKEN_STEP))
         x = x + sinusoids(x)
         x = self.blocks.cross_attend(x, slots, encoded.frames, encoded.lengths)
         return self.output.log_probs(x)
@@ -50,7 +54,10 @@ class PhoneTranslator(nn.Module):
         first end token, and over the rest. So neither of the last two groups drowns the other.
         """
         slots = self.slots(phones).maximum(text.lengths + 1)
-        log_probs = self(encoded, phones, slots)
+        # A text may need more slots than its phones give.
+        missing = max(0, text.ids.shape[1] - phones.ids.shape[1])
+        padded_phones = phones._replace(ids=F.pad(phones.ids, (0, missing)))
+        log_probs = self(encoded, padded_phones, slots)
         size = log_probs.shape[1]
         targets = F.pad(text.ids, (0, size - text.ids.shape[1]))
         targets = targets.masked_fill(~valid_mask(text.lengths, size), self.end_id)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from asrlab.core.errors import AsrlabError, first_few, needs_extra
 from asrlab.core.progress import progress
+from asrlab.models.pretrained import attention
 from asrlab.models.pretrained.architecture import (
     AUDIO_KEYS,
     CLASS_PREFIXES,
@@ -35,13 +36,17 @@ def build_encoder(architecture: Mapping[str, Any], dropout: float) -> Any:
         )
     values = dict.fromkeys(_DROPOUT_KEYS, dropout) | dict(architecture)
     values.pop("model_type", None)
-    attention = "eager" if model_type == "wavlm" else "sdpa"  # WavLM has no other
+    is_wavlm = model_type == "wavlm"
+    values["attn_implementation"] = "eager" if is_wavlm else attention.IMPLEMENTATION
     try:
         with progress("building the pretrained encoder", None):
-            config = config_class(**values, mask_time_prob=0.0, attn_implementation=attention)
-            return model_class(config)
+            network = model_class(config_class(**values, mask_time_prob=0.0))
     except Exception as error:  # `transformers` raises classes of its own
         raise AsrlabError(f"models.pretrained: the architecture is not valid ({error})") from None
+    if is_wavlm:
+        for layer in network.encoder.layers:
+            attention.fuse_wavlm_attention(layer.attention)
+    return network
 
 
 def read_encoder_weights(folder: Path, config: Any) -> dict[str, Tensor]:
@@ -68,7 +73,7 @@ def read_encoder_weights(folder: Path, config: Any) -> dict[str, Tensor]:
 
 
 def _import_classes(model_type: object) -> tuple[Any, Any]:
-    """Return the config class and the model class of a `model_type`, and silence `transformers`."""
+    """Return the config class and the model class of a `model_type`, and set `transformers` up."""
     if model_type not in MODEL_TYPES:
         raise AsrlabError(
             f"models.pretrained: model_type is {model_type!r}, not {' or '.join(MODEL_TYPES)}"
@@ -82,4 +87,5 @@ def _import_classes(model_type: object) -> tuple[Any, Any]:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # from WavLM
+        transformers.AttentionInterface.register(attention.IMPLEMENTATION, attention.attend)
         return getattr(transformers, f"{prefix}Config"), getattr(transformers, f"{prefix}Model")

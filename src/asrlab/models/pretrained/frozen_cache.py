@@ -14,7 +14,6 @@ from asrlab.core.files import digest_bytes, write_bytes
 from asrlab.data.examples import Example
 from asrlab.models.batch import Batch
 from asrlab.models.preparation import AudioBatch, BatchPreparer, PreparationContext
-from asrlab.nn.devices import send
 
 # From features (batch, time, bins) and their lengths, to frames (batch, time, width) and theirs.
 FrozenPart = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -32,7 +31,7 @@ class CachingPreparer(BatchPreparer):
 
     A file is named after the digest of its input. A clip is computed alone and used as it is
     stored, so a hit and a miss give the same bits. Each clip has only `variants` augmented forms,
-    or no input would ever come again.
+    or no input would ever come again. This is for training on a CPU.
     """
 
     def __init__(
@@ -53,24 +52,23 @@ class CachingPreparer(BatchPreparer):
 
     def _run_frozen_part(self, batch: Batch) -> FrozenBatch:
         """Return `batch` with the frozen part's frames in place of its features."""
-        device = batch.features.device
-        rows = zip(batch.features.cpu(), batch.lengths.tolist(), strict=True)
-        clips = [self._clip_frames(features[:length], device) for features, length in rows]
-        frames = send(pad_sequence(clips, batch_first=True), device)
-        lengths = send(torch.tensor([len(clip) for clip in clips]), device)
+        rows = zip(batch.features, batch.lengths.tolist(), strict=True)
+        clips = [self._clip_frames(features[:length]) for features, length in rows]
+        frames = pad_sequence(clips, batch_first=True)
+        lengths = torch.tensor([len(clip) for clip in clips])
         return FrozenBatch(frames.float(), lengths, batch.targets, batch.seed)
 
     @torch.no_grad()
-    def _clip_frames(self, features: Tensor, device: torch.device) -> Tensor:
-        """Return the frames (time, width) for one clip's `features`. Both are on the CPU."""
+    def _clip_frames(self, features: Tensor) -> Tensor:
+        """Return the frames (time, width) for one clip's `features`."""
         path = self._folder / f"{digest_bytes(features.numpy().tobytes())}.npy"
         try:
             return torch.from_numpy(np.load(path, allow_pickle=False))
         except (OSError, ValueError, EOFError):
             pass  # the file is missing or damaged
         length = torch.tensor([len(features)])
-        batch_of_one, _ = self._frozen_part(features.unsqueeze(0).to(device), length.to(device))
-        frames = batch_of_one[0].clamp(-_FLOAT16_MAX, _FLOAT16_MAX).half().cpu()
+        batch_of_one, _ = self._frozen_part(features.unsqueeze(0), length)
+        frames = batch_of_one[0].clamp(-_FLOAT16_MAX, _FLOAT16_MAX).half()
         buffer = io.BytesIO()
         np.save(buffer, frames.numpy())
         write_bytes(path, buffer.getvalue())

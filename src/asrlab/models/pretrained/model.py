@@ -24,7 +24,7 @@ from asrlab.models.pretrained.frozen_cache import CachingPreparer, FrozenBatch
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.linear import Linear
-from asrlab.nn.masks import attention_mask, valid_mask
+from asrlab.nn.masks import attention_mask, valid_mask, zero_padding
 from asrlab.nn.tracing import Tensors, as_size, loop_over, pad_time
 from asrlab.text.tokenizer import Tokenizer
 
@@ -110,11 +110,19 @@ class Model(CtcModel, FineTuned):
         return 1.0 if name.startswith(_HEAD_PREFIX) else self.config.encoder_lr
 
     def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
-        """Cache the frozen part's output, if `cached_variants` is set and the run has a folder."""
+        """Cache the frozen part's output, if `cached_variants` is set and the run has a folder.
+
+        A GPU trains on the same augmented forms, but computes the frozen part in every step: the
+        cache would have the host wait for the device, and then the device for the disk.
+        """
         variants = self.config.cached_variants
-        if variants and context.cache_dir:
+        if not variants or not context.cache_dir:
+            return super().batch_preparer(context)
+        if self.device.type == "cpu":
             return CachingPreparer(context, self.frozen_frames, context.cache_dir, variants)
-        return super().batch_preparer(context)
+        preparer = super().batch_preparer(context)
+        preparer.augmentation_variants = variants
+        return preparer
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Return the frames, at least one each, that the unpadded convolutions leave."""
@@ -135,12 +143,20 @@ class Model(CtcModel, FineTuned):
         return super().encode_batch(batch)
 
     def frozen_frames(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Run the front and the frozen layers. Returns frames (batch, time, width) and lengths.
-
-        Each clip goes through the front alone, because its norms would take padding in.
-        """
+        """Run the front and the frozen layers. Returns frames (batch, time, width) and lengths."""
         frame_counts = self.output_lengths(lengths)
-        longest = as_size(frame_counts.max())
+        if features.is_cpu:
+            x = self._run_front_by_clip(features, lengths, as_size(frame_counts.max()))
+        else:
+            x = self._run_front_on_batch(features, lengths, frame_counts)
+        x = self._run_layers(x, frame_counts, slice(self.config.frozen_layers))
+        return x, frame_counts
+
+    def _run_front_by_clip(self, features: Tensor, lengths: Tensor, longest: int) -> Tensor:
+        """Return the first layer's input (batch, longest, width), computed for each clip alone.
+
+        That keeps padding out of the front's norms, and spends no time on it.
+        """
 
         def run_clip(state: Tensors, clip: Tensors) -> tuple[Tensors, Tensor]:
             """One pass of `loop_over`, the loop that an export can trace. It carries no state."""
@@ -148,9 +164,8 @@ class Model(CtcModel, FineTuned):
             samples = clip_features[: as_size(length)].flatten()
             return (), pad_time(self._run_front(samples), longest)[0]
 
-        _, x = loop_over(run_clip, (), (features, lengths.cpu()), 0)
-        x = self._run_layers(x, frame_counts, slice(self.config.frozen_layers))
-        return x, frame_counts
+        _, x = loop_over(run_clip, (), (features, lengths), 0)
+        return x
 
     def _run_front(self, samples: Tensor) -> Tensor:
         """Turn one clip's samples (time,) into the first layer's input (1, frames, width)."""
@@ -159,7 +174,40 @@ class Model(CtcModel, FineTuned):
         x: Tensor = pad_time(samples.unsqueeze(0), self._receptive_field()).unsqueeze(1)
         for layer in self.convolutions:
             x = layer(x)
+        return self._add_positions(_hidden_states(self.projection(x.transpose(1, 2))))
+
+    def _run_front_on_batch(
+        self, features: Tensor, lengths: Tensor, frame_counts: Tensor
+    ) -> Tensor:
+        """Compute `_run_front` for all clips at once, as (batch, frames, width). It is for a GPU.
+
+        The convolutions have no padding, so a real frame reads only real samples. The norms over
+        time take their statistics from those alone.
+        """
+        samples = features.flatten(1)
+        counts = lengths * self._frame_samples  # of each clip's real steps in `x`
+        if self.config.architecture.get("do_normalize", True):
+            samples = _standardize(samples.unsqueeze(1), counts, _WAVEFORM_EPSILON).squeeze(1)
+        x = pad_time(samples, self._receptive_field()).unsqueeze(1)
+        counts = counts.clamp(min=self._receptive_field())
+        first_layer, *later_layers = self.convolutions
+        if self._network_config.feat_extract_norm == "group":  # each channel is a group
+            convolution = first_layer.conv
+            norm = first_layer.layer_norm
+            counts = (counts - convolution.kernel_size[0]) // convolution.stride[0] + 1
+            x = convolution(x)
+            standardized = _standardize(x, counts, norm.eps)
+            scaled = norm.bias.unsqueeze(1).addcmul(standardized, norm.weight.unsqueeze(1))
+            x = first_layer.activation(scaled.to(x.dtype))
+        else:
+            x = first_layer(x)
+        for layer in later_layers:
+            x = layer(x)
         x = _hidden_states(self.projection(x.transpose(1, 2)))
+        return self._add_positions(zero_padding(x, frame_counts))
+
+    def _add_positions(self, x: Tensor) -> Tensor:
+        """Finish the front: add the position embedding to (batch, frames, width), zero-padded."""
         positions: Tensor = self.positions(x)
         x = x + positions
         if not self._is_pre_norm:
@@ -195,6 +243,19 @@ class Model(CtcModel, FineTuned):
         for layer in self.layers[layer_range]:
             x = _hidden_states(layer(x, **arguments))
         return x
+
+
+def _standardize(x: Tensor, lengths: Tensor, epsilon: float) -> Tensor:
+    """Give each channel of (batch, channels, time) mean 0 and variance 1 over its clip's length.
+
+    The result is in float32, and zero past `lengths` (batch,).
+    """
+    valid = valid_mask(lengths, x.shape[2]).unsqueeze(1)
+    counts = lengths.view(-1, 1, 1)
+    mean = (x * valid).sum(dim=2, keepdim=True, dtype=torch.float32) / counts
+    centred = (x - mean) * valid
+    variance = centred.square().sum(dim=2, keepdim=True) / counts
+    return centred * (variance + epsilon).rsqrt()
 
 
 def _mask_spans(x: Tensor, share: float) -> Tensor:

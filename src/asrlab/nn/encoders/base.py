@@ -32,7 +32,8 @@ class AcousticEncoder(nn.Module):
         """Encode `features` (batch, time, bins), which are zero past each clip's length.
 
         `span` limits attention, in encoder frames. Out of training, a clip's frames must not
-        depend on the other clips of its batch.
+        depend on the other clips of its batch. On a GPU a row may have a length of 0. It is then
+        all padding: its frames must be finite, and it must not count in batch norm's statistics.
         """
         raise NotImplementedError
 

@@ -57,8 +57,12 @@ class Encoder(AcousticEncoder):
         """Encode zero-padded `features` (batch, time, bins), with attention limited to `span`."""
         missing = at_least(self.min_features - features.shape[1], 0)
         features = F.pad(features, (0, 0, self.left_padding, missing))
-        lengths = self.output_lengths(lengths)
-        packer = FramePacker(valid_mask(lengths, _subsampled(features.shape[1])))
+        frame_counts = self.output_lengths(lengths)
+        valid = valid_mask(frame_counts, _subsampled(features.shape[1]))
+        if features.is_cpu:
+            packer = FramePacker(valid)
+        else:  # an empty row keeps one frame to attend to, but batch norm must not count that
+            packer = FramePacker(valid & (lengths > 0).unsqueeze(1))
         if packer.packs:
             x = self._subsample_packed(features, packer.valid)
         else:
@@ -69,13 +73,13 @@ class Encoder(AcousticEncoder):
         else:
             x = self._add_positions(x, 0)
         x = self.dropout(x)
-        mask = attention_mask(packer.valid, span)
+        mask = attention_mask(valid, span)
         middle = None
         for number, block in enumerate(self.blocks, 1):
             x = block(x, packer, mask)
             if number == self.config.middle_block:
                 middle = packer.unpack(self.norm(x))
-        return Encoded(packer.unpack(self.norm(x)), lengths, middle)
+        return Encoded(packer.unpack(self.norm(x)), frame_counts, middle)
 
     def stream(self, features: Tensor, cache: Cache, span: AttentionSpan) -> Tensor:
         """Return the frames (1, time, width) of each chunk that these features complete."""
