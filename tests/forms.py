@@ -3,6 +3,7 @@
 A form is a family with some of its settings changed. It is named `family` or `family-variant`.
 """
 
+import pytest
 import torch
 
 from asrlab.core import registry
@@ -58,6 +59,10 @@ FORMS = {name: {} for name in FAMILIES} | {
     "conformer_ctc-blocks": {"stream_frames": 8, "head_blocks": 1},
     "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
 }
+# `FORMS` as a test's parameters, of which `make test` runs only the families.
+FORMS_WITH_SLOW_VARIANTS = [
+    pytest.param(form, marks=[] if form in FAMILIES else pytest.mark.slow) for form in FORMS
+]
 SMALL = {"encoder": {"width": 48, "feed_forward": 64, "blocks": 2, "middle_block": 1}}
 SIZES = {"text": 12, "phone": 9}  # of each head's vocabulary
 

@@ -9,7 +9,7 @@ from asrlab.models.greedy import greedy
 from asrlab.nn.layers import Dropout
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.validation import validate
-from forms import FAMILIES, FORMS
+from forms import FAMILIES, FORMS, FORMS_WITH_SLOW_VARIANTS
 from trainers import first_epoch, first_micro_batches, make_trainer
 
 GPU = DistributedContext(torch.device("cuda"))
@@ -64,7 +64,7 @@ def without_dropout(run):
     return run.model
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", FORMS_WITH_SLOW_VARIANTS)
 def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
     """A GPU pads further, and has its own code for SpecAugment, batch norm and much else."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
