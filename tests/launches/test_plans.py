@@ -70,7 +70,8 @@ def test_batches_of_nearly_one_length_share_their_plans(tmp_path, form):
         example = noise_example(number, preparer.context.tokenizers)  # of 2 tokens, then 3
         item = TrainingItem([example], 0, samples / RATE)
         noise = torch.randn(1, samples, device="cuda")
-        audio = AudioBatch([item], noise, torch.tensor([samples]), 0, [0], 1)
+        lengths = torch.tensor([samples])
+        audio = AudioBatch([item], noise, lengths.cuda(), 0, [0], 1, lengths)
         with counting() as counts, torch.no_grad():
             run.model(preparer.training_batch(audio))
         plans.append(counts.plans)
@@ -95,6 +96,16 @@ def test_an_epoch_has_few_shapes(batching, most_shapes):
     extra = np.prod(rounded, axis=1).sum() / np.prod(exact, axis=1).sum() - 1
     assert len(set(rounded)) <= most_shapes
     assert 0 < extra < 0.04
+
+
+def test_the_memory_probe_allows_for_the_round_size(tmp_path):
+    """Before rounding, 2 x 1.2 s is the most audio. After it, 3 x 0.79 s grows to 3 x 1.024 s."""
+    run = make_trainer(tmp_path, "jasper", distributed=GPU)
+    examples = run.data.dev
+    many = [TrainingItem([examples[0]], 0, 0.79)] * 3
+    long = [TrainingItem([examples[0]], 0, 1.2)] * 2
+    run.data.source.plan = lambda epoch: [long, many]
+    assert [step.items for step in run.data.source.largest_steps()] == [many]
 
 
 def test_spec_augment_launches_no_more_for_more_clips():

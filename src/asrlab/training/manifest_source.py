@@ -11,10 +11,11 @@ from asrlab.core.progress import progress
 from asrlab.core.seeds import derive_seed
 from asrlab.data.batching import plan_epoch
 from asrlab.data.dataset import AudioReader
-from asrlab.data.examples import Example, TrainingItem, lattice_size, make_item, padded_seconds
+from asrlab.data.examples import Example, TrainingItem, make_item, padded_seconds
 from asrlab.data.source import PlannedStep, SourcePosition, split_batch
 from asrlab.data.splicing import Splicer
 from asrlab.models.preparation import BatchPreparer
+from asrlab.nn.shapes import SAMPLE_STEP, round_size
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.settings import TrainingSettings
 
@@ -110,11 +111,22 @@ class ManifestSource:
         with progress("counting the steps of each epoch", len(epochs)) as report:
             for epoch in epochs:
                 batches = self.plan(epoch)
-                most_seconds = max(map(padded_seconds, batches))
-                largest_lattice = max(map(lattice_size, batches))
+                most_seconds = max(map(self._padded_seconds, batches))
+                largest_lattice = max(map(self._lattice_size, batches))
                 outlines.append(_EpochOutline(len(batches), most_seconds, largest_lattice))
                 report(len(outlines))
         return self._distributed.collect(outlines)
+
+    def _padded_seconds(self, items: Sequence[TrainingItem]) -> float:
+        """Return a batch's seconds with all padding, which on a GPU goes on to a round size."""
+        if self._distributed.device.type == "cpu":
+            return padded_seconds(items)
+        longest = round(max(item.seconds for item in items) * self.reader.rate)
+        return len(items) * round_size(longest, SAMPLE_STEP) / self.reader.rate
+
+    def _lattice_size(self, items: Sequence[TrainingItem]) -> float:
+        """Return `lattice_size` with all padding."""
+        return self._padded_seconds(items) * max(item.token_count for item in items)
 
     def _stored_outlines(self, path: Path) -> list[_EpochOutline]:
         """Return the outlines in `path`, writing them first if a rank finds no such file."""
@@ -133,8 +145,8 @@ class ManifestSource:
             return []
         seconds = [outline.padded_seconds for outline in self._outlines]
         lattices = [outline.lattice_size for outline in self._outlines]
-        most_audio = max(self.plan(seconds.index(max(seconds))), key=padded_seconds)
-        largest_lattice = max(self.plan(lattices.index(max(lattices))), key=lattice_size)
+        most_audio = max(self.plan(seconds.index(max(seconds))), key=self._padded_seconds)
+        largest_lattice = max(self.plan(lattices.index(max(lattices))), key=self._lattice_size)
         if largest_lattice == most_audio:
             return [most_audio]
         return [most_audio, largest_lattice]
