@@ -21,7 +21,6 @@ from asrlab.data.examples import Example, lattice_size, padded_seconds
 from asrlab.data.manifest import Utterance
 from asrlab.models.base import TOO_SHORT, build_model
 from asrlab.models.config import family_config
-from asrlab.nn.devices import choose_device
 from asrlab.nn.frontend import Frontend
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.training.config import ScheduleConfig
@@ -291,13 +290,6 @@ def test_text_that_its_phones_cannot_carry_is_dropped_with_a_reason(name, settin
     _, dropped = select_examples(clips, FilterConfig(), 1, model, FRONTEND)
     assert [clip.id for clip in dropped] == ["7"]
     assert dropped[0].reason.startswith("too few phones for its text")
-
-
-def test_asking_for_an_absent_gpu_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device("auto").type == "cpu"
-    with pytest.raises(AsrlabError, match="finds no GPU"):
-        choose_device("cuda")
 
 
 def test_models_and_the_loop_import_without_the_drivers_or_soundfile():

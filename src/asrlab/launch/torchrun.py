@@ -30,11 +30,17 @@ _NODES_FILE = Path(".asrlab/nodes.json")
 _NODES_LOCK = Path(".asrlab/nodes.lock")
 
 _JOIN_POLL_SECONDS = 1
+# A worker that ends later than this after the first was stuck in a collective, and killed for it.
+_SAME_FAILURE_SECONDS = 20
 _EXIT_SIGNAL_BASE = 128  # shells report a death by signal N as 128 + N
 
 
 def run_job(job: Job, module: ModuleType, log_file: str | None = None) -> None:
     """Call the stage's `module.run(job)`, in as many processes as its spec and params ask for."""
+    if module.SPEC.uses_torch and module.SPEC.uses_device:
+        from asrlab.nn.devices import choose_device
+
+        choose_device(job.params.get("device", "cpu"))  # stops if a GPU is there but unusable
     if module.SPEC.processes == "one":
         module.run(job)
         return
@@ -177,7 +183,12 @@ def _run_node(distributed_job: DistributedJob) -> None:
         except SignalException as stop:
             raise SystemExit(_EXIT_SIGNAL_BASE + stop.sigval) from None
         except ChildFailedError as error:
-            statuses = {rank: failure.exitcode for rank, failure in error.failures.items()}
+            _, first = error.get_first_failure()
+            statuses = {
+                rank: failure.exitcode
+                for rank, failure in error.failures.items()
+                if failure.timestamp - first.timestamp < _SAME_FAILURE_SECONDS
+            }
             raise AsrlabError(worker.explain_failure(statuses, Path(folder))) from None
         except (RendezvousError, DistError) as error:
             raise AsrlabError(

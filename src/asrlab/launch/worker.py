@@ -1,13 +1,14 @@
 """One rank of a job under torchrun, which starts it as `python -m asrlab.launch.worker FILE`.
 
-FILE holds a `DistributedJob`. A worker that meets a user's mistake does not print it, but leaves
-the message in a file, so that the user sees it once and not once for each rank.
+FILE holds a `DistributedJob`. A worker that meets a user's mistake, or an error of NCCL or gloo,
+leaves the message in a file, so that the user sees it once and not once for each rank.
 """
 
 import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from asrlab.launch.distributed_job import DistributedJob
 from asrlab.launch.process import end_with_parent, exit_status, import_stage
 
 _EXIT_USER_ERROR = 2
-_EXIT_LOST_PEER = 3  # the worker failed only because another did
+_EXIT_PROCESS_GROUP = 3  # NCCL or gloo failed, perhaps only because another worker did
 
 
 def _run_rank(distributed_job: DistributedJob) -> None:
@@ -30,6 +31,7 @@ def _run_rank(distributed_job: DistributedJob) -> None:
     if rank > 0:
         log.setLevel(logging.ERROR)
     job = distributed_job.job
+    error_folder = Path(os.environ[WORKER_VARIABLE])
     try:
         module = import_stage(job.rule, int(os.environ["OMP_NUM_THREADS"]))
         module.run(job)
@@ -38,14 +40,15 @@ def _run_rank(distributed_job: DistributedJob) -> None:
         if dist.is_initialized():
             dist.barrier()  # or one rank's end would look like a death to those still at work
     except (AsrlabError, OSError) as error:
-        error_folder = Path(os.environ[WORKER_VARIABLE])
         write_json(error_folder / f"error-{rank}.json", {"message": str(error)})
         raise SystemExit(_EXIT_USER_ERROR) from None
     except Exception as error:
-        from_process_group = "gloo" in str(error).lower() or type(error).__name__.startswith("Dist")
-        if from_process_group:
-            raise SystemExit(_EXIT_LOST_PEER) from None
-        raise
+        text = f"{type(error).__name__}: {error}".strip()
+        if not text.startswith("Dist") and "gloo" not in text.lower():
+            raise
+        report = {"rank": rank, "time": time.time(), "message": text}
+        write_json(error_folder / f"process-group-{rank}.json", report)
+        raise SystemExit(_EXIT_PROCESS_GROUP) from None
 
 
 def explain_failure(statuses: Mapping[int, int], error_folder: Path) -> str:
@@ -57,13 +60,21 @@ def explain_failure(statuses: Mapping[int, int], error_folder: Path) -> str:
     error_files = sorted(error_folder.glob("error-*.json"))
     if error_files:
         return str(read_json(error_files[0])["message"])
-    consequences = (_EXIT_LOST_PEER, -signal.SIGTERM)  # torchrun ends the survivors with SIGTERM
+    consequences = (_EXIT_PROCESS_GROUP, -signal.SIGTERM)  # torchrun ends survivors with SIGTERM
     causes = [rank for rank, status in statuses.items() if status not in consequences]
+    reports = [read_json(file) for file in error_folder.glob("process-group-*.json")]
+    if reports and not causes:
+        first = min(reports, key=lambda report: report["time"])
+        return (
+            f"worker {first['rank']} lost touch with the others, so the job has stopped. If one "
+            "died or was silent for timeout_minutes, run again to resume. With GPUs, "
+            f"NCCL_DEBUG=INFO shows more. The error was:\n{first['message']}"
+        )
     rank = min(causes or statuses)
-    if statuses[rank] == _EXIT_LOST_PEER:
-        what = "lost touch with another, which died or was silent for timeout_minutes"
-    elif statuses[rank] == -signal.SIGKILL:
+    if statuses[rank] == -signal.SIGKILL:
         what = "was killed by SIGKILL, perhaps for lack of memory"
+    elif statuses[rank] == -signal.SIGABRT:
+        what = "aborted with the message above, as NCCL does on an error or after timeout_minutes"
     else:
         what = f"ended with status {statuses[rank]}"
     return f"worker {rank} {what}, so the job has stopped. Run again to resume."

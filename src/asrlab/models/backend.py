@@ -56,7 +56,7 @@ def load_backend(
     bundle: Bundle, family: ModelConfig, tokenizers: Mapping[str, Tokenizer], device: str
 ) -> "TorchBackend":
     """Build the bundle's model with its weights, on the device that `device` names."""
-    torch_device = choose_device(device)
+    torch_device = choose_device(device, may_fall_back=True)
     features = bundle.config.features
     rate = bundle.config.sample_rate
     sizes = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}

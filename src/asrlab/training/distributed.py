@@ -80,7 +80,7 @@ def init_distributed(device_name: str, timeout_minutes: float) -> DistributedCon
         return DistributedContext(device)
     backend = "gloo"
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        device = choose_device(device_name, int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
         backend = "cpu:gloo,cuda:nccl"
     dist.init_process_group(backend, timeout=timedelta(minutes=timeout_minutes))
