@@ -6,6 +6,8 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import torch
+
 
 @dataclass(eq=False)
 class Counts:
@@ -21,6 +23,7 @@ _open_counts = []
 _storage_sizes = {}  # of the live storages, by address
 _allocated_bytes = 0
 _peak_allocated_bytes = 0
+_limit_bytes = float("inf")
 
 
 @contextmanager
@@ -41,6 +44,17 @@ def source_line():
         if found and not path.startswith((".venv/", "tests/", "benchmarks/")):
             return f"{path}:{line_number}"
     return "outside asrlab"
+
+
+@contextmanager
+def limited_memory(free_bytes):
+    """Within the block, the device runs out of memory at `free_bytes` above what it holds now."""
+    global _limit_bytes
+    _limit_bytes = _allocated_bytes + free_bytes
+    try:
+        yield
+    finally:
+        _limit_bytes = float("inf")
 
 
 def count_operation(name):
@@ -69,6 +83,8 @@ def count_storage(storage):
     address = storage._cdata
     if address in _storage_sizes:
         return
+    if _allocated_bytes + storage.nbytes() > _limit_bytes:
+        raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {storage.nbytes()} B")
     _storage_sizes[address] = storage.nbytes()
     _allocated_bytes += storage.nbytes()
     _peak_allocated_bytes = max(_peak_allocated_bytes, _allocated_bytes)

@@ -16,7 +16,13 @@ _MAX_CLIP_SECONDS = 300
 def bench(
     arguments: RecipeArguments = None,
     steps: Annotated[int, typer.Option(min=1, max=10_000, help="Timed after a warm-up.")] = 10,
-    seconds: Annotated[tuple[float, float], typer.Option(help="Shortest, longest clip.")] = (2, 8),
+    seconds: Annotated[
+        tuple[float, float] | None,
+        typer.Option(help="Shortest, longest clip. Default: 2 8; to fit, the longest allowed."),
+    ] = None,
+    fit: Annotated[
+        bool, typer.Option("--fit", help="Find the largest batching.size that the GPUs hold.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Time training steps on generated batches. Needs no corpus, and changes no file.
@@ -26,13 +32,12 @@ def bench(
     """
     from asrlab.project.bench import run_bench
 
-    shortest, longest = seconds
-    if not _MIN_CLIP_SECONDS <= shortest <= longest <= _MAX_CLIP_SECONDS:
+    if seconds and not _MIN_CLIP_SECONDS <= seconds[0] <= seconds[1] <= _MAX_CLIP_SECONDS:
         raise AsrlabError(
             "--seconds takes the shortest clip and then the longest, "
             f"from {_MIN_CLIP_SECONDS} to {_MAX_CLIP_SECONDS}"
         )
-    run_bench(arguments or [], {"steps": steps, "seconds": seconds, "json": as_json})
+    run_bench(arguments or [], {"steps": steps, "seconds": seconds, "fit": fit, "json": as_json})
 
 
 def bundle(

@@ -1,4 +1,4 @@
-# ChunkConformer, at published size. No full training has been run.
+# ChunkConformer, at published size. For one 8 GB GPU, by estimate. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: aishell
 model: chunk_conformer

@@ -1,4 +1,4 @@
-# Conformer-CTC (S) to pinyin with a translator, at published size. No full training has been run.
+# Conformer-CTC (S) to pinyin with a translator, at published size. For one 8 GB GPU, by estimate. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: aishell
 model: conformer_ctc

@@ -1,4 +1,4 @@
-# DeepSpeech2 with GRUs, at published size. No full training has been run.
+# DeepSpeech2 with GRUs, at published size. For one 24 GB GPU, by estimate. No full training has been run.
 based_on: librispeech_deepspeech2
 corpus: aishell
 sets: {scored: [dev, test]}

@@ -1,4 +1,4 @@
-# U2++ with dynamic chunks, at published size. No full training has been run.
+# U2++ with dynamic chunks, at published size. For one 24 GB GPU, by estimate. No full training has been run.
 based_on: librispeech_u2
 corpus: aishell
 sets: {scored: [dev, test]}

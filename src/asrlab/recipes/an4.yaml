@@ -1,4 +1,4 @@
-# The best recipe for AN4 from scratch: Conformer-CTC on spliced words, with a frame loss.
+# The best recipe for AN4 from scratch: Conformer-CTC on spliced words, with a frame loss. Sized for a CPU.
 based_on: _an4.yaml
 model: conformer_ctc
 epochs: 105

@@ -1,4 +1,4 @@
-# ChunkConformer on AN4, with phones from the corpus's lexicon.
+# ChunkConformer on AN4, with phones from the corpus's lexicon. Sized for a CPU.
 based_on: _an4.yaml
 model: chunk_conformer
 epochs: 36

@@ -1,4 +1,4 @@
-# Conformer-CTC on AN4.
+# Conformer-CTC on AN4. Sized for a CPU.
 based_on: _an4.yaml
 model: conformer_ctc
 epochs: 28

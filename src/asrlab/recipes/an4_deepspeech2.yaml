@@ -1,4 +1,4 @@
-# A small bidirectional DeepSpeech2 on AN4.
+# A small bidirectional DeepSpeech2 on AN4. Sized for a CPU.
 based_on: _an4.yaml
 model: deepspeech2
 epochs: 36

@@ -1,4 +1,4 @@
-# A Conformer transducer on AN4.
+# A Conformer transducer on AN4. Sized for a CPU.
 based_on: _an4.yaml
 model: transducer
 epochs: 30

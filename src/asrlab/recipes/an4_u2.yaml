@@ -1,4 +1,4 @@
-# U2++ with dynamic chunks on AN4.
+# U2++ with dynamic chunks on AN4. Sized for a CPU.
 based_on: _an4.yaml
 model: u2
 epochs: 36

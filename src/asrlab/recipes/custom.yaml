@@ -1,4 +1,4 @@
-# A starting point for a few hours of your own speech. Needs corpus_dir.
+# A starting point for a few hours of your own speech. Needs corpus_dir. Sized for a CPU.
 corpus: custom
 lr: 0.02
 epochs: 30

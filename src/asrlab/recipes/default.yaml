@@ -1,1 +1,1 @@
-# The committed params: Conformer-CTC on synthetic English commands.
+# The committed params: Conformer-CTC on synthetic English commands. Sized for a CPU.

@@ -1,4 +1,4 @@
-# DeepSpeech2 with clipped-ReLU RNNs, at published size. No full training has been run.
+# DeepSpeech2 with clipped-ReLU RNNs, at published size. For one 16 GB GPU, by estimate. No full training has been run.
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
 model: deepspeech2

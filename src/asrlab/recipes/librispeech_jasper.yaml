@@ -1,4 +1,4 @@
-# Jasper 10x5 with plain residuals, at published size. No full training has been run.
+# Jasper 10x5 with plain residuals, at published size. For one 24 GB GPU, by estimate. No full training has been run.
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
 model: jasper

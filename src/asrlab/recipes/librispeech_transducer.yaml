@@ -1,4 +1,4 @@
-# A Conformer-LSTM transducer, at published size. No full training has been run.
+# A Conformer-LSTM transducer, at published size. For one 40 GB GPU, by estimate. No full training has been run.
 based_on: _small_conformer.yaml
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}

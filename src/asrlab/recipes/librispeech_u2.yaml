@@ -1,4 +1,4 @@
-# U2 with a full-context Conformer, at published size. No full training has been run.
+# U2 with a full-context Conformer, at published size. For one 40 GB GPU, by estimate. No full training has been run.
 corpus: librispeech
 sets: {scored: [dev, test, dev-other, test-other]}
 model: u2

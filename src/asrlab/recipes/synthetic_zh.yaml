@@ -1,4 +1,4 @@
-# Synthetic Mandarin: pinyin from a CTC head, characters from the translator.
+# Synthetic Mandarin: pinyin from a CTC head, characters from the translator. Sized for a CPU.
 corpora:
   synthetic: {language: zh}
 phones: {source: pinyin}

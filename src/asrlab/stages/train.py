@@ -42,6 +42,7 @@ def run(job: Job) -> None:
     from asrlab.stages import training_inputs as inputs
     from asrlab.training import summary
     from asrlab.training.distributed import init_distributed
+    from asrlab.training.idle_ranks import warn_of_idle_ranks
     from asrlab.training.loader import seed_torch
     from asrlab.training.loop import Trainer
 
@@ -70,6 +71,7 @@ def run(job: Job) -> None:
 
     facts = summary.describe_run(description.model, trainer, loaded.kept)
     summary.log_start(facts, trainer)
+    warn_of_idle_ranks([clip.utterance.duration for clip in loaded.kept], settings, distributed)
     if distributed.is_rank_zero:
         _prepare_checkpoint_dir(job.checkpoint_dir, description)
     trainer.run(_tensorboard_dir(job))

@@ -3,13 +3,11 @@
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from asrlab.core.console import log
@@ -27,6 +25,7 @@ from asrlab.training.continuing import RunSetup, allowed_changes
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.interruption import Interruption
 from asrlab.training.loader import MicroBatches, TrainLoader
+from asrlab.training.memory import explaining_out_of_memory, largest_dev_batches
 from asrlab.training.monitor import Monitor, open_monitor
 from asrlab.training.schedules import lr_factor
 from asrlab.training.selection import average_best, is_out_of_patience, ranked_steps
@@ -196,15 +195,33 @@ class Trainer:
         return self.state.epoch >= self.settings.epochs
 
     def _probe_memory(self) -> None:
-        """Run the largest batches first, so that a lack of memory shows at once."""
+        """Run the largest batches first, so that a lack of memory shows at once.
+
+        On a GPU, that includes what runs in fp32: the logged transcripts, and validation.
+        """
+        on_gpu = self._distributed.device.type != "cpu"
+        tokenizer = self.data.preparer.context.tokenizers[TEXT_HEAD]
         steps = self.data.source.largest_steps()
         with progress("trying the largest batches", len(steps)) as report:
             for done, work in enumerate(self.loader.read(steps, 0), 1):
                 log.debug("trying a largest batch: %d clips, %.0f s", work.clips, work.seconds)
                 self.train_step.probe_memory(work)
-                if self._distributed.device.type != "cpu":  # again, beside the optimiser's state
-                    self.train_step.probe_memory(work)
+                if on_gpu:
+                    self.train_step.probe_memory(work)  # again, beside the optimiser's state
+                    transcribe_batch(self.model, work.batches[0][0], tokenizer)
                 report(done)
+        if on_gpu and self.settings.selection.evaluate != "never":
+            with self.train_step.evaluation_weights():
+                for clips in largest_dev_batches(self.data.dev, self.settings.batching):
+                    self._validate(clips)
+
+    def _validate(self, clips: Sequence[Example]) -> dict[str, float]:
+        """Return the dev figures of the model's present weights on `clips`."""
+        data = self.data
+        with explaining_out_of_memory(self.settings, clips):
+            return validate(
+                self.model, data.preparer, clips, data.dev_reader, self.settings, self._distributed
+            )
 
     def _remaining_steps(self) -> Iterator[MicroBatches]:
         """Yield the work of each step that is left. The caller must advance `state` in between."""
@@ -304,14 +321,7 @@ class Trainer:
         if settings.selection.evaluate != "never":
             data = self.data
             with self.train_step.evaluation_weights(), monitor.paused():
-                row |= validate(
-                    self.model,
-                    data.preparer,
-                    data.dev,
-                    data.dev_reader,
-                    settings,
-                    self._distributed,
-                )
+                row |= self._validate(data.dev)
                 if self._distributed.is_rank_zero and state.step in self._best_steps(state.step):
                     data.watched.require_unchanged()
                     path = self.checkpoints.path("best", state.step)
@@ -367,20 +377,3 @@ class Trainer:
             return weights, steps
         tensors = self.train_step.state()
         return tensors["average"] or tensors["model"], [self.state.step]
-
-
-@contextmanager
-def explaining_out_of_memory(settings: TrainingSettings) -> Iterator[None]:
-    """Turn a lack of memory, on the device or the host, into an error that names the remedies."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        is_memory_error = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not is_memory_error and "can't allocate memory" not in str(error):
-            raise
-        raise AsrlabError(
-            f"out of memory. Lower batching.size (now {settings.batching.size:g}) or "
-            f"filters.max_seconds; or keep the batch, and raise training.accumulate (now "
-            f"{settings.training.accumulate}) or set training.recompute. For a transducer, set "
-            "training.max_lattice."
-        ) from None
