@@ -1,10 +1,10 @@
-# Every target sets up .venv first, so Python 3.11 or later, git and make are all it takes.
+# Targets set up .venv first, so Python 3.11 or later, git and make are all it takes.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.installed
 ALL_CORES := --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: run setup test lint test-slow bench
+.PHONY: run setup test lint test-slow bench test-gpu bench-gpu check-gpu
 
 run: $(READY)
 	"$(BIN)/snakemake" --cores all
@@ -27,12 +27,34 @@ lint: $(READY)
 test-slow: $(READY)
 	"$(BIN)/pytest" -m slow --numprocesses 2 --ignore tests/test_full_size.py
 	"$(BIN)/pytest" -m slow tests/test_full_size.py
-	"$(BIN)/pytest" -m slow --numprocesses 2 tests/gpu -p simulated_gpu.plugin
 	"$(BIN)/pytest" -m slow --numprocesses 2 tests/launches
+	$(MAKE) test-gpu bench-gpu SIMULATED=1 MARKS=slow PYTHON="$(BIN)/python"
 
 # Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
 bench: build/peers/.installed
 	PYTHONPATH=benchmarks:build/peers "$(BIN)/python" -m speed $(PARTS)
+
+# The GPU targets use .venv too, unless you name a Python that has torch: make test-gpu PYTHON=python3
+# SIMULATED=1 runs them on a simulated GPU, at toy sizes.
+ifeq ($(origin PYTHON),file)
+GPU_PYTHON := $(BIN)/python
+check-gpu: $(READY)
+else
+GPU_PYTHON := $(PYTHON)
+endif
+GPU_RUN := PYTHONPATH="$(CURDIR)/src:$(CURDIR)/benchmarks:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}" "$(GPU_PYTHON)"
+GPU_OPTIONS := $(if $(filter-out 0,$(SIMULATED)),--simulated)
+
+check-gpu:
+	@$(GPU_RUN) -m gpu.check $(GPU_OPTIONS)
+
+# Logs go to build/test-gpu/. FILES=tests/gpu/test_16_bits.py runs only that; MARKS is pytest's -m.
+test-gpu: check-gpu
+	@$(GPU_RUN) tests/gpu/run.py $(GPU_OPTIONS) --marks "$(MARKS)" $(FILES)
+
+# Figures go to build/bench-gpu.json. PARTS="step decoding" runs only those.
+bench-gpu: check-gpu
+	@$(GPU_RUN) -m gpu $(GPU_OPTIONS) $(PARTS)
 
 build/peers/.installed: benchmarks/peers.txt | $(READY)
 	rm -rf build/peers

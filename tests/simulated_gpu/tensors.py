@@ -115,7 +115,7 @@ def dispatch(operator, args, kwargs):
 
     host_kwargs = unwrap(kwargs) if target is None else unwrap(kwargs) | {"device": "cpu"}
     with torch._C._DisableAutocast():
-        result = operator(*unwrap(args), **host_kwargs)
+        result = operator(*_without_half_to_float(name, unwrap(args)), **host_kwargs)
     if not gives_device:
         return result
     if changes_only_shape:
@@ -126,6 +126,15 @@ def dispatch(operator, args, kwargs):
         with torch.inference_mode(False):  # a view of a weight is no inference tensor
             return tree_map_only(torch.Tensor, DeviceTensor, result)
     return tree_map_only(torch.Tensor, DeviceTensor, result)
+
+
+def _without_half_to_float(name, args):
+    """Rewrite the arguments of a softmax from fp16 to fp32, which only CUDA does in one step."""
+    if name in ("_softmax", "_log_softmax") and args[2]:
+        return args[0].float(), args[1], False
+    if name in ("_softmax_backward_data", "_log_softmax_backward_data"):
+        return *args[:3], args[0].dtype  # the backward pass casts the result
+    return args
 
 
 def _wrap_keeping_identity(result, inputs):
