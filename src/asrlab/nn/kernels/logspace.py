@@ -1,4 +1,4 @@
-"""What the lattice kernels share: sums of log-probabilities, and the sizes that they launch with."""
+"""What the lattice kernels share: sums of log-probabilities, and their launch sizes."""
 
 import triton
 import triton.language as tl
@@ -9,11 +9,17 @@ _MOST_WARPS = 16
 
 @triton.jit
 def log_add(first: tl.tensor, second: tl.tensor) -> tl.tensor:
-    """Return log(exp(first) + exp(second)), which is -inf where both are."""
-    larger = tl.maximum(first, second)
-    smaller = tl.minimum(first, second)
+    """Return log(exp(first) + exp(second)), which is -inf where both are, and NaN where one is.
+
+    The sum has the precision of its terms. Only the correction, of at most log 2, is in float32.
+    """
+    # On a GPU, `tl.maximum` drops a NaN, and a diverged model would get a loss that is finite.
+    is_first_larger = first > second
+    larger = tl.where(is_first_larger, first, second)
+    smaller = tl.where(is_first_larger, second, first)
     finite_larger = tl.where(larger == -float("inf"), 0.0, larger)
-    return larger + tl.log(1.0 + tl.exp(smaller - finite_larger))
+    gap = (smaller - finite_larger).to(tl.float32)
+    return larger + tl.log(1.0 + tl.exp(gap))
 
 
 @triton.jit

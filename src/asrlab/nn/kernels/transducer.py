@@ -3,6 +3,9 @@
 The lattice has a node for each frame t and each number of tokens u emitted so far. A blank leads
 to (t + 1, u) and a token to (t, u + 1), so the nodes of a diagonal t + u need only the diagonal
 before it, and are computed side by side.
+
+Scores add up in float64. Those of a pruned lattice can reach millions, and in float32 their rounding
+errors would overflow the occupancies.
 """
 
 import torch
@@ -20,7 +23,7 @@ def recursion_kernel(
     token_scores: tl.tensor,  # the same shape: the token that leaves each node
     frame_counts: tl.tensor,  # (batch,)
     token_counts: tl.tensor,  # (batch,)
-    scores: tl.tensor,  # out: (batch, 2, max_frames + 1, max_nodes), and -inf at first
+    scores: tl.tensor,  # out: (batch, 2, max_frames + 1, max_nodes) in float64, and -inf at first
     max_frames: int,
     max_nodes: int,
     BLOCK: tl.constexpr,
@@ -33,15 +36,16 @@ def recursion_kernel(
     clip = tl.program_id(0).to(tl.int64)
     direction = tl.program_id(1)
     is_backward = direction == 1
-    frame_count = tl.load(frame_counts + clip)
-    token_count = tl.load(token_counts + clip)
+    # A count beyond the padding must not lead outside the tensors.
+    frame_count = tl.minimum(tl.load(frame_counts + clip), max_frames)
+    token_count = tl.minimum(tl.load(token_counts + clip), max_nodes - 1)
     clip_arcs = clip * max_frames * max_nodes
     clip_scores = scores + (2 * clip + direction) * (max_frames + 1) * max_nodes
 
     tokens_passed = tl.arange(0, BLOCK)  # counted from this direction's start, like the frames
     nodes = tl.where(is_backward, token_count - tokens_passed, tokens_passed)
     token_arc_nodes = tl.where(is_backward, nodes, nodes - 1)
-    diagonal_scores = tl.full([BLOCK], -float("inf"), tl.float32)
+    diagonal_scores = tl.full([BLOCK], -float("inf"), tl.float64)
     diagonal = 0
     while diagonal <= frame_count + token_count:
         frames_passed = diagonal - tokens_passed
@@ -59,7 +63,9 @@ def recursion_kernel(
         by_token = shift_up(diagonal_scores, tokens_passed, 1) + token
         is_start = (tokens_passed == 0) & (diagonal == 0)
         diagonal_scores = tl.where(is_start, 0.0, log_add(by_blank, by_token))
-        tl.store(clip_scores + frames * max_nodes + nodes, diagonal_scores, mask=is_real)
+        # No arc leaves the nodes after the last frame, so their alpha stays -inf.
+        is_stored = is_real & (is_backward | (frames < frame_count))
+        tl.store(clip_scores + frames * max_nodes + nodes, diagonal_scores, mask=is_stored)
         diagonal += 1
 
 
@@ -73,25 +79,25 @@ def forward_backward(
     batch, max_frames, max_nodes = blank_scores.shape
     blank_scores = blank_scores.float().contiguous()
     token_scores = token_scores.float().contiguous()
-    scores = blank_scores.new_full((batch, 2, max_frames + 1, max_nodes), -torch.inf)
-    recursion_kernel[batch, 2](
-        blank_scores,
-        token_scores,
-        frame_counts.contiguous(),
-        token_counts.contiguous(),
-        scores,
-        max_frames,
-        max_nodes,
-        **launch_sizes(max_nodes),
-    )
+    shape = (batch, 2, max_frames + 1, max_nodes)
+    scores = blank_scores.new_full(shape, -torch.inf, dtype=torch.float64)
+    with torch.cuda.device(scores.device):  # Triton launches on the current device
+        recursion_kernel[batch, 2](
+            blank_scores,
+            token_scores,
+            frame_counts.long().contiguous(),
+            token_counts.long().contiguous(),
+            scores,
+            max_frames,
+            max_nodes,
+            **launch_sizes(max_nodes),
+        )
     alpha, beta = scores.unbind(1)
     totals = beta[:, :1, :1]
-    before = alpha[:, :-1] - totals
+    finite_totals = totals.masked_fill(totals.isneginf(), 0.0)  # a clip may have no path
+    before = alpha[:, :-1] - finite_totals
     after_blank = beta[:, 1:]
     after_token = F.pad(beta[:, :-1, 1:], (0, 1), value=-torch.inf)
-    blank_occupancy = (before + blank_scores + after_blank).exp()
-    token_occupancy = (before + token_scores + after_token).exp()
-    # The nodes after a clip's last frame have scores, but no token arc leaves them.
-    in_padding = torch.arange(max_frames, device=scores.device) >= frame_counts.unsqueeze(1)
-    token_occupancy = token_occupancy.masked_fill(in_padding.unsqueeze(2), 0.0)
-    return totals.flatten(), blank_occupancy, token_occupancy
+    blank_occupancy = (before + blank_scores + after_blank).float().exp()
+    token_occupancy = (before + token_scores + after_token).float().exp()
+    return totals.flatten().float(), blank_occupancy, token_occupancy

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrlab.nn.encoded import Encoded
+from asrlab.nn.kernels.guard import KernelGuard
 from asrlab.nn.layers import Output
 from asrlab.nn.special_ids import BLANK_ID
 
@@ -18,6 +19,10 @@ class Tokens(NamedTuple):
 
     ids: Tensor  # (batch, longest), padded with 0
     lengths: Tensor  # (batch,): the tokens that are not padding
+
+    def to(self, device: torch.device | str) -> "Tokens":
+        """Return the same tokens on `device`."""
+        return Tokens(self.ids.to(device), self.lengths.to(device))
 
 
 def frames_needed(tokens: Sequence[int]) -> int:
@@ -35,14 +40,32 @@ def ctc_loss(
     """Return the CTC loss in nats, summed over each clip and averaged over the batch.
 
     `log_probs` is (batch, time, units), and `lengths` (batch,) counts frames. A clip with too few
-    frames for its target counts as zero.
+    frames for its target counts as zero. On a GPU this is a Triton kernel, which does not wait for
+    the device, and whose gradient repeats exactly.
     """
+    if _GUARD.allows(log_probs.device, targets.ids.shape[1]):
+        total = _kernel_total(log_probs, lengths, targets, blank_id)
+    else:
+        total = _plain_total(log_probs, lengths, targets, blank_id)
+    return total / len(lengths)
+
+
+def _kernel_total(log_probs: Tensor, lengths: Tensor, targets: Tokens, blank_id: int) -> Tensor:
+    """Return the sum of the clips' losses, by the Triton kernels."""
+    from asrlab.nn.kernels.ctc import ctc_losses
+
+    device = log_probs.device
+    targets = targets.to(device)
+    return ctc_losses(log_probs, lengths.to(device), targets.ids, targets.lengths, blank_id).sum()
+
+
+def _plain_total(log_probs: Tensor, lengths: Tensor, targets: Tokens, blank_id: int) -> Tensor:
+    """Return the sum of the clips' losses, by PyTorch's own CTC."""
     if log_probs.is_cuda and torch.are_deterministic_algorithms_enabled():
         # torch has no deterministic CTC gradient on a GPU.
-        cpu_targets = Tokens(targets.ids.cpu(), targets.lengths.cpu())
-        cpu_loss = ctc_loss(log_probs.cpu(), lengths.cpu(), cpu_targets, blank_id)
-        return cpu_loss.to(log_probs.device)
-    total = F.ctc_loss(
+        cpu_total = _plain_total(log_probs.cpu(), lengths.cpu(), targets.to("cpu"), blank_id)
+        return cpu_total.to(log_probs.device)
+    return F.ctc_loss(
         log_probs.transpose(0, 1),
         targets.ids,
         lengths,
@@ -51,7 +74,29 @@ def ctc_loss(
         reduction="sum",
         zero_infinity=True,
     )
-    return total / len(lengths)
+
+
+def _example(device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
+    """Return a batch's loss and gradient by the kernels on `device`, and by the plain form.
+
+    The first target has repeats, and more states than one warp has threads. The second is empty,
+    and the third does not fit its clip.
+    """
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(3, 21, 5, generator=generator, requires_grad=True)
+    lengths = torch.tensor([21, 2, 1])
+    ids = torch.tensor([1, 2, 3, 4, 2, 1] * 3).expand(3, -1)
+    targets = Tokens(ids, torch.tensor([18, 0, 2]))
+    plain_total = _plain_total(logits.log_softmax(dim=2), lengths, targets, BLANK_ID)
+    device_logits = logits.detach().to(device).requires_grad_()
+    total = _kernel_total(device_logits.log_softmax(dim=2), lengths, targets, BLANK_ID)
+    return (
+        [total, *torch.autograd.grad(total, device_logits)],
+        [plain_total, *torch.autograd.grad(plain_total, logits)],
+    )
+
+
+_GUARD = KernelGuard("CTC", _example)
 
 
 def encoder_ctc_loss(

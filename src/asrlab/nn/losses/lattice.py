@@ -1,8 +1,10 @@
-"""The forward-backward algorithm on a transducer's lattice, in plain tensor operations.
+"""The forward-backward algorithm on a transducer's lattice.
 
 The lattice has a node (t, u) for each frame t and each number u of tokens emitted so far. Two arcs
 leave a node: the blank, to (t + 1, u), and the next token, to (t, u + 1). A path starts at (0, 0),
 and ends with the blank of the last frame, after all tokens. A row is all nodes with the same u.
+
+On a GPU it is a Triton kernel. The plain form in this file takes a few operations for each row.
 """
 
 from typing import NamedTuple
@@ -11,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrlab.nn.kernels.guard import KernelGuard
 from asrlab.nn.masks import valid_mask
 
 
@@ -27,9 +30,13 @@ def lattice_loss(
     """Return each clip's negative log-likelihood over all paths, (batch,), and the arcs' occupancy.
 
     An arc's occupancy is the posterior probability that a path takes it. The counts are (batch,).
+    A clip with tokens but no frames has no path: its loss is infinite, and its gradient zero.
     """
+    forward_backward = _plain_forward_backward
+    if _GUARD.allows(log_probs.blank.device, log_probs.blank.shape[2] - 1):
+        forward_backward = _kernel_forward_backward
     with torch.no_grad():
-        log_likelihood, occupancy = _forward_backward(log_probs, frame_counts, token_counts)
+        log_likelihood, occupancy = forward_backward(log_probs, frame_counts, token_counts)
     # The gradient of the log-likelihood by an arc's log-probability is that arc's occupancy. The
     # surrogate has the same gradient, so autograd need not follow the recursion.
     weighted = occupancy.blank * log_probs.blank + occupancy.token * log_probs.token
@@ -38,7 +45,33 @@ def lattice_loss(
     return zero_with_gradient - log_likelihood, occupancy
 
 
-def _forward_backward(
+def _kernel_forward_backward(
+    log_probs: Arcs, frame_counts: Tensor, token_counts: Tensor
+) -> tuple[Tensor, Arcs]:
+    """Return what `_plain_forward_backward` does, by the Triton kernel."""
+    from asrlab.nn.kernels.transducer import forward_backward
+
+    log_likelihood, blank, token = forward_backward(*log_probs, frame_counts, token_counts)
+    return log_likelihood, Arcs(blank, token)
+
+
+def _example(device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
+    """Return a batch's log-likelihoods and occupancies by the kernel on `device`, and plainly.
+
+    The first text has more rows than one warp has threads. The second is empty.
+    """
+    generator = torch.Generator().manual_seed(0)
+    log_probs = -torch.rand(2, 2, 3, 35, generator=generator)
+    counts = torch.tensor([[3, 2], [34, 0]])
+    plain_total, plain_occupancy = _plain_forward_backward(Arcs(*log_probs), *counts)
+    total, occupancy = _kernel_forward_backward(Arcs(*log_probs.to(device)), *counts.to(device))
+    return [total, *occupancy], [plain_total, *plain_occupancy]
+
+
+_GUARD = KernelGuard("transducer lattice", _example)
+
+
+def _plain_forward_backward(
     log_probs: Arcs, frame_counts: Tensor, token_counts: Tensor
 ) -> tuple[Tensor, Arcs]:
     """Return each clip's log-likelihood, (batch,), and the occupancy of each arc.
@@ -71,15 +104,18 @@ def _forward_backward(
 
     alpha = _forward_variables(transitions)  # alpha - W
     beta = _backward_variables(transitions, exits)  # beta + W
-    log_likelihood = beta[0, :, :1]  # at node (0, 0), where W is 0
-    node_occupancy = (alpha + beta - log_likelihood).exp()
-    token_occupancy = (alpha[:-1] + transitions + beta[1:] - log_likelihood).exp()
+    log_likelihood = beta[0, :, 0]  # at node (0, 0), where W is 0
+    has_no_frames = frame_counts == 0
+    normaliser = log_likelihood.masked_fill(has_no_frames, 0.0).unsqueeze(1)
+    node_occupancy = (alpha + beta - normaliser).exp()
+    token_occupancy = (alpha[:-1] + transitions + beta[1:] - normaliser).exp()
     token_occupancy = F.pad(token_occupancy, (0, 0, 0, 0, 0, 1))  # no token leaves the top row
     blank_occupancy = node_occupancy - token_occupancy
     occupancy = Arcs(
         blank_occupancy.permute(1, 2, 0).float(), token_occupancy.permute(1, 2, 0).float()
     )
-    return log_likelihood[:, 0].float(), occupancy
+    is_empty = has_no_frames & (token_counts == 0)  # its one path has no arcs
+    return log_likelihood.masked_fill(is_empty, 0.0).float(), occupancy
 
 
 def _forward_variables(transitions: Tensor) -> Tensor:

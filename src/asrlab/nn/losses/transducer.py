@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrlab.nn.kernels.guard import KernelGuard
 from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.losses.lattice import Arcs, lattice_loss
 from asrlab.nn.special_ids import BLANK_ID
@@ -60,7 +61,7 @@ def pruned_rnnt_loss(
     in_band = starts.unsqueeze(2) + torch.arange(band, device=starts.device)  # (batch, time, band)
     clip_offsets = torch.arange(batch, device=starts.device).view(-1, 1, 1) * positions
     flat_index = (clip_offsets + in_band).flatten()  # into (batch x positions)
-    band_predictions = predictions.flatten(0, 1).index_select(0, flat_index)
+    band_predictions = _select_rows(predictions.flatten(0, 1), flat_index)
     band_predictions = band_predictions.unflatten(0, in_band.shape)
     band_ids = next_ids.flatten()[flat_index].view(in_band.shape)
     band_arcs = _arc_log_probs(join(frames.unsqueeze(2), band_predictions), band_ids)
@@ -85,9 +86,40 @@ def _arc_log_probs(logits: Tensor, next_ids: Tensor) -> Arcs:
 
     `logits` is (batch, time, nodes, units). `next_ids` and the results are (batch, time, nodes).
     """
+    if _GUARD.allows(logits.device):
+        return _kernel_arc_log_probs(logits, next_ids)
+    return _plain_arc_log_probs(logits, next_ids)
+
+
+def _kernel_arc_log_probs(logits: Tensor, next_ids: Tensor) -> Arcs:
+    from asrlab.nn.kernels.arcs import arc_log_probs
+
+    return Arcs(*arc_log_probs(logits, next_ids, BLANK_ID).unbind(0))
+
+
+def _plain_arc_log_probs(logits: Tensor, next_ids: Tensor) -> Arcs:
     blank_and_next = F.pad(next_ids.unsqueeze(3), (1, 0), value=BLANK_ID)
     log_probs = logits.float().log_softmax(dim=3)
     return Arcs(*log_probs.gather(3, blank_and_next).unbind(3))
+
+
+def _example(device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
+    """Return some nodes' arcs and their gradient by the kernels on `device`, and plainly.
+
+    There are more nodes and more units than the kernels hold at once.
+    """
+    generator = torch.Generator().manual_seed(0)
+    logits = (3 * torch.randn(1, 2, 3, 600, generator=generator)).requires_grad_()
+    next_ids = torch.tensor([[[1, 599, BLANK_ID], [300, 512, 511]]])
+    plain_arcs = _plain_arc_log_probs(logits, next_ids)
+    device_logits = logits.detach().to(device).requires_grad_()
+    arcs = _kernel_arc_log_probs(device_logits, next_ids.to(device))
+    (plain_gradient,) = torch.autograd.grad((plain_arcs.blank * plain_arcs.token).sum(), logits)
+    (gradient,) = torch.autograd.grad((arcs.blank * arcs.token).sum(), device_logits)
+    return [*arcs, gradient], [*plain_arcs, plain_gradient]
+
+
+_GUARD = KernelGuard("transducer softmax", _example)
 
 
 def _simple_arc_log_probs(acoustic: Tensor, language: Tensor, next_ids: Tensor) -> Arcs:
@@ -103,11 +135,34 @@ def _simple_arc_log_probs(acoustic: Tensor, language: Tensor, next_ids: Tensor) 
         denominators = acoustic.exp() @ language.exp().mT
         log_denominators = (denominators + _NORMALISER_OFFSET).log()
     blank_logits = acoustic[..., BLANK_ID].unsqueeze(2) + language[..., BLANK_ID].unsqueeze(1)
-    acoustic_of_next = acoustic.gather(2, next_ids.unsqueeze(1).expand(denominators.shape))
+    acoustic_of_next = _select_units(acoustic, next_ids)
     blank = blank_logits - log_denominators
     language_of_next = language.gather(2, next_ids.unsqueeze(2)).mT
     token = acoustic_of_next + language_of_next - log_denominators
     return Arcs(blank, token)
+
+
+def _select_rows(table: Tensor, index: Tensor) -> Tensor:
+    """Return `table[index]`, with a gradient that repeats exactly even if rows are taken twice.
+
+    On a GPU, the gradients of `index_select` and `gather` add with atomics, and that of indexing
+    sorts first. On a CPU it is the gradient of indexing that adds with atomics.
+    """
+    if table.is_cuda:
+        return table[index]
+    return table.index_select(0, index)
+
+
+def _select_units(logits: Tensor, ids: Tensor) -> Tensor:
+    """Return (batch, time, units) logits at (batch, n) ids, as (batch, time, n).
+
+    Its gradient repeats exactly, in the way of `_select_rows`.
+    """
+    batch, time, _ = logits.shape
+    if logits.is_cuda:
+        clips = torch.arange(batch, device=ids.device).unsqueeze(1)
+        return logits.mT[clips, ids].mT
+    return logits.gather(2, ids.unsqueeze(1).expand(-1, time, -1))
 
 
 def _subtract_max(logits: Tensor) -> Tensor:
