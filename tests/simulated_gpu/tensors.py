@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from simulated_gpu.counts import count_operation, count_plan, count_storage, count_wait, source_line
 from simulated_gpu.foreach import operation_count
+from simulated_gpu.strict import check_deterministic
 
 DEVICE = torch.device("cuda", 0)
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -101,6 +102,7 @@ def dispatch(operator, args, kwargs):
             return operator._op_dk(COMPOSITE, *args, **kwargs)
     if reads_device and name not in COPYING:
         _check_devices(operator, args, tensors)
+    check_deterministic(operator, args)
     cause = _cause_of_wait(operator, args, kwargs, gives_device)
     if cause:
         count_wait(cause)

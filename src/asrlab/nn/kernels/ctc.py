@@ -107,7 +107,7 @@ def gradient_kernel(
     max_states = 2 * max_tokens + 1
     frame_count = tl.minimum(tl.load(frame_counts + clip), max_frames)
     fits = total != -float("inf")  # a target that does not fit its clip has no gradient
-    is_real = (frames < frame_count) & fits
+    is_real = frames < tl.where(fits, frame_count, 0)
     total = tl.where(fits, total, 0.0)
 
     rows = gradients + (clip * max_frames + frames) * units

@@ -58,8 +58,7 @@ class KernelGuard:
         except ImportError as error:
             return f"Triton cannot be imported ({error})"
         except Exception as error:  # from Triton's compiler, the C compiler or the driver
-            cause = f"{type(error).__name__}: {error}"
-            return f"Triton cannot build or run it; it needs a C compiler and Python.h ({cause})"
+            return f"Triton cannot build or run it ({type(error).__name__}: {error})"
         for result, plain in zip(results, plain_results, strict=True):
             if not torch.allclose(result, plain, rtol=_TOLERANCE, atol=_TOLERANCE):
                 return "its results differ from the plain form's"
@@ -67,7 +66,8 @@ class KernelGuard:
 
     def _warn(self, circumstance: str) -> None:
         log.warning(
-            "the %s kernel is not used %s. The loss is computed in its plain form, more slowly.",
+            "the %s kernel is not used %s. The loss takes its slower, plain form; "
+            "docs/scaling.md has the remedies.",
             self._name,
             circumstance,
         )

@@ -4,8 +4,8 @@ The lattice has a node for each frame t and each number of tokens u emitted so f
 to (t + 1, u) and a token to (t, u + 1), so the nodes of a diagonal t + u need only the diagonal
 before it, and are computed side by side.
 
-Scores add up in float64. Those of a pruned lattice can reach millions, and in float32 their rounding
-errors would overflow the occupancies.
+Scores add up in float64. Those of a pruned lattice can reach millions, and in float32 their
+rounding errors would overflow the occupancies.
 """
 
 import torch
