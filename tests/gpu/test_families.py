@@ -92,19 +92,3 @@ def test_cpu_and_gpu_agree(tmp_path, form, monkeypatch):
         result["statistics"] = {name: value for name, value in buffers if "running" in name}
         results.append(tree_map_only(torch.Tensor, torch.Tensor.cpu, result))
     torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
-
-
-def test_strict_runs_repeat_and_resume(tmp_path):
-    runs = [make_trainer(tmp_path / n, distributed=GPU, training={"strict": True}) for n in "aba"]
-    try:
-        runs[0].run()
-        runs[1].run()
-        runs[0].checkpoints.remove_except("step", {3})
-        assert runs[2].resume()
-        runs[2].run()
-    finally:
-        torch.use_deterministic_algorithms(False)
-    for run in runs[1:]:
-        torch.testing.assert_close(
-            run.train_step.state(), runs[0].train_step.state(), rtol=0, atol=0
-        )

@@ -11,6 +11,7 @@ from asrlab.data.manifest import Rejected
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
+from asrlab.training.config import TrainingConfig
 
 if TYPE_CHECKING:
     from asrlab.runtime.bundle import BundleConfig
@@ -41,11 +42,14 @@ def run(job: Job) -> None:
     from asrlab.models.base import build_model
     from asrlab.stages import training_inputs as inputs
     from asrlab.training import summary
+    from asrlab.training.determinism import use_strict_algorithms
     from asrlab.training.distributed import init_distributed
     from asrlab.training.idle_ranks import warn_of_idle_ranks
     from asrlab.training.loader import seed_torch
     from asrlab.training.loop import Trainer
 
+    if job.settings("training", TrainingConfig).strict:
+        use_strict_algorithms()  # before NCCL starts
     distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
     with progress("preparing to train", None):
         settings = inputs.training_settings(job)

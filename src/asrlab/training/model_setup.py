@@ -1,6 +1,5 @@
 """Setting a model up for training: precision, frozen parts, recomputing and compiling."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from asrlab.core.errors import AsrlabError, nearest
 from asrlab.training.config import Precision, TrainingConfig
+from asrlab.training.determinism import use_strict_algorithms
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GRAPHS_PER_BLOCK = 8  # Dynamo's own limit for a function. A batch of one clip, say, needs a graph
@@ -34,8 +34,7 @@ def set_up_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
     that their statistics do not move either.
     """
     if config.strict:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
+        use_strict_algorithms()
     frozen = [_find_part(model, name) for name in config.freeze]
     for part in frozen:
         part.requires_grad_(False)
