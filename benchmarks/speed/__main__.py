@@ -14,7 +14,7 @@ from asrlab.launch.process import import_stage
 # Set up threads and the allocator as training does, for the peers too, before torch is imported.
 import_stage("train", MachineConfig().thread_count())
 
-from speed import basics, growth, loader, networks, runs, searches, sharing  # noqa: E402
+from speed import basics, growth, launches, loader, networks, runs, searches, sharing  # noqa: E402
 from speed.timing import Row  # noqa: E402
 
 RESULTS = Path("build/bench.json")
@@ -42,9 +42,17 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "scoring": basics.scoring_rows,
     "overhead": runs.overhead_rows,
     "growth": growth.growth_rows,
+    "launches": launches.launch_rows,
     "loader": loader.loader_rows,
     "sharing": sharing.sharing_rows,
 }
+
+
+def _format(value: float) -> str:
+    """Write a count in full, and any other figure with three significant digits."""
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.3g}"
 
 
 def _print_row(row: Row) -> None:
@@ -52,8 +60,8 @@ def _print_row(row: Row) -> None:
     relation = "<" if row.at_most else ">="
     target = f"{relation} {row.target:g}"
     verdict = "met" if row.met else "MISSED"
-    details = ", ".join(f"{name} {value:.3g}" for name, value in row.details.items())
-    figures = f"{row.ratio:>8.3g}{spread:>16}{target:>8}  {verdict:<7}"
+    details = ", ".join(f"{name} {_format(value)}" for name, value in row.details.items())
+    figures = f"{_format(row.ratio):>8}{spread:>16}{target:>8}  {verdict:<7}"
     print(f"{row.work:<44}{row.peer:<24}{figures}{details}", flush=True)
 
 
