@@ -21,7 +21,8 @@ from trainers import make_trainer
 pytestmark = pytest.mark.slow
 
 # Errors relative to the norm: of outputs and losses, and of each weight's gradient.
-TOLERANCES = {"bf16": (0.05, 0.4), "fp16": (0.01, 0.15)}
+TOLERANCES = {"bf16": (0.04, 0.25), "fp16": (0.005, 0.12)}
+RELU_STACK_FACTOR = 2.5  # for forms without attention: rounding switches ReLUs in each layer
 LOSS_SCALE = 8  # keeps small fp16 gradients from flushing to zero
 LENGTHS = [61, 50] if simulated_gpu.is_installed() else [803, 517, 260, 50]  # in feature frames
 HEADS = 2 if simulated_gpu.is_installed() else 4
@@ -102,7 +103,8 @@ def test_outputs_losses_and_gradients_equal_the_cpus(form, head_size, precision,
     expected_outputs, expected_gradients = results(model, batch, "fp32")
     outputs, gradients = results(gpu_model, on_gpu(batch), precision)
 
-    output_tolerance, gradient_tolerance = TOLERANCES[precision]
+    factor = 1 if head_size else RELU_STACK_FACTOR
+    output_tolerance, gradient_tolerance = (factor * each for each in TOLERANCES[precision])
     assert not too_far_off(outputs, expected_outputs, output_tolerance)
     # Some gradients are zero but for rounding, such as that of a bias before a batch norm.
     floor = 0.1 * torch.stack([each.norm() for each in expected_gradients.values()]).mean()

@@ -43,12 +43,12 @@ def train(folder, form, compiles):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_compiled_run_has_the_losses_of_a_plain_one(tmp_path, form, monkeypatch):
+def test_a_compiled_run_has_the_losses_of_a_plain_one(tmp_path, form):
     torch.compiler.reset()
     counters.clear()
-    monkeypatch.setattr(torch._dynamo.config, "fail_on_recompile_limit_hit", True)
     plain = train(tmp_path / "plain", form, compiles=False)
-    compiled = train(tmp_path / "compiled", form, compiles=True)
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        compiled = train(tmp_path / "compiled", form, compiles=True)
     assert plain[1] < 0.95 * plain[0]
     assert compiled == pytest.approx(plain, rel=0.03)
     if not simulated_gpu.is_installed():

@@ -31,7 +31,7 @@ def choose_device(name: str, index: int | None = None, may_fall_back: bool = Fal
         )
     fault = find_gpu_fault(index)
     if fault is None:
-        return torch.device("cuda", index)
+        return torch.device("cuda" if index is None else f"cuda:{index}")
     if name == "auto" and may_fall_back:
         log.warning("using the CPU, since this machine's GPU cannot be used: %s", fault)
         return torch.device("cpu")
