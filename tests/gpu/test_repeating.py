@@ -4,12 +4,15 @@ The simulated GPU computes on the CPU, where all of this repeats anyway. What it
 resuming restores everything, and that no form uses an operator that CUDA refuses in that mode.
 """
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import simulated_gpu
 from asrlab.training.distributed import DistributedContext
-from forms import FORMS
+from asrlab.training.determinism import use_strict_algorithms
+from forms import FORMS, build, random_batch
 from trainers import finish, first_micro_batches, make_trainer
 
 GPU = DistributedContext(torch.device("cuda"))
@@ -71,3 +74,31 @@ def test_every_form_has_a_strict_step(tmp_path, form):
     assert torch.are_deterministic_algorithms_enabled()
     run.train_step.step(first_micro_batches(run), 1.0)
     assert run.train_step.counters.steps == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["u2"] if simulated_gpu.is_installed() else FORMS)
+def test_the_gradients_of_long_clips_repeat(form):
+    """The runs above have short clips, whose sums CUDA need not share among blocks of threads."""
+    use_strict_algorithms()
+    model = build(form).cuda().train()
+    lengths = [61, 50] if simulated_gpu.is_installed() else [2003, 1517, 860, 50]
+    batch = random_batch(lengths, model.config.heads())
+    targets = {head: text.to("cuda") for head, text in batch.targets.items()}
+    batch = replace(
+        batch, features=batch.features.cuda(), lengths=batch.lengths.cuda(), targets=targets
+    )
+
+    def gradients():
+        torch.manual_seed(1)
+        model.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(batch).total
+        loss.backward()
+        weights = model.named_parameters()
+        return {name: weight.grad.cpu() for name, weight in weights if weight.grad is not None}
+
+    first = gradients()
+    assert first
+    for _ in range(2):
+        torch.testing.assert_close(gradients(), first, rtol=0, atol=0)

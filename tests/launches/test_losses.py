@@ -70,7 +70,7 @@ def _strict():
 
 
 @pytest.mark.usefixtures("_strict")
-@pytest.mark.parametrize(("loss", "most"), [("ctc", 20), ("exact", 50), ("pruned", 190)])
+@pytest.mark.parametrize(("loss", "most"), [("ctc", 20), ("exact", 35), ("pruned", 150)])
 def test_a_loss_never_waits_and_its_operations_do_not_grow_with_length(loss, most):
     short = count(loss, frames=3, tokens=2)
     long = count(loss, frames=9, tokens=5)

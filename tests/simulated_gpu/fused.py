@@ -141,6 +141,7 @@ def _install_triton():
     from triton.runtime.interpreter import InterpretedFunction
 
     interpret = InterpretedFunction.run
+    call_patching = InterpretedFunction.__call__
 
     def launch(kernel, *args, **kwargs):
         if not all(on_device(each) for each in args if isinstance(each, torch.Tensor)):
@@ -148,4 +149,12 @@ def _install_triton():
         count_operation(kernel.__name__)
         return interpret(kernel, *unwrap(args), **kwargs)
 
+    def call(function, *args, **kwargs):
+        # The interpreter would patch `triton.language` again at each call of a helper, which takes
+        # most of a kernel's time. The launch has done that for all but Triton's own helpers.
+        if function.fn.__module__.startswith("triton."):
+            return call_patching(function, *args, **kwargs)
+        return function.rewrite()(*args, **kwargs)
+
     InterpretedFunction.run = launch
+    InterpretedFunction.__call__ = call
