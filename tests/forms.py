@@ -89,6 +89,16 @@ def random_batch(lengths, heads):
     return Batch(features, torch.tensor(lengths), pad_targets(rows, "cpu"))
 
 
+def searches_of(form):
+    """Return the names of the searches that a form can use."""
+    capabilities = set(configure(form).capabilities())
+    return [
+        name
+        for name in registry.names("search")
+        if all(capabilities.intersection(group) for group in registry.load("search", name).REQUIRES)
+    ]
+
+
 def _can_stream(form):
     try:
         configure(form).stream_chunk()

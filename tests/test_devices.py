@@ -20,7 +20,7 @@ from asrlab.nn.devices import choose_device
 from asrlab.project.bench import bench_job
 from asrlab.stages import bench, decode, train, tune
 from asrlab.training.distributed import init_distributed
-from families import untrained_bundle
+from untrained import untrained_bundle
 
 OLD_DRIVER = RuntimeError(
     "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU "

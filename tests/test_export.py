@@ -28,9 +28,9 @@ from asrlab.runtime.bundle import read_bundle, write_bundle
 from asrlab.runtime.chunks import ChunkEncoder
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.onnx_session import Session
-from families import untrained_bundle
 from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
+from untrained import untrained_bundle
 
 slow = pytest.mark.slow
 QUICK = {*FAMILIES, "conformer_ctc-phones", "deepspeech2-forward"} - {"u2", "deepspeech2"}

@@ -37,9 +37,10 @@ def test_the_special_ids_are_those_of_the_vocabulary():
     assert vocabulary.end_id == END_ID
 
 
+@pytest.mark.parametrize("group_size", [1, 3])
 @pytest.mark.parametrize("lengths", [[9], [9, 4, 1]])
 @torch.no_grad()
-def test_decoder_steps_equal_whole_prefixes_as_hypotheses_are_reordered(lengths):
+def test_decoder_steps_equal_whole_prefixes_as_hypotheses_are_reordered(lengths, group_size):
     model = build("u2", changes={"decoder_blocks": 2}).eval()
     encoded = Encoded(torch.randn(len(lengths), 9, 48), torch.tensor(lengths))
     cache = model.start_decoding(encoded)
@@ -50,9 +51,11 @@ def test_decoder_steps_equal_whole_prefixes_as_hypotheses_are_reordered(lengths)
         log_probs, cache = model.decode_step(tokens, cache)
         wanted = model.next_token(Encoded(encoded.frames[clips], encoded.lengths[clips]), prefixes)
         torch.testing.assert_close(log_probs, wanted)
-        parents = torch.randint(len(clips), (4,))
-        tokens = torch.randint(1, 12, (4,))
-        cache = cache.select(parents)
+        old_size = len(clips) // len(cache.memory)
+        groups = torch.randint(len(cache.memory), (2,))
+        parents = (old_size * groups[:, None] + torch.randint(old_size, (2, group_size))).flatten()
+        tokens = torch.randint(1, 12, parents.shape)
+        cache = cache.select(parents, groups)
         clips = clips[parents]
         prefixes = torch.cat([prefixes[parents], tokens.unsqueeze(1)], dim=1)
 

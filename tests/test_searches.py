@@ -15,7 +15,7 @@ from torchaudio.functional import forced_align
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model
-from asrlab.models.backend import TorchNetwork
+from asrlab.models.network import TorchNetwork
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Output
 from asrlab.search import attention, beam, ctc_greedy, greedy, rescore

@@ -16,6 +16,7 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model
+from asrlab.models.transducer_tables import DeviceTables
 from asrlab.runtime import chunks
 from asrlab.runtime import stream as stream_module
 from asrlab.runtime import utterance as utterance_module
@@ -26,9 +27,9 @@ from asrlab.runtime.engine import Engine
 from asrlab.runtime.utterance import Utterance
 from asrlab.search.algorithms import ctc_beam, whole_clip
 from asrlab.text.vocab import Vocabulary
-from families import untrained_bundle
 from forms import STREAMING
 from helpers import SENTENCES, join_clips, packets
+from untrained import untrained_bundle
 
 # A form, changes to its settings, and a beam search: one case for each way to stream.
 SEARCHES = [
@@ -117,13 +118,13 @@ class WorkCounter:
         self.rows = Counter()
         self._monkeypatch = monkeypatch
 
-    def watch(self, owner, name):
-        """Count the length of the first argument of each call of `owner.name`."""
+    def watch(self, owner, name, count_rows=lambda rows, *_: len(rows)):
+        """Count the rows of each call of `owner.name`, by default its first argument's."""
         function = getattr(owner, name)
 
-        def counted(rows, *arguments):
-            self.rows[name] += len(rows)
-            return function(rows, *arguments)
+        def counted(*arguments):
+            self.rows[name] += count_rows(*arguments)
+            return function(*arguments)
 
         self._monkeypatch.setattr(owner, name, counted)
 
@@ -143,6 +144,7 @@ def test_the_work_for_a_chunk_does_not_grow(form, changes, search, speech, tmp_p
     work = WorkCounter(monkeypatch)
     for name in ("read_stream", "join", "score_texts", "start_decoder"):
         work.watch(acoustic.backend, name)
+    work.watch(DeviceTables, "predict_and_join", lambda _, predictions, joins: joins.shape[1])
     work.watch(ctc_beam, "search_frames")
     work.watch(utterance_module, "align_tokens")
     work.watch(utterance_module, "is_silent")

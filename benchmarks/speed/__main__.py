@@ -14,7 +14,17 @@ from asrlab.launch.process import import_stage
 # Set up threads and the allocator as training does, for the peers too, before torch is imported.
 import_stage("train", MachineConfig().thread_count())
 
-from speed import basics, growth, launches, loader, networks, runs, searches, sharing  # noqa: E402
+from speed import (  # noqa: E402
+    basics,
+    growth,
+    launches,
+    loader,
+    networks,
+    runs,
+    searches,
+    sharing,
+    transducer_search,
+)
 from speed.timing import Row  # noqa: E402
 
 RESULTS = Path("build/bench.json")
@@ -28,9 +38,15 @@ def _generated_beam_rows() -> Iterator[Row]:
 
 def _an4_rows() -> Iterator[Row]:
     """Train on AN4, time the CTC beam searches on that model, and report its wait for data."""
-    project, corpus = runs.train_an4()
+    project, corpus = runs.train_an4("an4", "an4_conformer_ctc")
     yield from searches.search_rows(searches.an4_task(project, corpus))
     yield from runs.data_wait_rows(project)
+
+
+def _transducer_beam_rows() -> Iterator[Row]:
+    """Train a transducer on AN4 for a few epochs, and time its beam search."""
+    project, corpus = runs.train_an4("an4_transducer", "an4_transducer", "epochs=10")
+    yield from transducer_search.an4_rows(project, corpus)
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -38,6 +54,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "transducer": networks.transducer_rows,
     "beam": _generated_beam_rows,
     "an4": _an4_rows,
+    "transducer_beam": _transducer_beam_rows,
     "features": basics.feature_rows,
     "scoring": basics.scoring_rows,
     "overhead": runs.overhead_rows,

@@ -29,14 +29,13 @@ _DATA_WAIT = re.compile(r"data wait ([\d.]+)%")
 Span = tuple[float, float]  # a start and an end, in seconds of `time.time()`
 
 
-def train_an4() -> tuple[Path, Path]:
-    """Train `an4_conformer_ctc` unless it is up to date. Return the project and corpus folders."""
-    recipe = ["an4_conformer_ctc"]
-    corpus = BUILD / "an4/.asrlab/corpora/an4"  # where the run downloads it
+def train_an4(name: str, *recipe: str) -> tuple[Path, Path]:
+    """Train an AN4 recipe unless it is up to date. Return the project and corpus folders."""
+    corpus = BUILD / name / ".asrlab/corpora/an4"  # where the run downloads it
     if os.environ.get("AN4_DIR"):
         corpus = Path(os.environ["AN4_DIR"]).resolve()
-        recipe.append(f"corpus_dir={corpus}")
-    project = _copy_project("an4", *recipe)
+        recipe = (*recipe, f"corpus_dir={corpus}")
+    project = _copy_project(name, *recipe)
     _run(project, "snakemake", "--cores", "all", "results/model")
     return project, corpus
 

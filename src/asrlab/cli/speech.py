@@ -51,6 +51,9 @@ def transcribe(
     rate: Annotated[int | None, typer.Option(help="Of that PCM. Default: the model's.")] = None,
     corpus_dir: CorpusDir = None,
     device: Device = "auto",
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"], typer.Option(help="Of the encoder on a GPU.")
+    ] = "auto",
 ) -> None:
     """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
     reads_standard_input = _STANDARD_INPUT in audio
@@ -75,7 +78,8 @@ def transcribe(
     }
     given = {key: value for key, value in search_options.items() if value is not None}
     with progress("loading the model", None):
-        engine = load_engine(model, device, decoder, lm, _read_hotwords(hotwords), **given)
+        phrases = _read_hotwords(hotwords)
+        engine = load_engine(model, device, decoder, lm, phrases, precision, **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
     if reads_standard_input:

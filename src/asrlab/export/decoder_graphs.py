@@ -98,7 +98,7 @@ def _cached_decoder_graphs(model: Attention, encoded: Encoded) -> dict[str, Grap
         "memory": ("batch", None, "time"),
         "memory_lengths": _BATCH,
     }
-    # `clips` is either `batch`, or 1 if all hypotheses belong to one clip.
+    # `batch` is a multiple of `clips`: each clip has equally many hypotheses, in a row.
     step_inputs = {
         "tokens": Input(tokens, _BATCH),
         "past": Input(cache.past, ("batch", None, "tokens")),

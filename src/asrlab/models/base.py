@@ -57,7 +57,10 @@ class Attention(Protocol):
         """
 
     def score(self, encoded: Encoded, texts: Tokens) -> Tensor:
-        """Return each text's log-probability (batch,), mixed with any right-to-left decoder's."""
+        """Return each text's log-probability (batch,), mixed with any right-to-left decoder's.
+
+        Each clip of `encoded` has equally many texts, in a row.
+        """
 
 
 @runtime_checkable

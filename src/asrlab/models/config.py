@@ -93,6 +93,13 @@ class ModelConfig(Settings):
         """
         return False
 
+    def predictor_context(self) -> int | None:
+        """Return how many of the latest tokens a transducer's predictor sees; None is all of them.
+
+        A beam search runs the network once for all texts that end in the same such tokens.
+        """
+        return None
+
     def offline_chunk(self) -> int | None:
         """Return the attention chunk that `encode` uses by default; None is the whole clip."""
         return None

@@ -2,9 +2,13 @@
 
 Training validates with these searches, and the PyTorch back end offers them for whole clips.
 `search/algorithms/greedy.py` has the same searches over arrays, for streams and exports.
+
+Hypotheses stay in tensors until a search ends. So the host waits for a GPU only to read them, and
+in a search that loops, at every eighth step to ask whether all clips have ended.
 """
 
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -14,10 +18,18 @@ from torch import Tensor
 from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.losses.ctc import Tokens, best_path, move_to_front
-from asrlab.nn.masks import valid_mask
+from asrlab.nn.masks import valid_mask, with_trailing_axes
 from asrlab.nn.shapes import size_to_hold
 from asrlab.search.capabilities import ByCapability
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, TOKENS_PER_FRAME, Hypothesis
+
+STEPS_PER_WAIT = 8  # on a GPU; a CPU checks for the end at every step
+# How many frames the transducer's search looks through for a token in one step. Frames after that
+# token are joined in vain, which costs next to nothing on a GPU, or for a few clips.
+WINDOW_FRAMES = 16
+_NARROW_WINDOW_FRAMES = 4
+_FEW_CLIPS = 4
+_NO_TOKEN = -1
 
 
 class GreedyOptions(NamedTuple):
@@ -46,9 +58,13 @@ def ctc_greedy(
     ids, starts_token = _best_path(model, encoded, head, blank_id)
     frames = encoded.of(head).sources
     if frames is None:
-        frames = torch.arange(ids.shape[1]).expand_as(ids)
-    rows = zip(ids.cpu().numpy(), frames.cpu().numpy(), starts_token.cpu().numpy(), strict=True)
-    return [Hypothesis(row[keep].tolist(), times[keep].tolist()) for row, times, keep in rows]
+        frames = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
+    tokens = ids.masked_fill(~starts_token, _NO_TOKEN)
+    hypotheses = []
+    for row, times in torch.stack([tokens, frames], dim=1).cpu().numpy():
+        is_token = row != _NO_TOKEN
+        hypotheses.append(Hypothesis(row[is_token].tolist(), times[is_token].tolist()))
+    return hypotheses
 
 
 def greedy_phones(model: AsrModel, encoded: Encoded, blank_id: int | None = None) -> Tokens:
@@ -80,33 +96,62 @@ def _text_ctc_greedy(model: AsrModel, encoded: Encoded, options: GreedyOptions) 
 def _transducer_greedy(
     model: AsrModel, encoded: Encoded, options: GreedyOptions
 ) -> list[Hypothesis]:
-    """Advance all clips together. A blank moves a clip to the next frame, and is not fed back."""
+    """Search by label looping (Bataev et al., 2024): each clip has a frame index of its own.
+
+    A step finds each clip's next token within a window of frames, and feeds those tokens to the
+    predictor. So the number of steps follows the longest text, and not the frames.
+    """
     assert isinstance(model, Transducer)
-    tokens: list[list[int]] = [[] for _ in encoded.lengths]
-    frames: list[list[int]] = [[] for _ in encoded.lengths]
-    probabilities: list[list[float]] = [[] for _ in encoded.lengths]
-    start = torch.full_like(encoded.lengths, options.start_id).unsqueeze(1)
-    prediction, state = model.predict(start, None)
-    is_real = valid_mask(encoded.lengths, encoded.frames.shape[1]).split(1, dim=1)
-    for time, frame in enumerate(encoded.frames.split(1, dim=1)):
-        emitting = is_real[time]  # (batch, 1): the clips that are still in this frame
-        for _ in range(options.max_symbols):
-            logits = model.join(frame, prediction)
-            best_ids = logits.argmax(dim=2)  # (batch, 1)
-            emitting = emitting & (best_ids != options.blank_id)
-            if not emitting.any():
-                break
-            clips = emitting.nonzero()[:, 0]
-            new_prediction, new_state = model.predict(best_ids, state)
-            prediction[clips] = new_prediction[clips]
-            state[clips] = new_state[clips]
-            ids = best_ids[:, 0].tolist()
-            best_probabilities = logits.softmax(dim=2).amax(dim=2)[:, 0].tolist()
-            for clip in clips.tolist():
-                tokens[clip].append(ids[clip])
-                frames[clip].append(time)
-                probabilities[clip].append(best_probabilities[clip])
-    return [Hypothesis(*row) for row in zip(tokens, frames, probabilities, strict=True)]
+    lengths = encoded.lengths.unsqueeze(1)  # (batch, 1), as are the other tensors of each clip
+    window = WINDOW_FRAMES
+    if lengths.is_cpu and len(lengths) > _FEW_CLIPS:
+        window = _NARROW_WINDOW_FRAMES
+    offsets = torch.arange(window, device=lengths.device)
+    clips = torch.arange(len(lengths), device=lengths.device).unsqueeze(1)
+    last_frame = encoded.frames.shape[1] - 1
+    prediction, state = model.predict(torch.full_like(lengths, options.start_id), None)
+    time = torch.zeros_like(lengths)
+    symbols = torch.zeros_like(lengths)  # tokens emitted in the frame `time`
+    emissions = []
+    for step in count(1):
+        times = time + offsets
+        logits = model.join(encoded.frames[clips, times.clamp(max=last_frame)], prediction)
+        best_ids = logits.argmax(dim=2)  # (batch, window)
+        is_token = (best_ids != options.blank_id) & (times < lengths)
+        emits, blanks = is_token.max(dim=1, keepdim=True)  # the index is the first token's
+        token = best_ids.gather(1, blanks)
+        probability = logits[clips, blanks].float().softmax(dim=2).amax(dim=2)
+        time = time + torch.where(emits, blanks, window)
+        emissions.append((torch.where(emits, token, _NO_TOKEN), time, probability))
+
+        symbols = (symbols * (blanks == 0) + 1) * emits
+        frame_is_full = symbols == options.max_symbols
+        time = time + frame_is_full
+        symbols = symbols.masked_fill(frame_is_full, 0)
+        if _all_ended(time >= lengths, step):
+            break
+        new_prediction, new_state = model.predict(token, state)
+        prediction = torch.where(emits.unsqueeze(2), new_prediction, prediction)
+        state = torch.where(with_trailing_axes(emits, state.ndim), new_state, state)
+    return _read_emissions(emissions)
+
+
+def _read_emissions(emissions: list[tuple[Tensor, Tensor, Tensor]]) -> list[Hypothesis]:
+    """Return the hypotheses that each step's (batch, 1) tokens, frames and probabilities make."""
+    fields = [torch.cat(steps, dim=1).double() for steps in zip(*emissions, strict=True)]
+    hypotheses = []
+    for row in torch.stack(fields, dim=1).cpu().numpy():  # a clip's (3, steps)
+        emitted = row[:, row[0] != _NO_TOKEN]
+        tokens, frames = emitted[:2].astype(int).tolist()
+        hypotheses.append(Hypothesis(tokens, frames, emitted[2].tolist()))
+    return hypotheses
+
+
+def _all_ended(ended: Tensor, step: int) -> bool:
+    """Return whether a search may stop after `step` steps. On a GPU, most steps do not look."""
+    if not ended.is_cpu and step % STEPS_PER_WAIT:
+        return False
+    return bool(ended.all())
 
 
 def _attention_greedy(
@@ -124,7 +169,7 @@ def _attention_greedy(
         best_ids = log_probs.argmax(dim=1).masked_fill(ended, options.end_id)
         columns.append(best_ids)
         ended = (best_ids == options.end_id) | (max_tokens <= len(columns))
-        if ended.all():
+        if _all_ended(ended, len(columns)):
             return _until_end(torch.stack(columns, dim=1), options.end_id)
         log_probs, cache = model.decode_step(best_ids, cache)
 

@@ -20,19 +20,24 @@ from asrlab.nn.special_ids import END_ID, START_ID
 class DecoderCache(NamedTuple):
     """The attention keys and values that a decoder keeps from one token to the next.
 
-    `past` has a row for each hypothesis. `memory` and `memory_lengths` never change, and have
-    either a row for each hypothesis or one row that all hypotheses share.
+    `past` has a row for each hypothesis. The hypotheses form equal groups of consecutive rows, such
+    as the beams of several clips. `memory` and `memory_lengths` have a row for each group.
     """
 
     past: Tensor  # (hypotheses, blocks, tokens so far, 2 width), for self-attention
-    memory: Tensor  # (hypotheses or 1, blocks, frames, 2 width), for cross-attention
-    memory_lengths: Tensor  # (hypotheses or 1,): the encoder frames that are not padding
+    memory: Tensor  # (groups, blocks, frames, 2 width), for cross-attention
+    memory_lengths: Tensor  # (groups,): the encoder frames that are not padding
 
-    def select(self, rows: Tensor) -> "DecoderCache":
-        """Return the cache of the hypotheses with these indices, which may repeat."""
-        if len(self.memory) == 1:
-            return self._replace(past=self.past[rows])
-        return DecoderCache(self.past[rows], self.memory[rows], self.memory_lengths[rows])
+    def select(self, rows: Tensor, groups: Tensor | None = None) -> "DecoderCache":
+        """Return the cache of the hypotheses with the indices `rows`, which may repeat.
+
+        `groups` are the rows of `memory` that the new groups read. Without them `memory` stays as
+        it is, which saves copying it.
+        """
+        past = self.past.index_select(0, rows)
+        if groups is None:
+            return self._replace(past=past)
+        return DecoderCache(past, self.memory[groups], self.memory_lengths[groups])
 
 
 class DecoderBlock(nn.Module):
@@ -51,9 +56,13 @@ class DecoderBlock(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, mask: Tensor, memory: Tensor, memory_mask: Tensor) -> Tensor:
-        """Transform all positions (batch, tokens, width), given the encoder frames `memory`."""
+        """Transform all positions (batch, tokens, width), given the encoder frames `memory`.
+
+        `memory` has a row for each of several equal groups of the batch's rows.
+        """
         x = x + self.dropout(self.own(self.own_norm(x), mask))
-        x = x + self.dropout(self.source(self.source_norm(x), memory_mask, memory))
+        queries = _by_group(self.source_norm(x), memory)
+        x = x + self.dropout(self.source(queries, memory_mask, memory).reshape(x.shape))
         result: Tensor = x + self.dropout(self.after(x))
         return result
 
@@ -68,7 +77,8 @@ class DecoderBlock(nn.Module):
         normalised = self.own_norm(x)
         past = torch.cat([past, self.own.key_value(normalised)], dim=1)
         x = x + self.own.attend(normalised, past, None)
-        x = x + self.source.attend(self.source_norm(x), memory, memory_mask)
+        queries = _by_group(self.source_norm(x), memory)
+        x = x + self.source.attend(queries, memory, memory_mask).reshape(x.shape)
         return x + self.after(x), past
 
 
@@ -91,7 +101,10 @@ class TransformerDecoder(nn.Module):
         self.output = Output(config.width, units)
 
     def forward(self, encoded: Encoded, prefixes: Tensor) -> Tensor:
-        """Return (batch, n + 1, units) log-probabilities after 0 to n of the (batch, n) tokens."""
+        """Return (batch, n + 1, units) log-probabilities after 0 to n of the (batch, n) tokens.
+
+        `encoded` may have fewer rows than the batch. Each then serves equally many texts in a row.
+        """
         x = self.embedding(F.pad(prefixes, (1, 0), value=self.start_id))
         x = self.dropout(x + sinusoids(x))
         causal_mask = AttentionSpan().mask(x.shape[1], x.device)
@@ -117,8 +130,7 @@ class TransformerDecoder(nn.Module):
         memory_mask = attention_mask(valid_mask(cache.memory_lengths, cache.memory.shape[2]))
         pasts = []
         for number, block in enumerate(self._blocks()):
-            memory = cache.memory[:, number].expand(x.shape[0], -1, -1)
-            x, past = block.step(x, cache.past[:, number], memory, memory_mask)
+            x, past = block.step(x, cache.past[:, number], cache.memory[:, number], memory_mask)
             pasts.append(past)
         log_probs = self.output.log_probs(self.norm(x))[:, 0]
         return log_probs, cache._replace(past=torch.stack(pasts, dim=1))
@@ -126,6 +138,14 @@ class TransformerDecoder(nn.Module):
     def _blocks(self) -> list[DecoderBlock]:
         """Return `blocks` with their type, which a ModuleList does not keep."""
         return [block for block in self.blocks if isinstance(block, DecoderBlock)]
+
+
+def _by_group(x: Tensor, memory: Tensor) -> Tensor:
+    """Join the positions of all rows of `x` that read the same row of `memory`.
+
+    Cross-attention treats each query alone, so a group needs only one copy of its keys and values.
+    """
+    return x.reshape(memory.shape[0], -1, x.shape[2])
 
 
 def _with_positions(frames: Tensor) -> Tensor:

@@ -1,13 +1,13 @@
 """A bundle's acoustic model, and what a back end must offer in order to run it.
 
-A back end is a module with a function `load_backend(bundle, family, tokenizers, device)` that
-returns a `Backend`. It is imported by name when a bundle needs it, so this package needs no torch.
-Everything that crosses the interface is a numpy array without padding.
+A back end is a module whose `load_backend(bundle, family, tokenizers, device, precision)` returns a
+`Backend`. It is imported by name when a bundle needs it, so this package needs no torch. Everything
+that crosses the interface is a numpy array without padding.
 """
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from asrlab.audio.loading import Samples
 from asrlab.core import registry
 from asrlab.core.config import parse
-from asrlab.core.errors import blame
+from asrlab.core.errors import AsrlabError, blame, suggest
 from asrlab.runtime.bundle import CONFIG_FILE, Bundle
 from asrlab.search.base import FamilyConfig
 from asrlab.search.capabilities import ctc_heads
+from asrlab.search.config import DecodingPrecision
 from asrlab.search.interface.network import EncodedClip, Floats, Network
 from asrlab.text.tokenizer import Tokenizer
 
@@ -57,10 +58,20 @@ class Backend(Network, Protocol):
     def frame_samples(self) -> int:
         """The number of samples from one encoder frame to the next."""
 
+    @property
+    def threads(self) -> int:
+        """The number of CPU threads that decoding may keep busy."""
+
     def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
         """Encode whole clips as one batch. Each result has at least one frame.
 
         `chunk` limits attention to chunks of that many encoder frames, as in a stream.
+        """
+
+    def fetch_scores(self, clips: Sequence[EncodedClip]) -> Sequence[EncodedClip]:
+        """Return a batch from `encode` as clips whose CTC scores can be read without a GPU.
+
+        The scores are copied for the whole batch at once, and last as long as the new clips.
         """
 
     def start_stream(self, chunk: int) -> EncoderStream:
@@ -80,7 +91,11 @@ class Backend(Network, Protocol):
 class AcousticModel:
     """A bundle's settings and tokenizers, with its network loaded in the back end that fits it."""
 
-    def __init__(self, bundle: Bundle, device: str) -> None:
+    def __init__(self, bundle: Bundle, device: str, precision: str = "auto") -> None:
+        precisions = get_args(DecodingPrecision)
+        if precision not in precisions:
+            hint = suggest(precision, precisions)
+            raise AsrlabError(f"precision: {precision!r} is not valid; {hint}")
         config = bundle.config
         self.config = config
         self.rate = config.sample_rate
@@ -96,7 +111,9 @@ class AcousticModel:
         )
         self.vocab = self.vocabularies["text"]
         module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
-        self.backend: Backend = module.load_backend(bundle, self.family, self.vocabularies, device)
+        self.backend: Backend = module.load_backend(
+            bundle, self.family, self.vocabularies, device, precision
+        )
         self.frame_samples = self.backend.frame_samples
         self.frame_seconds = self.frame_samples / self.rate
 

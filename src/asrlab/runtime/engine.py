@@ -1,6 +1,6 @@
 """The one path from encoder frames to a transcript: for stages, commands, streams and Python."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from asrlab.core.config import merge, parse
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.lm.model import LanguageModel
-from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.acoustic import AcousticModel, Backend
 from asrlab.runtime.timing import Span, align_tokens, make_words
 from asrlab.runtime.transcript import Transcript, Word
 from asrlab.search.algorithms.greedy import CtcGreedy
@@ -44,8 +44,9 @@ class Engine:
         family_name = acoustic.config.model
         check_decoders([name], family_name, config=acoustic.family, key="decoder")
         phrases = _normalize_hotwords(hotwords, acoustic)
+        workers = _search_workers(acoustic.backend)
         self.context = SearchContext(
-            acoustic.backend, acoustic.capabilities, acoustic.vocabularies, lm, phrases
+            acoustic.backend, acoustic.capabilities, acoustic.vocabularies, lm, phrases, workers
         )
         self.search = self._build_search(settings or {})
 
@@ -62,9 +63,41 @@ class Engine:
 
         Without `nbest`, a beam search may prune hypotheses that cannot become the best.
         """
-        nbest_lists = self.search.search_clips(encoded, nbest)
-        rows = zip(encoded, nbest_lists, clips, strict=True)
-        return [self.transcript(clip, hypotheses, samples) for clip, hypotheses, samples in rows]
+        return self._submit(encoded, clips, nbest)()
+
+    def decode_batches(
+        self, batches: Iterable[Sequence[Samples]], nbest: bool = True
+    ) -> Iterator[list[Transcript]]:
+        """Encode and `decode` each batch of waveforms, and yield the results in order.
+
+        A GPU encodes one batch while the CPU's cores search the one before and time its words.
+        """
+        acoustic = self.acoustic
+        if not acoustic.backend.on_gpu:
+            for clips in batches:
+                yield self.decode(acoustic.encode(clips), clips, nbest)
+            return
+        pending = None
+        for clips in batches:
+            encoded = acoustic.encode(clips)  # this only queues the work
+            if pending:
+                yield pending()
+            pending = self._submit(encoded, clips, nbest)
+        if pending:
+            yield pending()
+
+    def _submit(
+        self, encoded: Sequence[EncodedClip], clips: Sequence[Samples], nbest: bool
+    ) -> Callable[[], list[Transcript]]:
+        """Do the part of `decode` that needs a GPU, and return a function that does the rest."""
+        encoded = self.acoustic.backend.fetch_scores(encoded)
+        pending_lists = self.search.submit_clips(encoded, nbest)
+
+        def transcripts() -> list[Transcript]:
+            rows = zip(encoded, pending_lists(), clips, strict=True)
+            return [self.transcript(clip, found, samples) for clip, found, samples in rows]
+
+        return transcripts
 
     def transcript(
         self, clip: EncodedClip, hypotheses: Sequence[Hypothesis], samples: Samples
@@ -128,6 +161,15 @@ class Engine:
         config = parse(module.Config, values, f"searches.{self.name}")
         search: Search[Any] = module.build_search(config, self.context)
         return search
+
+
+def _search_workers(backend: Backend) -> int:
+    """Return how many threads a search may start, so that no more are busy than `backend` has."""
+    if backend.on_gpu:
+        return backend.threads - 1  # the caller's thread feeds the GPU meanwhile
+    if backend.threads == 1:
+        return 0
+    return backend.threads  # the caller's thread only waits
 
 
 def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> list[str]:

@@ -13,8 +13,9 @@ from asrlab.core.errors import AsrlabError
 from asrlab.runtime.bundle import EXPORT_FILE, Bundle
 from asrlab.runtime.onnx_config import ExportConfig, read_export_config
 from asrlab.runtime.onnx_decoder import KeyValueCache, PrefixCache
-from asrlab.runtime.onnx_session import Arrays, Session
+from asrlab.runtime.onnx_session import Arrays, Session, thread_count
 from asrlab.runtime.onnx_stream import CachedSession, OnnxEncoderStream, OnnxHeadStream
+from asrlab.runtime.onnx_transducer import ArrayTables
 from asrlab.search.base import FamilyConfig
 from asrlab.search.capabilities import ByCapability, Capability, ctc_heads
 from asrlab.search.interface.network import (
@@ -30,9 +31,16 @@ from asrlab.text.tokenizer import Tokenizer
 
 
 def load_backend(
-    bundle: Bundle, family: FamilyConfig, tokenizers: Mapping[str, Tokenizer], device: str
+    bundle: Bundle,
+    family: FamilyConfig,
+    tokenizers: Mapping[str, Tokenizer],
+    device: str,
+    precision: str,
 ) -> "OnnxBackend":
-    """Open the graphs of an export, after checking that they fit its vocabularies."""
+    """Open the graphs of an export, after checking that they fit its vocabularies.
+
+    `precision` is unused, since it applies only to a GPU.
+    """
     if device not in ("auto", "cpu"):
         raise AsrlabError(f"device: an export runs on cpu, not {device!r}; use auto or cpu")
     path = bundle.weights.with_name(EXPORT_FILE)
@@ -42,7 +50,7 @@ def load_backend(
         raise AsrlabError(f"{path}: is for vocabularies of {config.units}, not of {units}")
     names = _graphs_to_load(path.parent, config, family.capabilities())
     graphs = {name: Session(path.with_name(f"{name}.onnx")) for name in names}
-    return OnnxBackend(graphs, config, ctc_heads(family.heads(), family.capabilities()))
+    return OnnxBackend(graphs, config, family)
 
 
 def _graphs_to_load(
@@ -74,13 +82,17 @@ def _graphs_to_load(
 class OnnxBackend:
     """A `Backend` (see `runtime/acoustic.py`) over loaded `graphs`, which are keyed by name."""
 
+    on_gpu = False
+
     def __init__(
-        self, graphs: Mapping[str, Session], config: ExportConfig, ctc_heads: Sequence[str]
+        self, graphs: Mapping[str, Session], config: ExportConfig, family: FamilyConfig
     ) -> None:
         self.frame_samples = config.frame_samples
+        self.threads = thread_count()
+        self.predictor_context = family.predictor_context()
         self._graphs = graphs
         self._config = config
-        self._ctc_heads = ctc_heads
+        self._ctc_heads = ctc_heads(family.heads(), family.capabilities())
 
     def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
         """Encode whole clips as one batch. `chunk` limits attention, as in a stream."""
@@ -90,6 +102,10 @@ class OnnxBackend:
             inputs["chunk"] = np.array(chunk or 0, np.int64)
         outputs = self._graphs["encoder"](**inputs)
         return [self._unpad_clip(outputs, row) for row in range(len(clips))]
+
+    def fetch_scores(self, clips: Sequence[EncodedClip]) -> Sequence[EncodedClip]:
+        """Return the clips as they are, since they hold their scores."""
+        return clips
 
     def start_stream(self, chunk: int) -> OnnxEncoderStream:
         """Return the encoder at the start of an utterance, with chunks of `chunk` frames."""
@@ -124,9 +140,9 @@ class OnnxBackend:
     ) -> None:
         """Decline, so that the greedy search over arrays is used."""
 
-    def start_decoder(self, frames: Sequence[Floats]) -> KeyValueCache | PrefixCache:
+    def start_decoder(self, clips: Sequence[EncodedClip]) -> KeyValueCache | PrefixCache:
         """Return the attention decoder's empty cache, with a row for each clip's frames."""
-        padded, lengths = pad_arrays(frames, np.float32)
+        padded, lengths = pad_arrays([clip.frames for clip in clips], np.float32)
         graphs = self._graphs
         if "decoder_step" not in graphs:
             return PrefixCache.start(graphs["next_token"], padded, lengths)
@@ -138,8 +154,9 @@ class OnnxBackend:
         """Feed (rows, n) tokens. Returns the next one's log-probabilities, and the longer cache."""
         return cache.feed(tokens)
 
-    def score_texts(self, frames: Sequence[Floats], texts: Sequence[Sequence[int]]) -> Floats:
-        """Return the attention decoder's log-probability of each text, given its clip's frames."""
+    def score_texts(self, clips: Sequence[EncodedClip], texts: Sequence[Sequence[int]]) -> Floats:
+        """Return the attention decoder's log-probability of each text, given its clip."""
+        frames = [clip.frames for clip in clips]
         return self._graphs["score"](**_frames_and_tokens(frames, texts))["scores"]
 
     def predict(self, tokens: Ids, state: Floats | None) -> tuple[Floats, Floats]:
@@ -154,6 +171,12 @@ class OnnxBackend:
         """Return the joiner's (rows, units) log-probabilities, for (rows or 1, width) frames."""
         frames = np.broadcast_to(frames, predictions.shape)
         return _log_softmax(self._graphs["join"](frame=frames, prediction=predictions)["logits"])
+
+    def start_transducer(
+        self, clips: Sequence[EncodedClip], block_count: int, block_frames: int
+    ) -> ArrayTables:
+        """Return a beam search's tables, with `block_count` blocks of frames for each clip."""
+        return ArrayTables(self, clips, block_count, block_frames)
 
     def translate(self, frames: Sequence[Floats], phones: Sequence[Sequence[int]]) -> list[Floats]:
         """Return the translator's (slots, units) log-probabilities for each clip's phones."""

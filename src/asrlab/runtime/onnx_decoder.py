@@ -4,14 +4,13 @@ Both classes are a `DecoderCache` of the search interface, with one row for each
 never change: `select` and `feed` return new ones.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from asrlab.runtime.onnx_session import Session
-from asrlab.search.interface.network import Floats, Ids
+from asrlab.search.interface.network import Floats, Ids, one_per_group
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class KeyValueCache:
 
     step: Session
     past: Floats  # (rows, blocks, tokens so far, size): keys and values for self-attention
-    memory: Floats  # (rows, blocks, frames, size): for cross-attention; all rows may share one
+    memory: Floats  # (groups, blocks, frames, size): for cross-attention, by equal groups of rows
     memory_lengths: Ids  # the frames of each row of `memory` that are not padding
 
     @classmethod
@@ -29,16 +28,17 @@ class KeyValueCache:
         outputs = start(frames=frames, frame_lengths=lengths)
         return cls(step, outputs["past"], outputs["memory"], outputs["memory_lengths"])
 
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Ids) -> Self:
         """Return the cache of these rows, in this order."""
-        index = np.array(rows, np.int64)
-        if len(self.memory) == 1:
-            return replace(self, past=self.past[index])
+        group_size = len(self.past) // len(self.memory)
+        groups = one_per_group(rows // group_size)
+        if np.array_equal(groups, np.arange(len(self.memory))):
+            return replace(self, past=self.past[rows])
         return replace(
             self,
-            past=self.past[index],
-            memory=self.memory[index],
-            memory_lengths=self.memory_lengths[index],
+            past=self.past[rows],
+            memory=self.memory[groups],
+            memory_lengths=self.memory_lengths[groups],
         )
 
     def feed(self, tokens: Ids) -> tuple[Floats, Self]:
@@ -69,14 +69,13 @@ class PrefixCache:
         """Return the cache before the first token, for padded (clips, time, width) `frames`."""
         return cls(next_token, frames, lengths, np.zeros((len(frames), 0), np.int64))
 
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Ids) -> Self:
         """Return the cache of these rows, in this order."""
-        index = np.array(rows, np.int64)
         return replace(
             self,
-            frames=self.frames[index],
-            frame_lengths=self.frame_lengths[index],
-            prefixes=self.prefixes[index],
+            frames=self.frames[rows],
+            frame_lengths=self.frame_lengths[rows],
+            prefixes=self.prefixes[rows],
         )
 
     def feed(self, tokens: Ids) -> tuple[Floats, Self]:

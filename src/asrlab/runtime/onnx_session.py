@@ -30,14 +30,14 @@ def open_session(graph: Path | bytes) -> Any:
     """Return an onnxruntime `InferenceSession` on the CPU, for a file or a serialised model."""
     runtime = require_package("onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = _thread_count()
+    options.intra_op_num_threads = thread_count()
     options.log_severity_level = _LOG_FATAL_ONLY
     # Each graph has threads of its own, which would spin while another graph works.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     """Return torch's thread count if torch is in use, else OMP_NUM_THREADS, else all our cores."""
     torch = sys.modules.get("torch")
     if torch is not None:

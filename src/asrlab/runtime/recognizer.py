@@ -30,6 +30,7 @@ def load_engine(
     decoder: str | None,
     lm: Path | None = None,
     hotwords: Iterable[str] = (),
+    precision: str = "auto",
     **settings: Any,
 ) -> Engine:
     """Load the bundle or export in `folder` with a search, by default the first that it lists.
@@ -37,7 +38,7 @@ def load_engine(
     `lm` is an ARPA file to use in place of the bundle's. `settings` override the search's.
     """
     bundle = read_bundle(folder)
-    acoustic = AcousticModel(bundle, device)
+    acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
     check_decoders([name], bundle.config.model, acoustic.family, key="decoder")
     if not is_beam_search(name):
@@ -73,6 +74,7 @@ class Recognizer:
         decoder: str | None = None,
         lm: PathLike | None = None,
         hotwords: Iterable[str] | None = None,
+        precision: str = "auto",
         **search: Any,
     ) -> Self:
         """Load a model's folder: a PyTorch bundle, such as `results/model`, or its ONNX export.
@@ -80,12 +82,15 @@ class Recognizer:
         `device` is auto, cpu or cuda; an export runs on the CPU only. `decoder` names the search,
         by default the first that the folder's config.json lists. `lm`, an ARPA file, and `hotwords`
         need a beam search. Other keywords override the settings that the folder holds for that
-        search, as in `size=8` or `lm_weight=0`.
+        search, as in `size=8` or `lm_weight=0`. `precision` is the encoder's on a GPU: auto, fp32,
+        bf16 or fp16.
         """
         if isinstance(hotwords, str):
             hotwords = [hotwords]
         arpa_file = None if lm is None else Path(lm)
-        return cls(load_engine(Path(bundle), device, decoder, arpa_file, hotwords or (), **search))
+        phrases = hotwords or ()
+        engine = load_engine(Path(bundle), device, decoder, arpa_file, phrases, precision, **search)
+        return cls(engine)
 
     def transcribe(
         self,

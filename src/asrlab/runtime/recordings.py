@@ -96,10 +96,11 @@ def _decode_pieces(engine: Engine, pieces: list[_Piece], batching: BatchConfig, 
     """Decode pieces in batches of similar length, and add each transcript to its recording."""
     rate = engine.acoustic.rate
     durations = [len(piece.samples) / rate for piece in pieces]
-    for indices in sorted_batches(durations, batching):
-        batch = [pieces[index] for index in indices]
-        clips = [piece.samples for piece in batch]
-        transcripts = engine.decode(engine.acoustic.encode(clips), clips, nbest > 1)
+    batches = [[pieces[index] for index in batch] for batch in sorted_batches(durations, batching)]
+    waveforms = ([piece.samples for piece in batch] for batch in batches)
+    for batch, transcripts in zip(
+        batches, engine.decode_batches(waveforms, nbest > 1), strict=True
+    ):
         for piece, transcript in zip(batch, transcripts, strict=True):
             transcript.nbest = transcript.nbest[:nbest]
             piece.recording.parts.append(shift(transcript, piece.first_sample / rate))

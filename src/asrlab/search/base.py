@@ -10,7 +10,7 @@ Checking params imports all of these files, so `build_search` imports its algori
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from asrlab.search.interface.network import EncodedClip, Network
 
 State = TypeVar("State")
+PendingLists = Callable[[], list[list[Hypothesis]]]  # waits for a batch's n-best lists
 
 
 class FamilyConfig(Protocol):
@@ -54,6 +55,9 @@ class FamilyConfig(Protocol):
     def heads_see_whole_clip(self) -> bool:
         """Return whether a head, or a translator, attends to all frames of an utterance."""
 
+    def predictor_context(self) -> int | None:
+        """Return how many of the latest tokens a transducer's predictor sees, or None for all."""
+
 
 @dataclass(frozen=True)
 class SearchContext:
@@ -64,6 +68,7 @@ class SearchContext:
     tokenizers: Mapping[str, Tokenizer]  # by head
     lm: "LanguageModel | None" = None
     hotwords: Collection[str] = ()  # normalised phrases
+    workers: int = 0  # threads that a search may run beside the caller's
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -121,6 +126,14 @@ class Search(ABC, Generic[State]):
         """
         states = [self.start(nbest) for _ in clips]
         return self.finish(self.advance(states, clips), clips)
+
+    def submit_clips(self, clips: Sequence["EncodedClip"], nbest: bool = False) -> PendingLists:
+        """Begin `search_clips`, and return a function that gives its result. Call that once.
+
+        A search overrides this method if it can work on the CPU while a GPU encodes the next batch.
+        """
+        nbest_lists = self.search_clips(clips, nbest)
+        return lambda: nbest_lists
 
 
 def is_beam_search(name: str) -> bool:

@@ -1,6 +1,6 @@
 """The section `decoding` of the params, and the settings that all beam searches share."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -9,6 +9,8 @@ from asrlab.data.config import BatchConfig
 
 UNTUNED_LM_WEIGHT = 0.5  # for a search that the `tune` stage did not see
 MAX_CHUNK = 250  # encoder frames
+
+DecodingPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 class BeamConfig(Settings):
@@ -32,6 +34,9 @@ class DecodingConfig(BatchConfig):
     )
     piece_seconds: float | None = option(
         None, "long audio is cut into pieces this long; null: as in training", ge=1, le=150
+    )
+    precision: DecodingPrecision = option(
+        "auto", "of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it"
     )
     tune_clips: int = option(500, "most dev clips that the `tune` stage decodes", ge=1)
 

@@ -20,7 +20,7 @@ def run(job: Job) -> None:
     decoder = job.item["decoder"]
     config = job.settings("decoding", DecodingConfig)
     distributed = init_distributed(job.param("device"), job.machine.timeout_minutes)
-    engine = load_engine(paths.BUNDLE, job.param("device"), decoder)
+    engine = load_engine(paths.BUNDLE, job.param("device"), decoder, precision=config.precision)
     clips = distributed.share(read_manifest(paths.manifest(set_name)))
     rows = distributed.collect(decode_set(engine, job.corpus_root, clips, config, set_name))
     if distributed.is_rank_zero:

@@ -32,10 +32,11 @@ def run(job: Job) -> None:
             untuned[name] = given
     results = {}
     if untuned:
-        acoustic = AcousticModel(trained_bundle({"searches": searches}), job.param("device"))
+        config = job.settings("decoding", DecodingConfig)
+        bundle = trained_bundle({"searches": searches})
+        acoustic = AcousticModel(bundle, job.param("device"), config.precision)
         lm = load_language_model(paths.LM)
         clips = read_manifest(paths.manifest("dev"))
-        config = job.settings("decoding", DecodingConfig)
         dev = encode_tuning_clips(acoustic, job.corpus_root, clips, config)
         for name, given in untuned.items():
             results[name] = tune_search(Engine(acoustic, name, lm), dev, *given)

@@ -59,5 +59,10 @@ class Config(ModelConfig):
         self.encoder.require_streaming()
         return self.chunk
 
+    def predictor_context(self) -> int | None:
+        if self.predictor == "stateless":
+            return self.context
+        return None
+
     def offline_chunk(self) -> int | None:
         return self.chunk

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from asrlab.search.algorithms.ctc_prefix import (
     read_prefixes,
     search_frames,
 )
-from asrlab.search.base import Search, SearchContext
+from asrlab.search.base import PendingLists, Search, SearchContext
 from asrlab.search.config import BeamConfig
 from asrlab.search.fusion.tables import pruning_margin, rank
 from asrlab.search.interface.hypothesis import Hypothesis
@@ -48,6 +49,7 @@ class CtcBeam(Search[CtcBeamState]):
         self._fusion = context.fusion(config)
         self._blank_id = context.tokenizer.blank_id
         self._text_margin = text_margin
+        self._workers = context.workers
 
     def start(self, nbest: bool = False) -> CtcBeamState:
         nodes, beam, scores = empty_beam(self._config.size, self._blank_id, self._fusion.start)
@@ -70,6 +72,25 @@ class CtcBeam(Search[CtcBeamState]):
         self, states: Sequence[CtcBeamState], clips: Sequence[EncodedClip]
     ) -> list[list[Hypothesis]]:
         return [self._finish(state) for state in states]
+
+    def search_clips(
+        self, clips: Sequence[EncodedClip], nbest: bool = False
+    ) -> list[list[Hypothesis]]:
+        return self.submit_clips(clips, nbest)()
+
+    def submit_clips(self, clips: Sequence[EncodedClip], nbest: bool = False) -> PendingLists:
+        """Share the clips among the context's workers. The compiled loop releases the GIL."""
+
+        def search(log_probs: Floats) -> CtcBeamState:
+            return self._advance(self.start(nbest), log_probs)
+
+        scores = [clip.ctc_scores("text").log_probs for clip in clips]  # no worker calls a network
+        if not self._workers or len(clips) < 2:
+            return lambda: self.finish([search(log_probs) for log_probs in scores], clips)
+        pool = ThreadPoolExecutor(self._workers)
+        states = pool.map(search, scores)
+        pool.shutdown(wait=False)  # its threads end once every clip is done
+        return lambda: self.finish(list(states), clips)
 
     def _advance(self, state: CtcBeamState, log_probs: Floats) -> CtcBeamState:
         tree = state.tree

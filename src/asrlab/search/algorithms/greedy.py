@@ -147,10 +147,9 @@ class AttentionGreedy(WholeClipSearch):
     def _search(self, clips: Sequence[EncodedClip]) -> list[list[Hypothesis]]:
         network = self._context.network
         tokenizer = self._context.tokenizer
-        frames = [clip.frames for clip in clips]
         texts: list[list[int]] = [[] for _ in clips]
         unfinished = list(range(len(clips)))  # the clip of each row of the cache
-        cache = network.start_decoder(frames)
+        cache = network.start_decoder(clips)
         tokens = np.array([[tokenizer.start_id, *tokenizer.prompt_ids]] * len(clips))
         while True:
             log_probs, cache = network.next_token(tokens, cache)
@@ -160,12 +159,12 @@ class AttentionGreedy(WholeClipSearch):
                 if best_ids[row] == tokenizer.end_id:
                     continue
                 texts[clip].append(int(best_ids[row]))
-                if len(texts[clip]) < TOKENS_PER_FRAME * len(frames[clip]):
+                if len(texts[clip]) < TOKENS_PER_FRAME * clips[clip].frame_count:
                     kept_rows.append(row)
             if not kept_rows:
                 return [[Hypothesis(text)] for text in texts]
             if len(kept_rows) < len(unfinished):
-                cache = cache.select(kept_rows)
+                cache = cache.select(np.array(kept_rows))
                 unfinished = [unfinished[row] for row in kept_rows]
             tokens = best_ids[kept_rows, np.newaxis]
 

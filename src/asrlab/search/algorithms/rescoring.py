@@ -9,7 +9,10 @@ from asrlab.search.config import BeamConfig
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip
 
-_FRAMES_PER_CALL = 8000  # encoder frames over all hypotheses of a call, which bounds the memory
+# The most encoder frames over all hypotheses of a call, which bounds the memory. A GPU's limit lets
+# a batch of the default size, with the default beam, take one call.
+_FRAMES_PER_CPU_CALL = 8_000
+_FRAMES_PER_GPU_CALL = 64_000
 
 
 class AttentionRescoring(CtcBeam):
@@ -35,17 +38,26 @@ class AttentionRescoring(CtcBeam):
         self, nbest_lists: Sequence[Sequence[Hypothesis]], clips: Sequence[EncodedClip]
     ) -> list[float]:
         """Score every hypothesis, in order. The hypotheses of several clips share a call."""
-        frames = []
+        owners = []  # the clip of each text
         texts = []
         for nbest, clip in zip(nbest_lists, clips, strict=True):
-            frames += [clip.frames] * len(nbest)
+            owners += [clip] * len(nbest)
             texts += [hypothesis.tokens for hypothesis in nbest]
-        rows_per_call = max(1, _FRAMES_PER_CALL // max(map(len, frames)))
+        rows_per_call = self._rows_per_call(max(clip.frame_count for clip in clips))
         scores: list[float] = []
         for first in range(0, len(texts), rows_per_call):
             rows = slice(first, first + rows_per_call)
-            scores += self._network.score_texts(frames[rows], texts[rows]).tolist()
+            scores += self._network.score_texts(owners[rows], texts[rows]).tolist()
         return scores
+
+    def _rows_per_call(self, longest: int) -> int:
+        """Return how many hypotheses to score at once, for clips of up to `longest` frames."""
+        frames = _FRAMES_PER_GPU_CALL if self._network.on_gpu else _FRAMES_PER_CPU_CALL
+        rows = max(1, frames // max(1, longest))
+        size = self._config.size
+        if rows < size:
+            return rows
+        return rows - rows % size  # whole beams, whose hypotheses share the work on their frames
 
     def _mix(self, hypothesis: Hypothesis, attention_score: float) -> Hypothesis:
         scores = dict(hypothesis.scores)

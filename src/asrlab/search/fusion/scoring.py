@@ -180,12 +180,6 @@ def end_score(fusion: Fusion, state: FusionState) -> float:
 
 
 @compiled
-def extend_each(fusion: Fusion, rows: NDArray[np.int64]) -> list[tuple[float, FusionState]]:
-    """Run `extend` on (n, 4) rows of a state and a token. A call from Python costs many steps."""
-    return [extend(fusion, (row[0], row[1], row[2]), row[3]) for row in rows]
-
-
-@compiled
 def score_prefixes(
     fusion: Fusion, texts: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> NDArray[np.float64]:

@@ -35,6 +35,10 @@ class EncodedClip(Protocol):
     def frames(self) -> Floats:
         """The (time, width) frames that an attention decoder, joiner or translator reads."""
 
+    @property
+    def frame_count(self) -> int:
+        """The length of `frames`, which a back end can tell without copying them from a GPU."""
+
     def ctc_scores(self, head: str) -> CtcScores:
         """Return the scores of the CTC head `text` or `phone`."""
 
@@ -46,6 +50,10 @@ class ArrayClip:
     frames: Floats
     heads: Mapping[str, CtcScores]
 
+    @property
+    def frame_count(self) -> int:
+        return len(self.frames)
+
     def ctc_scores(self, head: str) -> CtcScores:
         return self.heads[head]
 
@@ -53,8 +61,29 @@ class ArrayClip:
 class DecoderCache(Protocol):
     """What an attention decoder keeps of the tokens so far, with one row per hypothesis."""
 
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Ids) -> Self:
         """Return the cache of these rows, in this order. A row may be listed several times."""
+
+
+class TransducerTables(Protocol):
+    """The frames of a batch, and numbered slots that each hold a predictor's output and state.
+
+    They stay in the back end's memory, which may be a GPU's, while a beam search works on them.
+    """
+
+    def load(self, slot_count: int, slots: Ids, predictions: Floats, states: Floats) -> None:
+        """Make `slot_count` slots, and fill the (rows,) `slots` with results of `predict`."""
+
+    def predict_and_join(self, predictions: Ids, joins: Ids) -> Floats:
+        """Run the predictor, and then the joiner.
+
+        `predictions` is (3, n), where n may be 0: slots, a token to feed after each, and the slots
+        for the results. `joins` is (2, m): slots, and a block of frames for each. Returns the
+        log-probabilities of those, as (m, frames in a block, units).
+        """
+
+    def read(self, slots: Ids) -> tuple[Floats, Floats]:
+        """Return the predictions and the predictor states in these slots."""
 
 
 class Network(Protocol):
@@ -62,6 +91,14 @@ class Network(Protocol):
 
     A search calls only the methods that belong to the model's capabilities.
     """
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the network runs on a GPU, and so leaves the CPU's cores free."""
+
+    @property
+    def predictor_context(self) -> int | None:
+        """Transducer: how many of the latest tokens the predictor sees. None: all of them."""
 
     def greedy_on_device(
         self, clips: Sequence[EncodedClip], capability: Capability, max_symbols: int
@@ -71,8 +108,8 @@ class Network(Protocol):
         Returns None if the back end has no such search, and the one over arrays is then used.
         """
 
-    def start_decoder(self, frames: Sequence[Floats]) -> DecoderCache:
-        """Attention: return an empty cache with a row for each clip's (time, width) frames."""
+    def start_decoder(self, clips: Sequence[EncodedClip]) -> DecoderCache:
+        """Attention: return an empty cache with a row for each clip."""
 
     def next_token(self, tokens: Ids, cache: Any) -> tuple[Floats, DecoderCache]:
         """Attention: feed (rows, n) new tokens to the decoder, after those in its `cache`.
@@ -81,8 +118,8 @@ class Network(Protocol):
         The first call feeds the start token and the prompt, and each later call one token.
         """
 
-    def score_texts(self, frames: Sequence[Floats], texts: Sequence[Sequence[int]]) -> Floats:
-        """Attention: return the log-probability of each whole text, given its clip's frames."""
+    def score_texts(self, clips: Sequence[EncodedClip], texts: Sequence[Sequence[int]]) -> Floats:
+        """Attention: return the log-probability of each whole text, given the clip at its index."""
 
     def predict(self, tokens: Ids, state: Floats | None) -> tuple[Floats, Floats]:
         """Transducer: feed (rows,) tokens to the predictor, whose state is None at the start.
@@ -93,8 +130,27 @@ class Network(Protocol):
     def join(self, frames: Floats, predictions: Floats) -> Floats:
         """Transducer: return (rows, units) log-probabilities for (rows or 1, width) frames."""
 
+    def start_transducer(
+        self, clips: Sequence[EncodedClip], block_count: int, block_frames: int
+    ) -> TransducerTables:
+        """Transducer: return tables in which each clip is padded to `block_count` blocks of frames.
+
+        The blocks are numbered through all clips.
+        """
+
     def translate(self, frames: Sequence[Floats], phones: Sequence[Sequence[int]]) -> list[Floats]:
         """Translator: return each clip's (slots, units) log-probabilities, a token to a slot."""
+
+
+def one_per_group(owners: Ids) -> Ids:
+    """Return the owner of each group, when rows form the largest equal groups of one owner each.
+
+    For example, the owners 4, 4, 4, 4, 7, 7 give 4, 4, 7. An attention decoder needs one copy of a
+    clip's frames for each such group of hypotheses.
+    """
+    changes = np.flatnonzero(np.diff(owners)) + 1
+    group_size = np.gcd.reduce([*changes.tolist(), len(owners)])
+    return owners[::group_size]
 
 
 def pad_arrays(arrays: Sequence[NDArray[Any]], dtype: type) -> tuple[NDArray[Any], Ids]:
