@@ -143,6 +143,7 @@ class Checkout:
         )
         environment["DVC_SITE_CACHE_DIR"] = str(self.path.parent / "dvc-site")
         environment.pop("SHELL", None)  # as in a container, where DVC falls back to /bin/sh
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each stage compiles the source anew
         environment["GIT_CONFIG_GLOBAL"] = os.devnull
         for role in ("AUTHOR", "COMMITTER"):
             environment |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}

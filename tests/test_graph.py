@@ -69,7 +69,7 @@ def test_a_stage_depends_on_the_code_it_runs(project, fresh):
     def changed_by(name):
         before = scan.compute(project, remember=False)
         with (fresh / "src/asrlab" / name).open("a") as file:
-            file.write("\n")
+            file.write("\nEDITED = True\n")
         after = scan.compute(project, remember=False)
         return {Path(path).stem for path in after if after[path] != before[path]}
 
