@@ -2,7 +2,7 @@
 
 Run in a finished project whose model spells: python benchmarks/untimed.py ALIGNER [SEED]
 
-That model is the judge: it times the words of each original clip alone. A new clip is exact if its
+That model times the words of each original clip alone. A new clip is exact if its
 text is the words that lie wholly inside it, and no word lies across one of its ends.
 """
 
@@ -35,7 +35,7 @@ def is_exact(clip: Utterance, words: list[Word]) -> bool:
 
 
 def main(aligner: str, seed: str = "0") -> None:
-    root, judge = Project().corpus_root, Recognizer.load(paths.BUNDLE, decoder="greedy")
+    root, aligner = Project().corpus_root, Recognizer.load(paths.BUNDLE, decoder="greedy")
     clips = read_manifest(paths.manifest("train"))
     random.Random(int(seed)).shuffle(clips)
     parts, seconds = [], 0.0
@@ -43,7 +43,7 @@ def main(aligner: str, seed: str = "0") -> None:
     while seconds < SECONDS:  # end to end, with no pause put in
         clip = clips.pop()
         parts.append(samples := load_clip(root, clip, RATE))
-        words += [word.later(seconds) for word in judge.align(samples, clip.text).words or ()]
+        words += [word.later(seconds) for word in aligner.align(samples, clip.text).words or ()]
         seconds += len(samples) / RATE
     with tempfile.TemporaryDirectory() as folder:
         soundfile.write(Path(folder, "joined.wav"), np.concatenate(parts), RATE)

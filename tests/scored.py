@@ -15,7 +15,7 @@ def clip(key, text, speaker="", duration=1.5, **more):
 
 
 def score_run(folder, dev, test=None, **params):
-    """`dev` and `test` pair each clip with what `beam` hears. `greedy` hears nothing."""
+    """`dev` and `test` pair each clip with its hypothesis from `beam`. `greedy` gives none."""
     folder.mkdir(exist_ok=True)
     params = {"corpus": "custom", "model": "u2", "decoders": ["beam"], "sets": {}} | params
     with chdir(folder):

@@ -61,6 +61,15 @@ def test_an_added_family_checks_the_params_that_it_depends_on():
         check("augment.speeds=[0.9, 1.1]")
 
 
+def test_a_family_in_one_file_is_told_to_become_a_folder(tmp_path, monkeypatch):
+    (tmp_path / "tiny_gru.py").write_text("import moved\nclass Config(moved.ModelConfig): ...\n")
+    monkeypatch.setattr(asrlab.models, "__path__", [*asrlab.models.__path__, str(tmp_path)])
+    with pytest.raises(AsrlabError, match=r"models/tiny_gru\.py must become a folder"):
+        parse_params(compose("default", ["model=tiny_gru"]))
+    with pytest.raises(AsrlabError, match="'heads' is not valid"):
+        parse_params(compose("default", ["model=heads"]))
+
+
 def source_of_many_clips(clips, reader, preparer, *arguments, **options):
     many = [noise_example(number, preparer.context.tokenizers) for number in range(PACKED_CLIPS)]
     return ManifestSource(many, reader, preparer, *arguments, **options)

@@ -12,7 +12,7 @@ from helpers import Checkout, replace_text
 from scored import clip, score_run
 
 
-def heard(errors):
+def with_errors(errors):
     """Two utterances of ten words for each speaker, the first with that speaker's `errors`."""
     return [
         (clip(f"s{who}-{n}", "a " * 9 + "a", f"s{who}"), " ".join("b" * k + "a" * (10 - k)))
@@ -21,7 +21,7 @@ def heard(errors):
     ]
 
 
-GOOD, CLOSE, BAD = heard([1] * 8), heard([0, 2] * 3 + [1, 2]), heard(range(2, 10))
+GOOD, CLOSE, BAD = with_errors([1] * 8), with_errors([0, 2] * 3 + [1, 2]), with_errors(range(2, 10))
 
 
 @pytest.fixture

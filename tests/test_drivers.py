@@ -178,6 +178,18 @@ def test_a_trained_result_is_kept_after_tidying_code(finished, commands):
     assert re.match(r"train +params changed: lr\n", project.run("asrlab status"))
 
 
+@pytest.mark.slow
+def test_a_result_kept_by_dvc_commit_comes_back_after_an_experiment(finished):
+    project = finished()
+    weights = (project / WEIGHTS).read_bytes()
+    edit_code(project, "stages/train.py")
+    project.run("dvc repro scan")
+    project.run("dvc commit --force")
+    assert project.executed(f"{SNAKEMAKE} train --config lr=0.02") == {"train"}
+    assert project.executed(f"{SNAKEMAKE} train --config lr=0.01") == set()
+    assert (project / "results/train/model.safetensors").read_bytes() == weights
+
+
 def test_touching_keeps_no_unfinished_stage(finished):
     project = finished()
     (project / ".stamps/report.json").unlink()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -85,6 +86,24 @@ def test_a_full_disk_leaves_the_old_lock_whole_and_is_an_error(entered, monkeypa
     with pytest.raises(AsrlabError, match=r"dvc\.lock is behind .*No space left"):
         commit_fresh_stages()
     assert lock.read_text() == behind
+
+
+def test_the_lock_never_names_weights_that_a_full_disk_kept_from_the_cache(entered, monkeypatch):
+    lock = entered / "dvc.lock"
+    behind = lock.read_text().replace("lr: 0.01", "lr: 0.5")
+    lock.write_text(behind)
+    shutil.rmtree(entered / ".dvc/cache")
+
+    def fill_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr("dvc_objects.fs.local.LocalFileSystem.put_file", fill_disk)
+        with pytest.raises(AsrlabError, match=r"dvc\.lock is behind .*is the disk full"):
+            commit_fresh_stages()
+    assert lock.read_text() == behind
+    commit_fresh_stages()
+    assert lock.read_text() != behind
 
 
 def test_both_drivers_write_the_same_lock(finished):

@@ -50,10 +50,10 @@ def text_pairs(count: int) -> list[tuple[str, str]]:
     draw, words = random.Random(0), [f"word{number}" for number in range(5000)]
     pairs = []
     for _ in range(count):
-        said = draw.choices(words, k=draw.randint(5, 30))
-        ways = ([[w], [], ["other"], [w, "extra"]] for w in said)
-        heard = [w for way in ways for w in draw.choices(way, [22, 1, 1, 1])[0]]
-        pairs.append((" ".join(said), " ".join(heard)))
+        reference = draw.choices(words, k=draw.randint(5, 30))
+        ways = ([[w], [], ["other"], [w, "extra"]] for w in reference)
+        hypothesis = [w for way in ways for w in draw.choices(way, [22, 1, 1, 1])[0]]
+        pairs.append((" ".join(reference), " ".join(hypothesis)))
     return pairs
 
 

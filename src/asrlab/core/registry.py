@@ -7,6 +7,7 @@ params are checked at once, and its `model.py` holds the network.
 
 import importlib
 import pkgutil
+from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
@@ -28,8 +29,27 @@ def names(package: Package) -> list[str]:
 
 def require(package: Package, name: object, key: str) -> None:
     """Refuse a name that the package lacks, in a message about the param `key`."""
-    if name not in names(package):
-        raise AsrlabError(f"{key}: {name!r} is not valid; {suggest(name, names(package))}")
+    if name in names(package):
+        return
+    if package in _FOLDER_PACKAGES and _is_one_file_with_a_config(package, str(name)):
+        file = f"{package.replace('.', '/')}/{name}.py"
+        raise AsrlabError(
+            f"{key}: {file} must become a folder, with its `Config` in {name}/config.py and its "
+            f"network in {name}/model.py; see 'After an upgrade' in docs/params.md"
+        )
+    raise AsrlabError(f"{key}: {name!r} is not valid; {suggest(name, names(package))}")
+
+
+def _is_one_file_with_a_config(package: Package, name: str) -> bool:
+    """Return whether the package has a file `name`.py that defines `Config`, as a family once did.
+
+    The file is read and not imported, since what it imports may have moved.
+    """
+    for folder in importlib.import_module(f"asrlab.{package}").__path__:
+        for file in Path(folder).glob("*.py"):
+            if file.stem == name and b"\nclass Config(" in file.read_bytes():
+                return True
+    return False
 
 
 def load(package: Package, name: str) -> ModuleType:

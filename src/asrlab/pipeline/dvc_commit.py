@@ -59,11 +59,19 @@ def _commit(names: Sequence[str], params_content: bytes) -> None:
             if stage.name in names:
                 stage.save()
                 stage.commit(relink=False)
+                _require_cached(stage)
                 entries.update(to_lockfile(stage))
         # DVC has read the params by itself, and must not file these outputs under new values.
         if PARAMS.read_bytes() != params_content:
             raise AsrlabError(f"{PARAMS} has just been edited")
         _write_entries(entries)
+
+
+def _require_cached(stage: Any) -> None:
+    """Raise if DVC's cache lacks an output of the stage. DVC only logs a copy that fails."""
+    for output in stage.outs:
+        if output.use_cache and output.changed_cache():
+            raise OSError(f"{output} could not be copied to DVC's cache; is the disk full?")
 
 
 def _set_aside_damaged_lock(repo: Any) -> None:

@@ -26,13 +26,31 @@ Scanned = Mapping[str, bytes]
 
 def is_recorded(project: Project, stage: Stage, scanned: Scanned | None = None) -> bool:
     """Return whether `dvc.lock` has the stage as it now stands, so that DVC finds it up to date."""
+    entry = _entry_with_present_inputs(project, stage, scanned)
+    return entry is not None and entry["outs"] == _output_md5s(project, stage)
+
+
+def params_of_present_outputs(project: Project, stage: Stage) -> dict[str, Any] | None:
+    """Return the params with which, by `dvc.lock`, the inputs on disk gave the outputs on disk.
+
+    They need not be those of `params.yaml`. Returns None if the lock names other files.
+    """
+    entry = _entries(project).get(stage.name)
+    if entry is None or entry["cmd"] != stage.cmd:
+        return None
+    if entry["deps"] != {path: _md5(project, path) for path in stage.deps}:
+        return None
+    if entry["outs"] != _output_md5s(project, stage):
+        return None
+    return dict(entry["params"])
+
+
+def _output_md5s(project: Project, stage: Stage) -> dict[str, str | None]:
+    """Return DVC's hash of each of the stage's outputs, and of its stamp if it has one."""
     outputs = list(stage.outs)
     if Path(stage.stamp).exists():
         outputs.append(stage.stamp)
-    entry = _entry_with_present_inputs(project, stage, scanned)
-    if entry is None:
-        return False
-    return bool(entry["outs"] == {path: _md5(project, path) for path in outputs})
+    return {path: _md5(project, path) for path in outputs}
 
 
 def records_run(project: Project, stage: Stage, stamp: Path) -> bool:
@@ -111,7 +129,10 @@ def _md5(project: Project, path: str, scanned: Scanned | None = None) -> str | N
 
 
 def files_in_output(folder: str) -> Iterator[str]:
-    """Yield the files below a folder, relative to it, but for those that `.dvcignore` names."""
+    """Yield the files below a folder, relative to it, but for timestamps and half-written files.
+
+    Those are what the template's `.dvcignore` names. Patterns that a user adds are not read.
+    """
     for parent, _, names in os.walk(folder):
         for name in names:
             if name != ".snakemake_timestamp" and not Path(name).match(".*.partial"):

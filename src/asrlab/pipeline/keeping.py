@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from asrlab.core.console import log
 from asrlab.pipeline import scan
-from asrlab.pipeline.dvc_lock import Scanned, is_recorded
+from asrlab.pipeline.dvc_lock import Scanned, params_of_present_outputs
 from asrlab.pipeline.graph import Stage
 from asrlab.pipeline.output_cache import cache_outputs
 from asrlab.pipeline.project import Project
 from asrlab.pipeline.stamps import (
     describe_inputs,
     digest_outputs,
+    digest_params,
     inputs_key,
     read_stamp,
     stamp_differences,
@@ -19,18 +20,32 @@ from asrlab.pipeline.stamps import (
 from asrlab.pipeline.stray_files import remove_abandoned_partial_files
 
 
-def cache_present_outputs(project: Project, stages: Sequence[Stage], scanned: Scanned) -> None:
+def cache_present_outputs(project: Project, stages: Sequence[Stage]) -> None:
     """Put the intact outputs of `stages` into the output cache, before Snakemake deletes them.
 
     They may not be there yet, as after `dvc pull`, and a stage may turn out to need no rerun.
     """
     for stage in stages:
-        if stamp_differences(project, stage, scanned) and is_recorded(project, stage, scanned):
-            # The user has run `dvc commit`, so these outputs count as those of the present inputs.
-            write_stamp(project, stage, describe_inputs(project, stage, scanned))
+        _follow_dvc_commit(project, stage)
         stamp = read_stamp(stage)
         if stamp is not None and stamp["outs"] == digest_outputs(project, stage):
             cache_outputs(stage, inputs_key(stamp))
+
+
+def _follow_dvc_commit(project: Project, stage: Stage) -> None:
+    """Renew the stage's stamp from `dvc.lock`, if that has the files that are on disk.
+
+    The two differ only after the user's `dvc commit`, which does not write stamps. The params and
+    the code may have changed again since, so this goes by the lock's params and the old scan files.
+    """
+    params = params_of_present_outputs(project, stage)
+    if params is None:
+        return
+    inputs = describe_inputs(project, stage) | {"params": digest_params(params)}
+    outputs = digest_outputs(project, stage)
+    stamp = read_stamp(stage)
+    if stamp is None or inputs_key(stamp) != inputs_key(inputs) or stamp["outs"] != outputs:
+        write_stamp(project, stage, inputs)
 
 
 def keep_results(project: Project, stages: Sequence[Stage], scanned: Scanned) -> None:

@@ -166,7 +166,7 @@ class Pipeline:
             if self._workflow.touch:
                 keep_results(project, scheduled, self._scanned)
             else:
-                cache_present_outputs(project, scheduled, self._scanned)
+                cache_present_outputs(project, scheduled)
 
     def _scheduled_stages(self) -> list[Stage]:
         """Return the stages that this run will start, `scan` aside, and check their rules.

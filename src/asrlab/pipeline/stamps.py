@@ -33,16 +33,19 @@ def describe_inputs(
 
     A missing file has the digest None. `scanned` stands in for the files of the `scan` stage.
     """
-    params = {}
-    for key, value in sorted(flatten(project.declared(stage))):
-        params[key] = digest_value(_whole_floats_as_ints(value))
     deps: dict[str, str | None] = {}
     for path in project.graph.inputs(stage):
         if scanned and path in scanned:
             deps[path] = digest_bytes(scanned[path])
         else:
             deps[path] = project.files.digest(Path(path))
-    return {"cmd": stage.cmd, "params": params, "deps": deps}
+    return {"cmd": stage.cmd, "params": digest_params(project.declared(stage)), "deps": deps}
+
+
+def digest_params(declared: Mapping[str, Any]) -> dict[str, str]:
+    """Return the `params` of a stamp: a digest of each value in `declared`, by its dotted key."""
+    values = sorted(flatten(declared))
+    return {key: digest_value(_whole_floats_as_ints(value)) for key, value in values}
 
 
 def inputs_key(stamp: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from asrlab.core.errors import AsrlabError, check_version
 from asrlab.core.files import read_json, read_jsonl, write_json, write_jsonl
-from asrlab.scoring.errors import character_errors, errors_by_utterance, total_errors, word_errors
+from asrlab.scoring.errors import errors_by_utterance, total_errors
 from asrlab.scoring.intervals import Estimate, estimate_rate
 
 FORMAT_VERSION = 1
@@ -83,21 +83,6 @@ def score_set(
         for clip, (words, characters) in zip(clips, errors, strict=True)
     ]
     return total_errors(errors, len(hypotheses)), outcomes
-
-
-def judge(reference: str, hypothesis: str, **facts: Any) -> Outcome:
-    """Score one utterance. `facts` are the fields that do not follow from the two texts."""
-    words = word_errors([(reference, hypothesis)])
-    characters = character_errors([(reference, hypothesis)])
-    return Outcome(
-        **facts,
-        reference=reference,
-        hypothesis=hypothesis,
-        words=words.reference,
-        word_errors=words.errors,
-        characters=characters.reference,
-        character_errors=characters.errors,
-    )
 
 
 def column(outcomes: Iterable[Outcome], name: str) -> list[Any]:
