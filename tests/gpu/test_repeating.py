@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import simulated_gpu
-from asrlab.training.distributed import DistributedContext
 from asrlab.training.determinism import use_strict_algorithms
+from asrlab.training.distributed import DistributedContext
 from forms import FORMS, build, random_batch
 from trainers import finish, first_micro_batches, make_trainer
 
