@@ -294,7 +294,7 @@ def test_params_edited_under_dvc_are_not_given_the_old_outputs(finished):
 
 def test_code_edited_after_the_scan_is_not_filed_as_the_old_code(finished):
     project = finished()
-    replace_text(project / "src/asrlab/text/estimate.py", "sorted(kept)", "kept")
+    replace_text(project / "src/asrlab/text/estimate.py", "sorted(tokens)", "tokens")
     assert "changed since this run" in project.run("python3 workflow/launch.py vocab", fails=True)
     assert not (project / ".stamps/vocab.json").exists()
 

@@ -26,9 +26,12 @@ def run_without_recording(project, *overrides):
     project.set(*overrides)
     project.run(SNAKEMAKE)
     (project / "dvc.lock").write_bytes(lock)
-    for file in set((project / ".dvc/cache").rglob("*")) - cached:
-        if file.is_file():
-            file.unlink()
+    added = set((project / ".dvc/cache").rglob("*")) - cached
+    for path in sorted(added, reverse=True):  # a folder's content comes before the folder
+        if path.is_file():
+            path.unlink()
+        else:
+            path.rmdir()
 
 
 @pytest.fixture

@@ -138,8 +138,8 @@ def test_a_spliced_clip_has_the_audio_of_its_text_with_and_without_the_cache(tmp
 def test_each_frame_has_the_state_of_its_audio(speed):
     splicer, examples = make_splicer()
     rows = [[*splicer.draw(example, 1), examples[0]] for example in examples]
-    request = [([part.audio for part in parts], 0) for parts in rows], None
-    samples, lengths = Reader(Path(), RATE)[request]
+    request = [([part.audio for part in parts], 0) for parts in rows]
+    samples, lengths, _ = Reader(Path(), RATE).read_batch(request)
     samples = samples[:, ::speed]
     lengths = lengths // speed
     wanted = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), NO_STATE).long()
