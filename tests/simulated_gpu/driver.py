@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from simulated_gpu import counts
-from simulated_gpu.tensors import DeviceTensor
+from simulated_gpu.tensors import DeviceTensor, pin_memory
 
 NAME = "simulated GPU"
 CAPABILITY = (9, 0)
@@ -59,7 +59,7 @@ def install():
     for name, answer in answers.items():
         setattr(torch.cuda, name, answer)
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
-    torch.Tensor.pin_memory = lambda tensor: tensor
+    torch.Tensor.pin_memory = pin_memory
 
     torch._C._ensureCUDADeviceGuardSet()  # a device guard that needs no driver
     torch._C._set_only_lift_cpu_tensors(True)  # `torch.tensor(..., device=)` copies from the host

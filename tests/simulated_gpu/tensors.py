@@ -78,6 +78,21 @@ def on_device(value):
     return isinstance(value, DeviceTensor)
 
 
+def pin_memory(tensor):
+    """Return a copy in memory that counts as pinned, as do its views."""
+    if on_device(tensor):
+        raise RuntimeError("cannot pin a cuda tensor, only dense CPU tensors can be pinned")
+    if _is_pinned(tensor):
+        return tensor
+    pinned = tensor.clone()
+    pinned.untyped_storage().simulates_pinning = True
+    return pinned
+
+
+def _is_pinned(tensor):
+    return hasattr(tensor.untyped_storage(), "simulates_pinning")
+
+
 def unwrap(tree):
     """Replace each device tensor in nested lists and dicts by the CPU tensor of its values."""
     return tree_map_only(DeviceTensor, lambda tensor: tensor.values_, tree)
@@ -175,14 +190,22 @@ def _cause_of_wait(operator, args, kwargs, gives_device):
     if name == "repeat_interleave" and kwargs.get("output_size") is None:
         return name
     if name == "_to_copy" and on_device(args[0]) != gives_device:
-        return None if kwargs.get("non_blocking") else "blocking copy"
+        return _cause_in_copy(args[0], kwargs.get("non_blocking"))
     if name == "copy_" and on_device(args[0]) != on_device(args[1]):
-        is_non_blocking = len(args) > 2 and args[2]
-        return None if is_non_blocking else "blocking copy"
+        return _cause_in_copy(args[1], len(args) > 2 and args[2])
     if name in INDEXING:
         indices = [index for index in args[1] if index is not None]
         if any(index.dtype == torch.bool for index in indices):
             return "indexing by a mask"
         if not all(map(on_device, indices)):
             return "indexing by a host tensor"
+    return None
+
+
+def _cause_in_copy(source, is_non_blocking):
+    """Return why a copy between the host and the device would wait, or None."""
+    if not is_non_blocking:
+        return "blocking copy"
+    if not on_device(source) and not _is_pinned(source):
+        return "copy from pageable memory"
     return None
