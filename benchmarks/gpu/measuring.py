@@ -94,7 +94,10 @@ def matmul_figures() -> Iterator[Figure]:
 
 def count_flops(work: Work) -> int:
     """Return the floating-point operations in the matrix products and convolutions of `work`."""
-    formulas = {torch.ops.aten._cudnn_rnn: _recurrent_flops}
+    formulas = {
+        torch.ops.aten._cudnn_rnn: _recurrent_flops,
+        torch.ops.aten.baddbmm_: _in_place_product_flops,
+    }
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         work()
     return int(counter.get_total_flops())
@@ -106,3 +109,10 @@ def _recurrent_flops(
     """Count cuDNN's recurrent layers, in which each frame is multiplied by each matrix once."""
     frames = math.prod(input_shape[:-1])
     return 2 * frames * sum(math.prod(shape) for shape in weight_shapes if len(shape) == 2)
+
+
+def _in_place_product_flops(
+    sum_shape: torch.Size, left_shape: torch.Size, *args: Any, **kwargs: Any
+) -> int:
+    """Count `baddbmm_`, which DeepSpeech2's cells use and torch's counter does not know."""
+    return 2 * math.prod(sum_shape) * left_shape[-1]

@@ -23,6 +23,8 @@ _TRIAL_STEPS = 2  # the second runs beside the optimiser's state and the batch b
 _TOLERANCE = 0.02  # the search ends within this share of the largest size
 _ADVISED_SHARE = 0.9  # the rest is for fragmentation, and for speech with more tokens
 _TOO_MANY_ELEMENTS = ("32-bit index", "32BitIndexMath")  # in the errors of some CUDA kernels
+# What a convolution raises if no plan of cuDNN's gets its workspace. A broken install does so too.
+_NO_CUDNN_PLAN = "unable to find an engine"
 
 
 def fit_batch_size(
@@ -107,6 +109,8 @@ class _Trials:
             self._try(count)
         except RuntimeError as error:
             is_too_large = any(text in str(error) for text in _TOO_MANY_ELEMENTS)
+            if _NO_CUDNN_PLAN in str(error) and self.peak_bytes:  # a smaller batch has fitted
+                is_too_large = True
             if not is_too_large and not is_out_of_memory(error):
                 raise
             self._workload.model.zero_grad()
