@@ -180,7 +180,7 @@ decoding:
   chunk: null                 # encoder frames per streamed chunk; null: the model's default
   piece_seconds: null         # long audio is cut into pieces this long; null: as in training
   # of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it
-  precision: auto
+  precision: fp32
   tune_clips: 500             # most dev clips that the `tune` stage decodes
 
 # What results/report.html shows

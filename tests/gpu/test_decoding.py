@@ -135,3 +135,30 @@ def test_the_precision_follows_the_device(form, load, monkeypatch):
     assert load("cuda").backend.precision.dtype == torch.float32
     with pytest.raises(AsrlabError, match="this GPU has no bf16"):
         load("cuda", "bf16")
+
+
+@pytest.mark.parametrize("form", ["u2"])
+def test_an_inherited_tf32_setting_still_follows_its_parent_after_decoding(form, load):
+    recognizer = Recognizer(Engine(load("cuda"), "greedy"))
+    try:
+        torch.backends.fp32_precision = "tf32"
+        recognizer.transcribe(CLIPS[0])
+        torch.backends.fp32_precision = "ieee"
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    finally:
+        torch.backends.fp32_precision = "none"
+        torch.backends.cudnn.allow_tf32 = True  # torch's default
+
+
+@pytest.mark.parametrize("form", ["transducer-causal"])
+def test_an_overflow_in_fp16_is_an_error_and_not_an_empty_text(form, load):
+    acoustic = load("cuda", "fp16")
+    for layer in acoustic.backend.model.encoder.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda layer, inputs, output: output * 1e6)
+    recognizer = Recognizer(Engine(acoustic, "greedy"))
+    with pytest.raises(AsrlabError, match="overflows in fp16; use bf16 or fp32"):
+        recognizer.transcribe(CLIPS[0])
+    stream = recognizer.stream()
+    with pytest.raises(AsrlabError, match="overflows in fp16"):
+        stream.feed(np.tile(CLIPS[0], 4))

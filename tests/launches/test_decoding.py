@@ -1,6 +1,7 @@
 """How often each search waits for the device, which must not grow with the number of clips."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -35,9 +36,7 @@ def search_waits(model, name, frames, units=4, **settings):
     lengths = torch.full((len(frames),), frames.shape[1])
     clips = network.clips(Encoded(frames.to("cuda"), lengths.to("cuda")))
     with counting() as counts:
-        if name in ("beam", "rescore") and model.config.capabilities()[0] == "Ctc":
-            clips = network.fetch_scores(clips)
-        results = search.search_clips(clips)
+        results = search.search_clips(network.fetch_scores(clips, search.host_heads))
     return results, counts.waits.total()
 
 
@@ -129,3 +128,27 @@ def test_the_next_batch_is_queued_before_the_ctc_beams_of_the_last_are_awaited(
     order = ["encode", "submit_clips", "encode", "finish", "submit_clips", "finish"]
     assert events == [(name, 0) for name in order]
     assert counts.waits.total() == 2 * 2  # each batch's scores and lengths
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "wanted"),
+    [
+        ("transducer", "greedy", []),
+        ("transducer", "beam", []),
+        ("u2", "greedy", ["text"]),  # for the word times
+        ("u2", "rescore", ["text"]),
+    ],
+)
+def test_a_batch_copies_only_the_ctc_scores_that_are_read(
+    form, name, wanted, tmp_path, monkeypatch
+):
+    samples = np.random.default_rng(0).normal(0, 0.1, 4000).astype(np.float32)
+    samples[1000:3000] *= 0.01  # steady noise would count as silence
+    bundle = untrained_bundle(form, FeatureConfig(), samples, tmp_path, {"ctc_weight": 0.3})
+    engine = Engine(AcousticModel(read_bundle(bundle), "cuda"), name)
+    backend = engine.acoustic.backend
+    assert backend.ctc_heads == ["text"]
+    monkeypatch.setattr(backend, "ctc_scores", Mock(wraps=backend.ctc_scores))
+    (transcripts,) = engine.decode_batches([[samples, samples[:3000]]])
+    assert transcripts[0].words is not None
+    assert [call.args[1] for call in backend.ctc_scores.call_args_list] == wanted

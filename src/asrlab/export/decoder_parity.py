@@ -78,6 +78,9 @@ class DecoderParity:
             # In a beam, all hypotheses share the memory of one clip.
             one_clip = {name: cache[name][:1] for name in ("memory", "memory_lengths")}
             yield "decoder_step", inputs | one_clip
+            # In a batch of beams, each clip's hypotheses follow each other. Here a clip has two.
+            beams = {name: np.repeat(inputs[name], 2, axis=0) for name in ("past", "tokens")}
+            yield "decoder_step", inputs | beams
             cache["past"] = self._run_torch("decoder_step", inputs)["next_past"]
 
     def _transducer_calls(self, batch: Arrays) -> Iterator[Call]:

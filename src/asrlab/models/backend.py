@@ -76,6 +76,7 @@ class TorchEncoder(nn.Module):
             features, feature_lengths = self.frontend(samples, lengths)
         with self.precision.encoder():
             encoded = self.model.encode(features, feature_lengths, chunk)
+        self.precision.check_range(encoded.frames)
         return self.precision.in_float32(encoded)
 
     def encode_chunk(self, samples: Tensor, cache: Cache, chunk: int) -> Tensor:
@@ -84,7 +85,9 @@ class TorchEncoder(nn.Module):
         with self.precision.features():
             features = self._new_features(samples, cache)
         with self.precision.encoder():
-            return self.model.encode_chunk(features, cache, chunk)
+            hidden = self.model.encode_chunk(features, cache, chunk)
+        self.precision.check_range(hidden)
+        return hidden
 
     def read_stream(self, frames: Tensor) -> Encoded:
         """Run the heads on all the (1, time, width) hidden frames of a stream."""

@@ -4,7 +4,7 @@ Encoder frames and caches stay on the model's device. Inputs go there without a 
 waits for a GPU only to read its result.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,12 +62,14 @@ class TorchNetwork:
         """Return the clips of a batch. It stays on the device until a search asks for arrays."""
         return _EncodedBatch(self, encoded).clips()
 
-    def fetch_scores(self, clips: Sequence[EncodedClip]) -> Sequence[EncodedClip]:
-        """On a GPU, return the clips of a batch with the scores of every CTC head on the host."""
+    def fetch_scores(
+        self, clips: Sequence[EncodedClip], heads: Collection[str]
+    ) -> Sequence[EncodedClip]:
+        """On a GPU, return the clips of a batch with the scores of the CTC `heads` on the host."""
         batch = _whole_batch(clips)
         if batch is None or not self.on_gpu:
             return clips
-        return batch.with_scores().clips()
+        return batch.with_scores(heads).clips()
 
     def greedy_on_device(
         self, clips: Sequence[EncodedClip], capability: Capability, max_symbols: int
@@ -209,10 +211,10 @@ class _EncodedBatch:
             return self._batch_scores(head)[row]
         return self._network.ctc_scores(self.encoded.clip(row), head)[0]
 
-    def with_scores(self) -> Self:
-        """Return a copy that holds the scores of every CTC head, whatever its vocabulary's size."""
+    def with_scores(self, heads: Collection[str]) -> Self:
+        """Return a copy that holds the scores of these CTC heads, whatever their size."""
         batch = copy(self)
-        batch._scores = {head: self._batch_scores(head) for head in self._network.ctc_heads}
+        batch._scores = {head: self._batch_scores(head) for head in heads}
         return batch
 
     def _batch_scores(self, head: str) -> list[CtcScores]:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from asrlab.core.errors import AsrlabError
 from asrlab.nn.encoded import Encoded
@@ -79,6 +79,14 @@ class InferencePrecision:
         """Return the context of all layers after the encoder. It includes inference mode."""
         return self._gpu_heads() if self.on_gpu else torch.inference_mode()
 
+    def check_range(self, frames: Tensor) -> None:
+        """Refuse encoder frames that have overflowed fp16, in which a search would find no text.
+
+        This waits for the GPU. bf16 has the range of float32, and needs no check.
+        """
+        if self.dtype == torch.float16 and not frames.isfinite().all():
+            raise AsrlabError("precision: this model's encoder overflows in fp16; use bf16 or fp32")
+
     def in_float32(self, encoded: Encoded) -> Encoded:
         """Return the encoder's output with the frames of every head in float32."""
         if not self.is_reduced:
@@ -103,12 +111,17 @@ def _tf32(allowed: bool) -> Iterator[None]:
     """Allow or forbid TF32 in products, convolutions and RNNs, and then restore the settings."""
     cudnn: Any = torch.backends.cudnn
     libraries = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+    wanted = "tf32" if allowed else "ieee"
     with _TF32_LOCK:
-        settings = [library.fp32_precision for library in libraries]
+        changed = [library for library in libraries if library.fp32_precision != wanted]
+        settings = [library.fp32_precision for library in changed]
         try:
-            for library in libraries:
-                library.fp32_precision = "tf32" if allowed else "ieee"
+            for library in changed:
+                library.fp32_precision = wanted
             yield
         finally:
-            for library, setting in zip(libraries, settings, strict=True):
-                library.fp32_precision = setting
+            for library, setting in zip(changed, settings, strict=True):
+                # A value that was inherited from `torch.backends` should go on following it.
+                library.fp32_precision = "none"
+                if library.fp32_precision != setting:
+                    library.fp32_precision = setting

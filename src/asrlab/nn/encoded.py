@@ -35,10 +35,6 @@ class Encoded:
         heads = {name: head.clip(index) for name, head in self.heads.items()}
         return Encoded(self.frames[row, real], self.lengths[row], None, sources, heads)
 
-    def repeat(self, count: int) -> "Encoded":
-        """Return a batch of one clip as a batch of `count`, for scoring several texts."""
-        return Encoded(self.frames.expand(count, -1, -1), self.lengths.expand(count))
-
 
 @dataclass(frozen=True)
 class StreamUpdate:

@@ -6,6 +6,7 @@ batching: {size: 32, unit: utterances, sampler: instance_shuffle}
 augment: {speeds: [1.0], gain_db: 0, freq_masks: 0, time_masks: 0}
 optimizer: {name: adam, weight_decay: 0, betas: [0.9, 0.98], epsilon: 1.0e-6, clip_norm: null}
 schedule: {name: constant, warmup_steps: 0}
+decoding: {precision: auto}
 models:
   transducer:
     encoder: &encoder

@@ -12,6 +12,7 @@ batching: {size: 20, unit: utterances, sampler: batch_shuffle_clipped, sortagrad
 augment: {speeds: [1.0], gain_db: 0, freq_masks: 0, time_masks: 0}
 optimizer: {name: adam, weight_decay: 0, betas: [0.9, 0.999], clip_norm: 400}
 schedule: {name: exponential, gamma: 0.83, warmup_steps: 0}
+decoding: {precision: auto}
 models:
   deepspeech2:
     conv_layers: 2

@@ -12,6 +12,7 @@ batching: {size: 32, unit: utterances, sampler: instance_shuffle}
 augment: {speeds: [1.0], gain_db: 0, freq_masks: 0, time_masks: 0}
 optimizer: {name: novograd, weight_decay: 0.001, betas: [0.95, 0.98], clip_norm: null}
 schedule: {name: polynomial, power: 2, warmup_steps: 0}
+decoding: {precision: auto}
 models:
   jasper:
     stride: 2

@@ -12,6 +12,7 @@ batching: {size: 64, unit: utterances, sampler: batch_shuffle, sortagrad: true, 
 augment: {speeds: [0.9, 1.0, 1.1], gain_db: 0, freq_mask_bins: 10, time_mask_frames: 50, time_mask_share: 1}
 optimizer: {name: adam, weight_decay: 1.0e-6, betas: [0.9, 0.999], clip_norm: 5}
 schedule: {name: warmup, warmup_steps: 25000}
+decoding: {precision: auto}
 models:
   u2:
     encoder:

@@ -5,7 +5,7 @@ A back end is a module whose `load_backend(bundle, family, tokenizers, device, p
 that crosses the interface is a numpy array without padding.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import NamedTuple, Protocol, get_args
 
@@ -68,8 +68,10 @@ class Backend(Network, Protocol):
         `chunk` limits attention to chunks of that many encoder frames, as in a stream.
         """
 
-    def fetch_scores(self, clips: Sequence[EncodedClip]) -> Sequence[EncodedClip]:
-        """Return a batch from `encode` as clips whose CTC scores can be read without a GPU.
+    def fetch_scores(
+        self, clips: Sequence[EncodedClip], heads: Collection[str]
+    ) -> Sequence[EncodedClip]:
+        """Return a batch from `encode` as clips whose CTC `heads` can be read without a GPU.
 
         The scores are copied for the whole batch at once, and last as long as the new clips.
         """

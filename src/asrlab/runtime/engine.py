@@ -90,7 +90,7 @@ class Engine:
         self, encoded: Sequence[EncodedClip], clips: Sequence[Samples], nbest: bool
     ) -> Callable[[], list[Transcript]]:
         """Do the part of `decode` that needs a GPU, and return a function that does the rest."""
-        encoded = self.acoustic.backend.fetch_scores(encoded)
+        encoded = self.acoustic.backend.fetch_scores(encoded, self._heads_to_fetch())
         pending_lists = self.search.submit_clips(encoded, nbest)
 
         def transcripts() -> list[Transcript]:
@@ -98,6 +98,11 @@ class Engine:
             return [self.transcript(clip, found, samples) for clip, found, samples in rows]
 
         return transcripts
+
+    def _heads_to_fetch(self) -> list[str]:
+        """Return the CTC heads that the search, the word times or the phones will read."""
+        needs_text = "text" in self.search.host_heads or not self.search.times_tokens
+        return [head for head in self.acoustic.ctc_heads if needs_text or head != "text"]
 
     def transcript(
         self, clip: EncodedClip, hypotheses: Sequence[Hypothesis], samples: Samples

@@ -3,7 +3,7 @@
 docs/export.md lists the graphs, with their inputs and outputs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +103,9 @@ class OnnxBackend:
         outputs = self._graphs["encoder"](**inputs)
         return [self._unpad_clip(outputs, row) for row in range(len(clips))]
 
-    def fetch_scores(self, clips: Sequence[EncodedClip]) -> Sequence[EncodedClip]:
+    def fetch_scores(
+        self, clips: Sequence[EncodedClip], heads: Collection[str]
+    ) -> Sequence[EncodedClip]:
         """Return the clips as they are, since they hold their scores."""
         return clips
 

@@ -85,7 +85,7 @@ def _word_error_rate(engine: Engine, dev: EncodedSet) -> float:
     """Return the WER of the engine's search on the encoded clips, in percent."""
     hypotheses = []
     for batch in dev.batches:
-        clips = engine.acoustic.backend.fetch_scores(batch)
+        clips = engine.acoustic.backend.fetch_scores(batch, engine.search.host_heads)
         for nbest in engine.search.search_clips(clips):
             hypotheses.append(engine.acoustic.vocab.decode(nbest[0].tokens))
     return word_errors(zip(dev.references, hypotheses, strict=True)).rate

@@ -96,6 +96,10 @@ class Search(ABC, Generic[State]):
     back to it and advance over other frames.
     """
 
+    # These two tell the engine which CTC scores to copy from a GPU, for a whole batch at once.
+    host_heads: tuple[str, ...] = ()  # the CTC heads whose scores `search_clips` reads as arrays
+    times_tokens = False  # whether hypotheses have times and probabilities, and need no alignment
+
     @abstractmethod
     def start(self, nbest: bool = False) -> State:
         """Return the state before an utterance. Without `nbest`, only the best text matters."""

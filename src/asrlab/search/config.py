@@ -36,7 +36,7 @@ class DecodingConfig(BatchConfig):
         None, "long audio is cut into pieces this long; null: as in training", ge=1, le=150
     )
     precision: DecodingPrecision = option(
-        "auto", "of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it"
+        "fp32", "of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it"
     )
     tune_clips: int = option(500, "most dev clips that the `tune` stage decodes", ge=1)
 

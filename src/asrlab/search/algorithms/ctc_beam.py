@@ -42,6 +42,8 @@ class CtcBeamState(NamedTuple):
 class CtcBeam(Search[CtcBeamState]):
     """Prefix beam search on the text CTC head, with shallow fusion."""
 
+    host_heads = ("text",)
+
     def __init__(
         self, context: SearchContext, config: BeamConfig, text_margin: float | None = None
     ) -> None:

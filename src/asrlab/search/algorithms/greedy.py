@@ -86,6 +86,8 @@ class TransducerGreedyState(NamedTuple):
 class TransducerGreedy(Search[TransducerGreedyState]):
     """Emits the likeliest token until it is the blank, and then moves to the next frame."""
 
+    times_tokens = True
+
     def __init__(self, context: SearchContext, max_symbols: int = MAX_SYMBOLS) -> None:
         self._context = context
         self._max_symbols = max_symbols

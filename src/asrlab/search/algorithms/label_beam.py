@@ -210,6 +210,8 @@ class AttentionBeam(_LabelBeam):
 class TranslatorBeam(_LabelBeam):
     """Beam search over a translator's slots. Only the language score links one slot to the next."""
 
+    host_heads = ("phone",)
+
     def _start_steps(self, clips: Sequence[EncodedClip]) -> tuple[Floats, Step, list[int]]:
         log_probs, slot_counts = pad_arrays(translate_best_phones(self._context, clips), np.float32)
         slots = iter(log_probs.swapaxes(0, 1))  # each is (clips, units)

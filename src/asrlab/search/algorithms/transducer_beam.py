@@ -55,6 +55,8 @@ class TransducerBeamState(NamedTuple):
 class TransducerBeam(Search[TransducerBeamState]):
     """Keeps the best hypotheses after each frame, in which each may emit `max_symbols` tokens."""
 
+    times_tokens = True
+
     def __init__(
         self,
         context: SearchContext,
