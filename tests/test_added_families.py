@@ -117,6 +117,7 @@ def write_letter_checkpoint(folder):
     (folder / "modeling.py").write_text("raise SystemExit")
 
 
+@pytest.mark.slow
 def test_a_family_with_a_checkpoint_is_fetched_trained_and_bundled_and_transcribes(fresh, speech):
     for name in TOYS:
         shutil.copytree(TOY_FOLDER / name, fresh / "src/asrlab/models" / name)

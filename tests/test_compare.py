@@ -143,6 +143,7 @@ def test_mistakes_get_one_message(tmp_path, compare):
         assert message in line
 
 
+@pytest.mark.slow
 def test_revisions(finished, compare, monkeypatch):
     project = finished()
     project.commit()

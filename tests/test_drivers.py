@@ -13,7 +13,16 @@ import numpy as np
 import pytest
 import soundfile
 
-from helpers import DVC, SENTENCES, SNAKEMAKE, either_driver, ending, read_rows, replace_text
+from helpers import (
+    DVC,
+    SENTENCES,
+    SNAKEMAKE,
+    either_driver,
+    either_driver_dvc_slow,
+    ending,
+    read_rows,
+    replace_text,
+)
 
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
 UP_TO_TRAIN = {SNAKEMAKE: f"{SNAKEMAKE} train", DVC: f"{DVC} train"}
@@ -58,7 +67,7 @@ def test_two_clones_give_the_same_bytes(finished):
         assert file.read_bytes() == (second / file.relative_to(first.path)).read_bytes(), file
 
 
-@either_driver
+@either_driver_dvc_slow
 def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
     project = finished(OTHER[driver])
     before = (project / WEIGHTS).read_bytes()
@@ -70,7 +79,7 @@ def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
     project.assert_nothing_to_do()
 
 
-@either_driver
+@either_driver_dvc_slow
 def test_changes_that_training_does_not_see(finished, driver):
     project = finished(OTHER[driver])
     project.set("searches.greedy.max_symbols=3", "decoding.size=5", "models.jasper.repeats=2")
@@ -107,7 +116,7 @@ def test_language_models_are_tracked_and_never_retrain(finished):
     assert (project / "logs/train.log").read_text().count("train: finished") == 1
 
 
-@either_driver
+@either_driver_dvc_slow
 @pytest.mark.parametrize("edit", [edit_clip, edit_transcript])
 def test_an_edit_to_training_data_retrains(finished, driver, edit):
     project = finished(OTHER[driver])
@@ -157,6 +166,7 @@ def test_forcing_a_rule_does_its_work_again(finished):
     [[f"{SNAKEMAKE} --touch"], ["dvc repro scan", "dvc commit --force"]],
     ids=["touch", "commit"],
 )
+@pytest.mark.slow
 def test_a_trained_result_is_kept_after_tidying_code(finished, commands):
     project = finished()
     weights = (project / WEIGHTS).read_bytes()
@@ -197,6 +207,7 @@ def test_touching_keeps_no_unfinished_stage(finished):
     assert project.run("asrlab status") == "report  it has not run\n"
 
 
+@pytest.mark.slow
 def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh):
     sets = {"m1": "train", "f1": "dev", "m3": "test_far", "f3": "test"}
     rows = [
@@ -245,6 +256,7 @@ def in_training(project, driver):
     [(SNAKEMAKE, DVC, os.killpg), (DVC, SNAKEMAKE, os.kill), (SNAKEMAKE, SNAKEMAKE, os.kill)],
     ids=["snakemake-dvc", "dvc-snakemake", "snakemake-snakemake"],
 )
+@pytest.mark.slow
 def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
     fresh.set("epochs=25")
     with in_training(fresh, killed) as process:
@@ -280,6 +292,7 @@ def test_a_second_run_is_refused(finished, driver):
     assert "train" not in json.loads(project.run("dvc status --json"))
 
 
+@pytest.mark.slow
 def test_params_edited_under_dvc_are_not_given_the_old_outputs(finished):
     project = finished()
     project.set("epochs=25")

@@ -141,6 +141,7 @@ def test_other_stages_are_handed_only_what_they_declare(project):
 
 
 @pytest.mark.parametrize("command", ["snakemake --cores all", "dvc repro"])
+@pytest.mark.slow
 def test_a_param_that_changes_no_hypothesis_is_recorded_all_the_same(finished, command):
     project = finished(command)
     hypotheses = project / "results/decode/dev-greedy/hyp.jsonl"

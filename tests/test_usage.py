@@ -129,6 +129,7 @@ def test_help_does_not_import_torch(arguments):
     assert ("an4_jasper" if arguments == ["recipe"] else "Usage: asrlab") in output
 
 
+@pytest.mark.slow
 def test_a_new_family_is_the_one_folder_in_the_docs(fresh):
     page = (REPOSITORY / "docs/models.md").read_text(encoding="utf-8")
     blocks = page.split("## Adding a family")[1].split("```python\n")[1:3]
@@ -144,6 +145,7 @@ def test_a_new_family_is_the_one_folder_in_the_docs(fresh):
     assert fresh.json("results/metrics.json")["test"]["wer"] > 0
 
 
+@pytest.mark.slow
 def test_mandarin_goes_through_pinyin_to_characters(fresh):
     sizes = "{language: zh, train_clips: 12, dev_clips: 2, test_clips: 2}"
     fresh.set("corpus=synthetic", "corpus_dir=null", f"corpora.synthetic={sizes}")
