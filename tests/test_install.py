@@ -111,7 +111,10 @@ def test_from_a_wheel_with_both_drivers(tmp_path, speech):
     assert sorted(changed) == [" M params.yaml", "?? dvc.lock", "?? results/metrics.json"]
     assert project.executed("", dvc, "repro") == set()
     assert project.executed("", dvc, "exp", "run", "lm", "-S", "lm.order=2") == {"lm"}
-    assert project.executed("", dvc, "exp", "run", "lm", "--temp", "-S", "lm.order=4") == {"lm"}
+    project.run("", dvc, "exp", "run", "lm", "--temp", "--name", "four", "-S", "lm.order=4")
+    assert "ngram 3=" not in (project / "data/lm/lm.arpa").read_text()
+    project.run("", dvc, "exp", "apply", "four")
+    assert "ngram 4=" in (project / "data/lm/lm.arpa").read_text()
 
 
 def test_from_a_git_url_and_then_another_version(tmp_path, speech):
