@@ -35,7 +35,8 @@ def is_exact(clip: Utterance, words: list[Word]) -> bool:
 
 
 def main(aligner: str, seed: str = "0") -> None:
-    root, aligner = Project().corpus_root, Recognizer.load(paths.BUNDLE, decoder="greedy")
+    root = Project().corpus_root
+    recognizer = Recognizer.load(paths.BUNDLE, decoder="greedy")
     clips = read_manifest(paths.manifest("train"))
     random.Random(int(seed)).shuffle(clips)
     parts, seconds = [], 0.0
@@ -43,7 +44,7 @@ def main(aligner: str, seed: str = "0") -> None:
     while seconds < SECONDS:  # end to end, with no pause put in
         clip = clips.pop()
         parts.append(samples := load_clip(root, clip, RATE))
-        words += [word.later(seconds) for word in aligner.align(samples, clip.text).words or ()]
+        words += [word.later(seconds) for word in recognizer.align(samples, clip.text).words or ()]
         seconds += len(samples) / RATE
     with tempfile.TemporaryDirectory() as folder:
         soundfile.write(Path(folder, "joined.wav"), np.concatenate(parts), RATE)

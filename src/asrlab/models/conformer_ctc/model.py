@@ -88,7 +88,7 @@ class Model(CtcModel):
         def join(frames: Tensor) -> Tensor:
             """Put the frames (encoded pieces, time, width) back as (batch, time, width)."""
             if not features.is_cpu:
-                return frames.unflatten(0, has_audio.shape).flatten(1, 2)
+                return torch.unflatten(frames, 0, has_audio.shape).flatten(1, 2)
             all_pieces = frames.new_zeros(has_audio.shape + frames.shape[1:])
             return all_pieces.index_put((has_audio,), frames).flatten(1, 2)
 
