@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.installed
 ALL_CORES := --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: run setup test lint test-slow bench test-gpu bench-gpu check-gpu
+.PHONY: run setup test lint test-slow test-long bench test-gpu bench-gpu check-gpu
 
 run: $(READY)
 	"$(BIN)/snakemake" --cores all
@@ -23,12 +23,16 @@ lint: $(READY)
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
 
-# Killed runs, Slurm, whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
+# Killed runs, whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
 test-slow: $(READY)
-	"$(BIN)/pytest" -m slow --numprocesses 2 --ignore tests/test_full_size.py
+	"$(BIN)/pytest" -m "slow and not long" --numprocesses 2 --dist worksteal --ignore tests/test_full_size.py
 	"$(BIN)/pytest" -m slow tests/test_full_size.py
 	"$(BIN)/pytest" -m slow --numprocesses 2 tests/launches
 	$(MAKE) test-gpu bench-gpu SIMULATED=1 MARKS=slow PYTHON="$(BIN)/python"
+
+# What CI has no time for. Run it before a release, and after a change to the drivers or launchers.
+test-long: $(READY)
+	"$(BIN)/pytest" -m long --numprocesses 2 --dist worksteal
 
 # Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
 bench: build/peers/.installed

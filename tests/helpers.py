@@ -25,9 +25,9 @@ SENTENCES = ["go left", "stop", "no no", "call me", "open it", "yes", "turn up",
 SNAKEMAKE = "snakemake --cores all"
 DVC = "dvc repro"
 either_driver = pytest.mark.parametrize("driver", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
-# For tests that run most of the pipeline: `make test` takes one driver, and `make test-slow` DVC.
-either_driver_dvc_slow = pytest.mark.parametrize(
-    "driver", [SNAKEMAKE, pytest.param(DVC, marks=pytest.mark.slow)], ids=["snakemake", "dvc"]
+# For tests that run most of the pipeline: only `make test-long` repeats them under DVC.
+either_driver_dvc_long = pytest.mark.parametrize(
+    "driver", [SNAKEMAKE, pytest.param(DVC, marks=pytest.mark.long)], ids=["snakemake", "dvc"]
 )
 
 # Trains in a second or two, on the corpus that `write_an4` makes.

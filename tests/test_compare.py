@@ -162,7 +162,7 @@ def test_revisions(finished, compare, monkeypatch):
     assert "not in DVC's cache" in compare("results HEAD~1", status=2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_is_shared_with_a_clone_that_has_no_corpus(finished, tmp_path):
     ours = finished()
     ours.run("dvc remote add --default store", tmp_path / "store")

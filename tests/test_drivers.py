@@ -18,7 +18,7 @@ from helpers import (
     SENTENCES,
     SNAKEMAKE,
     either_driver,
-    either_driver_dvc_slow,
+    either_driver_dvc_long,
     ending,
     read_rows,
     replace_text,
@@ -67,7 +67,7 @@ def test_two_clones_give_the_same_bytes(finished):
         assert file.read_bytes() == (second / file.relative_to(first.path)).read_bytes(), file
 
 
-@either_driver_dvc_slow
+@either_driver_dvc_long
 def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
     project = finished(OTHER[driver])
     before = (project / WEIGHTS).read_bytes()
@@ -79,7 +79,7 @@ def test_a_new_lr_reruns_training_and_what_follows(finished, driver):
     project.assert_nothing_to_do()
 
 
-@either_driver_dvc_slow
+@either_driver_dvc_long
 def test_changes_that_training_does_not_see(finished, driver):
     project = finished(OTHER[driver])
     project.set("searches.greedy.max_symbols=3", "decoding.size=5", "models.jasper.repeats=2")
@@ -116,7 +116,7 @@ def test_language_models_are_tracked_and_never_retrain(finished):
     assert (project / "logs/train.log").read_text().count("train: finished") == 1
 
 
-@either_driver_dvc_slow
+@either_driver_dvc_long
 @pytest.mark.parametrize("edit", [edit_clip, edit_transcript])
 def test_an_edit_to_training_data_retrains(finished, driver, edit):
     project = finished(OTHER[driver])
@@ -256,7 +256,7 @@ def in_training(project, driver):
     [(SNAKEMAKE, DVC, os.killpg), (DVC, SNAKEMAKE, os.kill), (SNAKEMAKE, SNAKEMAKE, os.kill)],
     ids=["snakemake-dvc", "dvc-snakemake", "snakemake-snakemake"],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
     fresh.set("epochs=25")
     with in_training(fresh, killed) as process:
@@ -270,7 +270,7 @@ def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
     assert [int(row.split(",")[0]) for row in epochs] == list(range(1, 26))
 
 
-@either_driver
+@either_driver_dvc_long
 @pytest.mark.slow
 def test_a_second_run_is_refused(finished, driver):
     project = finished()
@@ -319,7 +319,7 @@ def test_the_outputs_of_a_dropped_decoder_are_removed(finished):
     assert not list((project / "results/decode").iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_experiments_in_copies_use_their_own_code_and_params(finished):
     project = finished()
     project.commit()

@@ -117,6 +117,7 @@ def test_from_a_wheel_with_both_drivers(tmp_path, speech):
     assert "ngram 4=" in (project / "data/lm/lm.arpa").read_text()
 
 
+@pytest.mark.long
 def test_from_a_git_url_and_then_another_version(tmp_path, speech):
     programs = install("git", tmp_path)
     project = new_project(programs, tmp_path, speech)

@@ -47,7 +47,7 @@ def test_coverage_and_false_alarms(speakers):
     assert 2.5 <= alarms <= 7
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "case",
     [
@@ -70,7 +70,7 @@ def test_coverage_on_harder_sets(case):
     ("trials", "speakers", "runs"),
     [
         (300, 20, 6),
-        *(pytest.param(1000, 8, runs, marks=pytest.mark.slow) for runs in (3, 12)),
+        *(pytest.param(1000, 8, runs, marks=pytest.mark.long) for runs in (3, 12)),
     ],
 )
 def test_the_first_of_equal_runs_seldom_seems_better(trials, speakers, runs):

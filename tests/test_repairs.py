@@ -13,7 +13,7 @@ from asrlab.pipeline.dvc_commit import commit_fresh_stages
 from asrlab.pipeline.project import Project
 from asrlab.pipeline.stamps import differences
 from asrlab.pipeline.stray_files import set_aside_stray_files
-from helpers import DVC, SNAKEMAKE, Checkout, either_driver, either_driver_dvc_slow
+from helpers import DVC, SNAKEMAKE, Checkout, either_driver, either_driver_dvc_long
 
 WEIGHTS = "results/model/model.safetensors"
 SET_ASIDE = "results/set-aside"
@@ -43,7 +43,7 @@ def entered(finished, monkeypatch):
     return project
 
 
-@either_driver_dvc_slow
+@either_driver_dvc_long
 def test_a_run_without_work_repairs_the_lock_and_a_colleague_gets_the_new_model(finished, driver):
     project = finished()
     old_weights = (project / WEIGHTS).read_bytes()
@@ -113,7 +113,7 @@ def test_both_drivers_write_the_same_lock(finished):
     assert read_yaml(finished(SNAKEMAKE) / "dvc.lock") == read_yaml(finished(DVC) / "dvc.lock")
 
 
-@either_driver
+@either_driver_dvc_long
 @pytest.mark.slow
 def test_a_users_file_in_an_output_folder_is_set_aside(finished, driver):
     project = finished()

@@ -1,4 +1,4 @@
-"""Killing, continuing and spreading real runs. The long ones belong to `make test-slow`."""
+"""Killing, continuing and spreading real runs. Most belong to `make test-slow` and `test-long`."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ def set_local(project, **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_five_kills_under_alternating_drivers_change_no_byte(finished, processes):
     project, draw = finished(), random.Random(processes)
     selection = "selection={ema: 0.9, average: 3, evaluate: 7}"
@@ -119,7 +119,7 @@ def test_two_nodes_on_loopback_train_the_model_of_two_processes(finished):
     assert (project / WEIGHTS).read_bytes() == wanted
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("sbatch"), reason="needs Debian's slurm-wlm and munge")
 def test_the_pipeline_runs_on_slurm_and_survives_a_requeue(fresh):
     fresh.set("epochs=60", "batching.size=4", "training.nodes=2")
