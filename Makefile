@@ -28,11 +28,13 @@ test-slow: $(READY)
 	"$(BIN)/pytest" -m "slow and not long" --numprocesses 2 --dist worksteal --ignore tests/test_full_size.py
 	"$(BIN)/pytest" -m slow tests/test_full_size.py
 	"$(BIN)/pytest" -m slow --numprocesses 2 tests/launches
-	$(MAKE) test-gpu bench-gpu SIMULATED=1 MARKS=slow PYTHON="$(BIN)/python"
+	"$(BIN)/pytest" -m slow $(ALL_CORES) tests/gpu -p simulated_gpu.plugin \
+		--ignore tests/gpu/test_16_bits.py --ignore tests/gpu/test_compiling.py
 
-# What CI has no time for. Run it before a release, and after a change to the drivers or launchers.
+# What CI has no time for. Run it before a release, and after changing the drivers or GPU code.
 test-long: $(READY)
 	"$(BIN)/pytest" -m long --numprocesses 2 --dist worksteal
+	$(MAKE) test-gpu bench-gpu SIMULATED=1 PYTHON="$(BIN)/python"
 
 # Speed beside other toolkits, into build/bench.json. PARTS="u2 beam" runs only those.
 bench: build/peers/.installed
