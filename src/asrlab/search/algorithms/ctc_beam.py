@@ -13,6 +13,7 @@ from asrlab.search.algorithms.ctc_prefix import (
     IntArray,
     empty_beam,
     read_prefixes,
+    read_ranked_prefixes,
     search_frames,
 )
 from asrlab.search.base import PendingLists, Search, SearchContext
@@ -114,9 +115,8 @@ class CtcBeam(Search[CtcBeamState]):
     def _finish(self, state: CtcBeamState) -> list[Hypothesis]:
         if state.final_scores is None:  # no chunk has come
             return self._finish(self._advance(state, np.zeros((0, 1), np.float32)))
-        order = np.argsort(-state.final_scores.sum(axis=1), kind="stable")
-        texts, lengths = read_prefixes(state.tree.nodes, state.beam[order])
-        scores = state.final_scores[order]
+        nodes = state.tree.nodes
+        texts, lengths, scores = read_ranked_prefixes(nodes, state.beam, state.final_scores)
         rows = zip(texts.tolist(), lengths.tolist(), scores.tolist(), strict=True)
         hypotheses = [
             Hypothesis(text[:length], scores={"acoustic": acoustic, "language": language})

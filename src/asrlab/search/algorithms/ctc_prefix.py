@@ -377,3 +377,14 @@ def read_prefixes(tree: IntArray, nodes: IntArray) -> tuple[IntArray, IntArray]:
             tokens[i, position] = tree[node, _TOKEN]
             node = tree[node, _PARENT]
     return tokens, lengths
+
+
+@compiled
+def read_ranked_prefixes(
+    tree: IntArray, beam: IntArray, final_scores: FloatArray
+) -> tuple[IntArray, IntArray, FloatArray]:
+    """Return `read_prefixes` of a beam and its final scores, with the highest total first."""
+    totals = final_scores[:, 0] + final_scores[:, 1]
+    order = np.argsort(-totals, kind="mergesort")  # stable
+    tokens, lengths = read_prefixes(tree, beam[order])
+    return tokens, lengths, final_scores[order]
