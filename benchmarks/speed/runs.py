@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from speed.timing import Row
+from speed.timing import Row, seconds
 
 BUILD = Path("build/bench").resolve()
 
@@ -51,20 +51,24 @@ def data_wait_rows(project: Path) -> Iterator[Row]:
 
 
 def overhead_rows() -> Iterator[Row]:
-    """Yield the share of a first default run in which no stage works: driver, imports, records."""
+    """Yield the share of a first default run in which no stage works: driver, imports, records.
+
+    Its details have the time of a second run, which has nothing to do.
+    """
     shutil.rmtree(BUILD / "default", ignore_errors=True)
     project = _copy_project("default", "default")
     started = time.time()
     _run(project, "snakemake", "--cores", "all")
     total = time.time() - started
     overhead = total - _covered_seconds(_work_spans(project / "logs"))
+    second_run = seconds(lambda: _run(project, "snakemake", "--cores", "all"))
     yield Row(
         "Driver and start-up, default run",
         "total time",
         overhead / total,
         target=0.1,
         at_most=True,
-        details={"seconds": overhead, "total_seconds": total},
+        details={"seconds": overhead, "total_seconds": total, "second_run_seconds": second_run},
     )
 
 
@@ -72,9 +76,9 @@ def _work_spans(logs: Path) -> list[Span]:
     """Return when each stage worked, and when the corpus was synthesised, from a folder of logs."""
     spans = []
     for file in logs.glob("*.log"):
-        for stamp, seconds in _TIMED_WORK.findall(file.read_text()):
+        for stamp, duration in _TIMED_WORK.findall(file.read_text()):
             end = datetime.strptime(stamp, _TIME_STAMP).timestamp()
-            spans.append((end - float(seconds), end))
+            spans.append((end - float(duration), end))
     if not spans:
         raise SystemExit(f"no file in {logs} says how long its stage took")
     return spans
