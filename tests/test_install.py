@@ -113,8 +113,8 @@ def test_from_a_wheel_with_both_drivers(tmp_path, speech):
     assert project.executed("", dvc, "exp", "run", "lm", "-S", "lm.order=2") == {"lm"}
     project.run("", dvc, "exp", "run", "lm", "--temp", "--name", "four", "-S", "lm.order=4")
     assert "ngram 3=" not in (project / "data/lm/lm.arpa").read_text()
-    project.run("", dvc, "exp", "apply", "four")
-    assert "ngram 4=" in (project / "data/lm/lm.arpa").read_text()
+    project.run("", dvc, "get", ".", "data/lm/lm.arpa", "--rev", "four", "--out", "four.arpa")
+    assert "ngram 4=" in (project / "four.arpa").read_text()
 
 
 @pytest.mark.long
