@@ -11,11 +11,8 @@ run: $(READY)
 
 setup: $(READY)
 
-# The simulated GPU changes torch for a whole process, so its two folders run on their own.
 test: lint
 	"$(BIN)/pytest" $(ALL_CORES)
-	"$(BIN)/pytest" $(ALL_CORES) tests/gpu -p simulated_gpu.plugin
-	"$(BIN)/pytest" $(ALL_CORES) tests/launches
 
 lint: $(READY)
 	"$(BIN)/ruff" check .
@@ -23,11 +20,13 @@ lint: $(READY)
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
 
-# Killed runs, whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
+# The drivers, whole trainings and published-size models. AN4_DIR=PATH adds the ones on real speech.
+# The simulated GPU changes torch for a whole process, so its two folders run on their own.
 test-slow: $(READY)
 	"$(BIN)/pytest" -m "slow and not long" --numprocesses 2 --dist worksteal --ignore tests/test_full_size.py
 	"$(BIN)/pytest" -m slow tests/test_full_size.py
-	"$(BIN)/pytest" -m slow --numprocesses 2 tests/launches
+	"$(BIN)/pytest" --numprocesses 2 --dist worksteal tests/launches
+	"$(BIN)/pytest" $(ALL_CORES) tests/gpu -p simulated_gpu.plugin
 	"$(BIN)/pytest" -m slow $(ALL_CORES) tests/gpu -p simulated_gpu.plugin \
 		--ignore tests/gpu/test_16_bits.py --ignore tests/gpu/test_compiling.py
 

@@ -24,6 +24,8 @@ from helpers import (
     replace_text,
 )
 
+pytestmark = pytest.mark.slow
+
 OTHER = {SNAKEMAKE: DVC, DVC: SNAKEMAKE}
 UP_TO_TRAIN = {SNAKEMAKE: f"{SNAKEMAKE} train", DVC: f"{DVC} train"}
 WEIGHTS = "results/model/model.safetensors"
@@ -90,7 +92,6 @@ def test_changes_that_training_does_not_see(finished, driver):
     project.assert_nothing_to_do()
 
 
-@pytest.mark.slow
 def test_language_models_are_tracked_and_never_retrain(finished):
     project = finished()
     (project / "more.txt").write_text("Call, NOW!\n")
@@ -166,7 +167,6 @@ def test_forcing_a_rule_does_its_work_again(finished):
     [[f"{SNAKEMAKE} --touch"], ["dvc repro scan", "dvc commit --force"]],
     ids=["touch", "commit"],
 )
-@pytest.mark.slow
 def test_a_trained_result_is_kept_after_tidying_code(finished, commands):
     project = finished()
     weights = (project / WEIGHTS).read_bytes()
@@ -188,7 +188,6 @@ def test_a_trained_result_is_kept_after_tidying_code(finished, commands):
     assert re.match(r"train +params changed: lr\n", project.run("asrlab status"))
 
 
-@pytest.mark.slow
 def test_a_result_kept_by_dvc_commit_comes_back_after_an_experiment(finished):
     project = finished()
     weights = (project / WEIGHTS).read_bytes()
@@ -207,7 +206,6 @@ def test_touching_keeps_no_unfinished_stage(finished):
     assert project.run("asrlab status") == "report  it has not run\n"
 
 
-@pytest.mark.slow
 def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh):
     sets = {"m1": "train", "f1": "dev", "m3": "test_far", "f3": "test"}
     rows = [
@@ -225,7 +223,6 @@ def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh)
     assert re.match(r"manifests +inputs changed: corpus", fresh.run("asrlab status"))
 
 
-@pytest.mark.slow
 def test_returning_to_an_earlier_lr_restores_it(finished):
     project = finished()
     project.commit()
@@ -271,7 +268,6 @@ def test_a_killed_run_resumes(fresh, killed, next_driver, kill):
 
 
 @either_driver_dvc_long
-@pytest.mark.slow
 def test_a_second_run_is_refused(finished, driver):
     project = finished()
     project.commit()
@@ -292,7 +288,6 @@ def test_a_second_run_is_refused(finished, driver):
     assert "train" not in json.loads(project.run("dvc status --json"))
 
 
-@pytest.mark.slow
 def test_params_edited_under_dvc_are_not_given_the_old_outputs(finished):
     project = finished()
     project.set("epochs=25")

@@ -15,6 +15,8 @@ from asrlab.pipeline.stamps import differences
 from asrlab.pipeline.stray_files import set_aside_stray_files
 from helpers import DVC, SNAKEMAKE, Checkout, either_driver, either_driver_dvc_long
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = "results/model/model.safetensors"
 SET_ASIDE = "results/set-aside"
 
@@ -114,7 +116,6 @@ def test_both_drivers_write_the_same_lock(finished):
 
 
 @either_driver_dvc_long
-@pytest.mark.slow
 def test_a_users_file_in_an_output_folder_is_set_aside(finished, driver):
     project = finished()
     names = ["results/model/NOTES.md", "results/tables/mine/.hidden"]

@@ -16,6 +16,8 @@ from asrlab.stages.job import Job
 from asrlab.stages.loading import load_stage
 from helpers import replace_text
 
+pytestmark = pytest.mark.slow
+
 STATEMENT = "\nEDITED = 1\n"
 RUNS_THE_MODEL = {"train", "tune", "decode"}
 

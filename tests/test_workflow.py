@@ -20,6 +20,8 @@ from helpers import (
     replace_text,
 )
 
+pytestmark = pytest.mark.slow
+
 QUIET_DVC = f"{DVC} --quiet"
 
 
@@ -66,7 +68,6 @@ def test_the_manuals_stage_runs_in_a_checkout(finished):
     project.assert_nothing_to_do()
 
 
-@pytest.mark.slow
 def test_the_manuals_stage_runs_in_a_project_made_by_init(tmp_path, speech):
     create_project(tmp_path / "project")
     project = Checkout(tmp_path / "project")
@@ -99,7 +100,6 @@ def test_a_rule_that_is_no_stage_follows_file_times_and_shows_its_failure(finish
 
 
 @pytest.mark.parametrize("driver", [SNAKEMAKE, QUIET_DVC], ids=["snakemake", "dvc"])
-@pytest.mark.slow
 def test_a_run_prints_at_most_50_lines(fresh, driver):
     fresh.set("epochs=20", "decoders=[beam, greedy]")  # as many jobs as a default run has
     lines = fresh.run(driver).splitlines()
