@@ -189,3 +189,4 @@ def test_the_first_error_of_the_process_group_reaches_the_user(tmp_path, monkeyp
 
     killed = worker.explain_failure(statuses | {3: -signal.SIGKILL}, tmp_path)
     assert killed.startswith("worker 3 was killed")
+    assert worker.explain_failure({0: 1, 1: -signal.SIGKILL}, tmp_path).startswith("worker 1 was")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import soxr
 
 from asrlab.audio.augment import Augmentation, length_at_speed
 from asrlab.core.machine import MachineConfig
+from asrlab.data import dataset
 from forms import CPU
 from helpers import REPOSITORY
 from noisy_rooms import generated_sounds, noisy_rooms, request_of  # noqa: F401
@@ -50,6 +52,20 @@ def test_the_list_of_noises_is_not_pickled_for_each_batch(monkeypatch):
     reader = NoiseReader(Path(), RATE, workers=1)
     assert len(list(reader.prefetch([request_of([800])] * 5, CPU, noisy_rooms()))) == 5
     assert len(pickled) == int(multiprocessing.get_start_method() != "fork")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_signal_does_not_end_a_worker_that_is_still_starting(monkeypatch, number):
+    ignore_stop_signals = dataset._ignore_stop_signals
+
+    def signal_comes_first(worker_id):
+        os.kill(os.getpid(), number)
+        ignore_stop_signals(worker_id)
+
+    monkeypatch.setattr(dataset, "_ignore_stop_signals", signal_comes_first)
+    reader = NoiseReader(Path(), RATE, workers=1)
+    assert len(list(reader.prefetch([request_of([800])] * 3, CPU))) == 3
+    assert number not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 @pytest.mark.parametrize("speed", [0.5, 0.8, 0.9, 0.9137, 0.96, 1.05, 1.1, 1.2, 1.6, 2])

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ from asrlab.data.manifest import Utterance
 from asrlab.data.padding import pad_samples
 
 __all__ = ["AudioReader", "AudioRequest", "HostAudio", "pad_samples"]
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # For each row of a batch: the audio to join end to end, and the seed of its augmentation.
 AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt], int]]
@@ -128,7 +130,7 @@ class AudioReader:
             worker_init_fn=_ignore_stop_signals,
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
-        batches = loader if self.workers else read_ahead(loader)
+        batches = _start_workers(loader) if self.workers else read_ahead(loader)
         for batch in batches:
             if isinstance(batch, AsrlabError):
                 raise batch
@@ -149,7 +151,20 @@ class _Batches(Dataset[HostAudio | AsrlabError]):
             return error
 
 
+def _start_workers(loader: DataLoader[HostAudio | AsrlabError]) -> Iterator[Any]:
+    """Start the loader's workers, and return its batches.
+
+    A new worker inherits the blocked stop signals, so none can end it before it ignores them.
+    """
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        return iter(loader)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
+
+
 def _ignore_stop_signals(worker_id: int) -> None:
     """Keep a worker alive on Ctrl-C and SIGTERM, so that its parent can save a checkpoint."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)

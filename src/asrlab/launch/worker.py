@@ -70,7 +70,8 @@ def explain_failure(statuses: Mapping[int, int], error_folder: Path) -> str:
             "died or was silent for timeout_minutes, run again to resume. With GPUs, "
             f"NCCL_DEBUG=INFO shows more. The error was:\n{first['message']}"
         )
-    rank = min(causes or statuses)
+    killed = [rank for rank in causes if statuses[rank] == -signal.SIGKILL]  # not by another rank
+    rank = min(killed or causes or statuses)
     if statuses[rank] == -signal.SIGKILL:
         what = "was killed by SIGKILL, perhaps for lack of memory"
     elif statuses[rank] == -signal.SIGABRT:
