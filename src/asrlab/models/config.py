@@ -12,7 +12,7 @@ from asrlab.audio.config import AugmentConfig, FeatureConfig
 from asrlab.core import registry
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError
-from asrlab.models.heads import Head, SpecialTokens
+from asrlab.models.heads import Head, PhoneOnlyHead, SpecialTokens
 from asrlab.search.capabilities import Capability
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.phones import PhoneConfig
@@ -49,6 +49,10 @@ class ModelConfig(Settings):
         """Return the model's heads, `text` first. Any further head must be a CTC head."""
         return (Head(),)
 
+    def heads_with_unit(self, unit: Unit) -> tuple[Head, ...]:
+        """Return the model's heads as they are under the param `vocab.unit`."""
+        return tuple(head.with_unit(unit) for head in self.head_specs())
+
     def heads(self) -> tuple[str, ...]:
         """Return the names of the model's heads."""
         return tuple(head.name for head in self.head_specs())
@@ -67,8 +71,23 @@ class ModelConfig(Settings):
 
         `family` is the value of `model`, for the message. This runs before any stage.
         """
-        for head in self.head_specs():
+        heads = self.heads_with_unit(params.vocab.unit)
+        if params.vocab.unit == "phone":
+            self._check_phones_alone(family, heads)
+        for head in heads:
             head.check_params(family, params.phones)
+
+    def _check_phones_alone(self, family: str, heads: Sequence[Head]) -> None:
+        """Refuse `vocab.unit: phone` unless the model's only head can be a CTC head on phones."""
+        if len(heads) > 1:
+            reason = "makes text of its own phone head"
+        elif not isinstance(heads[0], PhoneOnlyHead):
+            reason = "has tokens of its own"
+        elif Capability.CTC not in self.capabilities():
+            reason = "has no CTC head"
+        else:
+            return
+        raise AsrlabError(f"vocab.unit: is phone, but with these settings {family} {reason}")
 
     def capabilities(self) -> tuple[Capability, ...]:
         """Return the ways in which the model gives text. Greedy search uses the first."""

@@ -46,6 +46,12 @@ class Head:
     # The error rates that validation reports as `dev_<name>`, and the units that each counts.
     error_rates: Mapping[str, Literal["word", "character"]] = {"wer": "word", "cer": "character"}
 
+    def with_unit(self, unit: Unit) -> "Head":
+        """Return the head that this one is under the param `vocab.unit`."""
+        if unit == "phone" and type(self) is Head:
+            return PhoneOnlyHead()
+        return self
+
     def load_tokenizer(self, folder: Path, unit: Unit) -> Tokenizer:
         """Return its tokenizer. `folder` is a bundle or the `vocab` stage's output."""
         return Vocabulary.load(folder / self.vocabulary_file, unit)
@@ -62,6 +68,8 @@ class Head:
 
     def assumed_size(self, vocab: VocabConfig, phones: PhoneConfig) -> tuple[int, str]:
         """Return the size of its vocabulary before that is built, and the source of the figure."""
+        if vocab.unit == "phone":
+            return PhoneHead().assumed_size(vocab, phones)
         if vocab.alphabet:
             return len(vocab.alphabet) + 1, "vocab.alphabet"
         if vocab.size:
@@ -99,3 +107,13 @@ class PhoneHead(Head):
                 f"phones.source: is none, but {family} has a phone head. "
                 "Set it to espeak, pinyin, or lexicon with phones.lexicon_file."
             )
+
+
+class PhoneOnlyHead(PhoneHead):
+    """The main head under `vocab.unit: phone`. The lexicon search makes words of its phones."""
+
+    name = Head.name
+    vocabulary_file = TEXT_FILE
+
+    def load_tokenizer(self, folder: Path, unit: Unit) -> Tokenizer:
+        return Vocabulary.load(folder / self.vocabulary_file, "phone")

@@ -108,7 +108,7 @@ def load_data(
     """Return the job's training and dev clips, labelled and filtered for `model`."""
     frontend = Frontend.load(paths.NORMALIZER, description.features, description.sample_rate)
     frontend.to(distributed.device)
-    heads = model.config.head_specs()
+    heads = model.config.heads_with_unit(description.vocab_unit)
     phones = job.settings("phones", PhoneConfig)
     labeller = Labeller(heads, tokenizers, description.text, phones, job.input_file)
     filters = job.settings("filters", FilterConfig)

@@ -26,12 +26,18 @@ _MAX_UNPRONOUNCED_WORD_SHARE = 1 / 2  # of the distinct training words
 def run(job: Job) -> None:
     """Write the text vocabulary, and the phone vocabulary unless `phones.source` is none."""
     texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
+    config = job.settings("vocab", VocabConfig)
+    phone_config = job.settings("phones", PhoneConfig)
     with atomic(paths.VOCAB) as folder:
-        vocabulary = text_vocabulary(texts, job.settings("vocab", VocabConfig), job.input_file)
+        if config.unit == "phone":
+            vocabulary = _phone_vocabulary(texts, make_phonemizer(job), phone_config)
+        else:
+            vocabulary = text_vocabulary(texts, config, job.input_file)
         vocabulary.save(folder / TEXT_FILE)
         log.info("text vocabulary: %d units (%s)", len(vocabulary), vocabulary.unit)
-        phone_config = job.settings("phones", PhoneConfig)
-        if phone_config.source != "none":
+        if config.unit == "phone":
+            vocabulary.save(folder / PHONE_FILE)
+        elif phone_config.source != "none":
             phones = _phone_vocabulary(texts, make_phonemizer(job), phone_config)
             phones.save(folder / PHONE_FILE)
             log.info("phone vocabulary: %d units", len(phones))
@@ -72,9 +78,8 @@ def _phone_vocabulary(texts: list[str], phonemizer: Phonemizer, config: PhoneCon
         if len(missing) > _MAX_UNPRONOUNCED_WORD_SHARE * len(words):
             raise AsrlabError(f"phones.source: {config.source} does not suit: {message}")
         log.warning("%s; their phone is <unk>", message)
-    # A pronunciation has spaces between its phones, so each phone counts as a word.
     pronunciations = [phonemizer(text) for text in texts]
-    return estimate_vocabulary(pronunciations, VocabConfig(unit="word"))
+    return estimate_vocabulary(pronunciations, VocabConfig(unit="phone"))
 
 
 def make_phonemizer(job: Job) -> Phonemizer:

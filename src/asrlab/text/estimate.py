@@ -22,7 +22,7 @@ _LOG_ERRORS_ONLY = 2
 class VocabConfig(Settings):
     """Which tokens a model's text head gives."""
 
-    unit: Unit = option("char", "kind of token: char, word, bpe, unigram")
+    unit: Unit = option("char", "kind of token: char, word, bpe, unigram, phone")
     size: int | None = option(
         None, "number of tokens: needed for bpe and unigram, else a cap", ge=3
     )
@@ -38,6 +38,8 @@ class VocabConfig(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.unit == "phone" and (self.size or self.vocab_file or self.pieces_file):
+            raise ValueError("phones come from the section `phones`, so they take no size or file")
         is_subword = self.unit in SUBWORD_UNITS
         if self.vocab_file or self.pieces_file:
             if not self.vocab_file or bool(self.pieces_file) != is_subword:

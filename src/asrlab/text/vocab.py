@@ -1,4 +1,4 @@
-"""Vocabularies of characters, words or SentencePiece pieces: text to token ids and back.
+"""Vocabularies of characters, words, SentencePiece pieces or phones: text to token ids and back.
 
 `vocab.txt` has one token per line, and a token's id is its line number from 0. The first is
 `<blank>`. It never occurs in a target, so it also serves as the start and the end of one.
@@ -13,7 +13,7 @@ from asrlab.core.files import read_lines, write_bytes, write_text
 from asrlab.text.normalize import PIECE_SPACE, is_han, join_words, split_words
 from asrlab.text.tokenizer import Tokenizer
 
-Unit = Literal["char", "word", "bpe", "unigram"]
+Unit = Literal["char", "word", "bpe", "unigram", "phone"]
 SUBWORD_UNITS = ("bpe", "unigram")  # these need a SentencePiece model
 
 BLANK = "<blank>"
@@ -29,7 +29,7 @@ _SPECIAL_SPELLINGS = {BLANK: "", SPACE: " ", UNKNOWN: UNKNOWN_CHARACTER}
 
 
 class Vocabulary:
-    """The tokenizer of one output head. Phones are a `word` vocabulary, with a phone for a word."""
+    """The tokenizer of one output head. The texts of a `phone` one are phones between spaces."""
 
     blank_id: int = 0
     start_id: int = blank_id
@@ -77,6 +77,8 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text that `ids` spell. The blank, which is also start and end, is skipped."""
         tokens = [self.tokens[i] for i in ids if i != self.blank_id]
+        if self.unit == "phone":
+            return " ".join(tokens)
         if self.unit == "word":
             return join_words(tokens)
         text = "".join(" " if token == SPACE else token for token in tokens)
@@ -89,7 +91,7 @@ class Vocabulary:
         """
         text = _SPECIAL_SPELLINGS.get(token, token).replace(PIECE_SPACE, " ")
         spelling = "".join(f" {c} " if is_han(c) else c for c in text)
-        if spelling and self.unit == "word":
+        if spelling and self.unit in ("word", "phone"):
             return f" {spelling} "
         return spelling
 
@@ -119,7 +121,9 @@ if TYPE_CHECKING:  # makes mypy check that `Vocabulary` keeps to the protocol
 
 
 def split_units(text: str, unit: Unit) -> list[str]:
-    """Split a normalised text into words, or else into characters with `<space>` for a space."""
+    """Split a text into phones, words, or else characters with `<space>` for a space."""
+    if unit == "phone":
+        return text.split()
     if unit == "word":
         return split_words(text)
     return [SPACE if character == " " else character for character in text]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from asrlab.core.config import Settings, option
 
@@ -83,6 +83,9 @@ class SelectionConfig(Settings):
 
     evaluate: Literal["epoch", "never"] | PositiveInt = option(
         "epoch", "when to evaluate on dev: epoch, never, or every so many steps"
+    )
+    dev_minutes: Literal["auto", "all"] | PositiveFloat = option(
+        "auto", "size of the dev sample to evaluate on; all; auto: 5% of train, at least 15"
     )
     metric: Literal["wer", "cer", "loss"] = option(
         "wer", "dev figure that ranks the weights: wer, cer, loss"

@@ -25,6 +25,7 @@ from asrlab.training.filtering import can_be_spliced, select_examples
 from asrlab.training.labelling import Labeller
 from asrlab.training.loop import TrainingData
 from asrlab.training.manifest_source import ManifestSource
+from asrlab.training.selection import sample_dev
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.watched_files import WatchedFiles
 
@@ -64,7 +65,8 @@ def load_training_data(
     noises_and_rooms = [*settings.augment.noises, *settings.augment.impulses]
     watched = WatchedFiles(recording.path for recording in noises_and_rooms)
     listed = labeller.read_examples(files.train_manifest)
-    dev = labeller.read_examples(files.dev_manifest)
+    train_seconds = sum(example.utterance.duration for example in listed)
+    dev = sample_dev(labeller.read_examples(files.dev_manifest), train_seconds, settings.selection)
     speed = _fastest_speed(augment)
     train, dropped = select_examples(listed, filters, speed, model, frontend)
 

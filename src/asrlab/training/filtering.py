@@ -40,7 +40,7 @@ def select_examples(
     counts = Counter(clip.reason for clip in dropped)
     reasons = "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
     if TOO_SHORT in counts:
-        reasons += " (larger units, such as vocab.unit: bpe, need fewer frames)"
+        reasons += " (less subsampling gives more frames, and vocab.unit: bpe needs fewer)"
     if not kept:
         raise AsrlabError(f"no training clip is left: {reasons}")
     if dropped:

@@ -5,17 +5,49 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor
 
 from asrlab.core.console import log
+from asrlab.core.seeds import derive_seed
+from asrlab.data.examples import Example
 from asrlab.training.checkpoint import Checkpoints, DamagedError, load_checkpoint
 from asrlab.training.config import SelectionConfig
 
 Curves = Sequence[Mapping[str, float]]  # a row for each evaluation
 
+# How much of dev `dev_minutes: auto` takes. An evaluation then costs about 2% of an epoch.
+_DEV_SHARE_OF_TRAINING = 1 / 20
+_MIN_DEV_SECONDS = 15 * 60
+
 
 def ranked_steps(curves: Curves, config: SelectionConfig) -> list[int]:
     """Return the evaluated steps, best first. Ties go to the lower loss, then the earlier step."""
     rows = [row for row in curves if "dev_loss" in row]
-    rows.sort(key=lambda row: (row[f"dev_{config.metric}"], row["dev_loss"]))
+    rows.sort(key=lambda row: (dev_figure(row, config.metric), row["dev_loss"]))
     return [int(row["step"]) for row in rows]
+
+
+def dev_figure(row: Mapping[str, float], metric: str) -> float:
+    """Return a row's figure for `metric`. With phones alone, phone error stands for WER and CER."""
+    column = f"dev_{metric}"
+    return row[column] if column in row else row["dev_per"]
+
+
+def sample_dev(
+    dev: Sequence[Example], train_seconds: float, config: SelectionConfig
+) -> list[Example]:
+    """Return the dev clips that training evaluates on, in their order. No seed changes them."""
+    if config.dev_minutes == "all":
+        return list(dev)
+    if config.dev_minutes == "auto":
+        wanted_seconds = max(_MIN_DEV_SECONDS, _DEV_SHARE_OF_TRAINING * train_seconds)
+    else:
+        wanted_seconds = 60 * config.dev_minutes
+    chosen = set()
+    seconds = 0.0
+    for example in sorted(dev, key=lambda example: derive_seed("dev", example.utterance.id)):
+        if seconds >= wanted_seconds:
+            break
+        chosen.add(example.utterance.id)
+        seconds += example.utterance.duration
+    return [example for example in dev if example.utterance.id in chosen]
 
 
 def is_out_of_patience(curves: Curves, config: SelectionConfig) -> bool:

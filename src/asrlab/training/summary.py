@@ -12,7 +12,7 @@ from asrlab.data.manifest import Rejected, hours
 from asrlab.models.base import count_parameters
 from asrlab.nn.devices import describe_device
 from asrlab.training.loop import Trainer
-from asrlab.training.selection import Curves
+from asrlab.training.selection import Curves, dev_figure
 
 _HOPELESS_CER = 95  # percent
 
@@ -63,7 +63,8 @@ def log_outcome(trainer: Trainer, chosen_steps: Sequence[int]) -> None:
     if list(chosen_steps) != [trainer.state.step]:
         steps = ", ".join(map(str, chosen_steps))
         log.info("the model is the mean of the weights at steps %s", steps)
-    if min(row.get("dev_cer", 0) for row in trainer.state.curves) >= _HOPELESS_CER:
+    errors = [dev_figure(row, "cer") if "dev_loss" in row else 0 for row in trainer.state.curves]
+    if min(errors) >= _HOPELESS_CER:
         log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
 
 

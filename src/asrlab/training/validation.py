@@ -17,6 +17,7 @@ from asrlab.models.heads import Head
 from asrlab.models.preparation import BatchPreparer
 from asrlab.scoring.errors import character_errors, word_errors
 from asrlab.text.tokenizer import Tokenizer
+from asrlab.text.vocab import Vocabulary
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.loader import split_into_micro_batches
 from asrlab.training.settings import TrainingSettings
@@ -62,7 +63,7 @@ def validate(
     loss = sum(result.loss for result in results) / len(dev)
     tokens = sum(result.tokens for result in results)
     frames = sum(result.frames for result in results)
-    text_head, *other_heads = model.config.head_specs()
+    text_head, *other_heads = _heads(model, preparer.context.tokenizers[TEXT_HEAD])
     figures = {"dev_loss": round(loss, 4) if math.isfinite(loss) else math.inf}
     figures |= _error_rates(text_head, results)
     # Rounded down, so that 100 means no token at all.
@@ -70,6 +71,13 @@ def validate(
     for head in other_heads:
         figures |= _error_rates(head, results)
     return figures
+
+
+def _heads(model: AsrModel, tokenizer: Tokenizer) -> tuple[Head, ...]:
+    """Return the model's heads, given the `tokenizer` of its main one."""
+    if isinstance(tokenizer, Vocabulary):
+        return model.config.heads_with_unit(tokenizer.unit)
+    return model.config.head_specs()
 
 
 def _error_rates(head: Head, results: Sequence[_BatchResult]) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """The settings of the Conformer encoder."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -15,6 +15,7 @@ class Config(BlockConfig, EncoderConfig):
     streams: ClassVar[bool] = True
 
     blocks: int = option(4, "Conformer blocks in the encoder", ge=1)
+    subsampling: Literal[2, 3, 4, 6] = option(4, "feature frames per encoder frame: 2, 3, 4, 6")
     subsampling_channels: list[PositiveInt] = option(
         [16, 32], "channels of the two subsampling convolutions", min_length=2, max_length=2
     )

@@ -1,4 +1,6 @@
-"""The Conformer encoder: convolutions that subsample time by 4, then Conformer blocks."""
+"""The Conformer encoder: convolutions that subsample time, then Conformer blocks."""
+
+import math
 
 import torch
 import torch.nn.functional as F
@@ -16,40 +18,51 @@ from asrlab.nn.packing import FramePacker
 from asrlab.nn.tracing import at_least
 
 _KERNEL = 3  # of each subsampling convolution, in both time and frequency
-_STRIDE = 2  # likewise
-_SUBSAMPLING = 4  # of the two convolutions together
-_RECEPTIVE_FIELD = 7  # feature frames that the two convolutions read for one encoder frame
-_OVERLAP = _RECEPTIVE_FIELD - _SUBSAMPLING  # feature frames that neighbouring frames both read
+_BIN_STRIDE = 2  # of each convolution
+_TIME_STRIDES = {2: (2, 1), 3: (3, 1), 4: (2, 2), 6: (2, 3)}  # of the two, by their product
 _MIN_CHANNELS_FOR_MATMUL = 64  # from here on, `_convolve_by_matmul` trains faster on a CPU
 
 
-def _subsampled(size: int) -> int:
-    """Return what the two convolutions leave of `size` frames or bins."""
-    return (size - _OVERLAP) // _SUBSAMPLING
+def _convolved(size: int, strides: tuple[int, int]) -> int:
+    """Return what the two convolutions, with these strides, leave of `size` frames or bins."""
+    stride = math.prod(strides)
+    return (size - _receptive_field(strides) + stride) // stride
+
+
+def _receptive_field(strides: tuple[int, int]) -> int:
+    """Return how many frames or bins the two convolutions read for one output."""
+    return _KERNEL + (_KERNEL - 1) * strides[0]
 
 
 class Encoder(AcousticEncoder):
-    """Two unpadded 3x3 convolutions of stride 2, a linear layer, and the blocks."""
-
-    subsampling = _SUBSAMPLING
+    """Two unpadded, strided 3x3 convolutions, a linear layer, and the blocks."""
 
     def __init__(self, config: Config, feature_dim: int, pad_left: bool = False) -> None:
         super().__init__()
         self.config = config
-        self.left_padding = _SUBSAMPLING if pad_left else 0  # feature frames
-        self.min_features = _RECEPTIVE_FIELD - self.left_padding
-        self.first_centre = max(0, _RECEPTIVE_FIELD // 2 - self.left_padding)
+        self.subsampling = config.subsampling
+        self.strides = _TIME_STRIDES[self.subsampling]
+        self.receptive_field = _receptive_field(self.strides)
+        # The feature frames that an encoder frame shares with later ones, and the whole groups of
+        # `subsampling` feature frames that hold those.
+        self.overlap = self.receptive_field - self.subsampling
+        self.overlap_groups = math.ceil(self.overlap / self.subsampling)
+        self.left_padding = self.overlap_groups * self.subsampling if pad_left else 0
+        self.min_features = self.receptive_field - self.left_padding
+        self.first_centre = max(0, self.receptive_field // 2 - self.left_padding)
         first_channels, second_channels = config.subsampling_channels
-        self.first = nn.Conv2d(1, first_channels, _KERNEL, _STRIDE)
-        self.second = nn.Conv2d(first_channels, second_channels, _KERNEL, _STRIDE)
-        self.project = Linear(second_channels * _subsampled(feature_dim), config.width)
+        first_stride, second_stride = ((stride, _BIN_STRIDE) for stride in self.strides)
+        self.first = nn.Conv2d(1, first_channels, _KERNEL, first_stride)
+        self.second = nn.Conv2d(first_channels, second_channels, _KERNEL, second_stride)
+        bins = _convolved(feature_dim, (_BIN_STRIDE, _BIN_STRIDE))
+        self.project = Linear(second_channels * bins, config.width)
         self.dropout = Dropout(config.dropout)
         self.blocks = BlockStack(config, config.blocks)
         self.norm = nn.LayerNorm(config.width)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Count each clip's frames. A clip too short for the convolutions is padded to give one."""
-        return ((lengths + self.left_padding - _OVERLAP) // _SUBSAMPLING).clamp(min=1)
+        return ((lengths + self.left_padding - self.overlap) // self.subsampling).clamp(min=1)
 
     def forward(
         self, features: Tensor, lengths: Tensor, span: AttentionSpan | None = None
@@ -58,7 +71,7 @@ class Encoder(AcousticEncoder):
         missing = at_least(self.min_features - features.shape[1], 0)
         features = F.pad(features, (0, 0, self.left_padding, missing))
         frame_counts = self.output_lengths(lengths)
-        valid = valid_mask(frame_counts, _subsampled(features.shape[1]))
+        valid = valid_mask(frame_counts, _convolved(features.shape[1], self.strides))
         if features.is_cpu:
             packer = FramePacker(valid)
         else:  # an empty row keeps one frame to attend to, but batch norm must not count that
@@ -83,9 +96,9 @@ class Encoder(AcousticEncoder):
 
     def stream(self, features: Tensor, cache: Cache, span: AttentionSpan) -> Tensor:
         """Return the frames (1, time, width) of each chunk that these features complete."""
-        stride = span.chunk * _SUBSAMPLING
-        features = cache.windows(self, features, stride + _OVERLAP, stride, self.left_padding)
-        ready = cache.enough(features, _RECEPTIVE_FIELD)
+        stride = span.chunk * self.subsampling
+        features = cache.windows(self, features, stride + self.overlap, stride, self.left_padding)
+        ready = cache.enough(features, self.receptive_field)
         if ready is None:
             return features.new_zeros(1, 0, self.config.width)
         x = self._subsample(ready)
@@ -106,7 +119,7 @@ class Encoder(AcousticEncoder):
         return x
 
     def _subsample(self, features: Tensor) -> Tensor:
-        """Map (batch, time, bins) to (batch, about time / 4, width)."""
+        """Map (batch, time, bins) to (batch, about time / subsampling, width)."""
         is_wide = self.second.in_channels >= _MIN_CHANNELS_FOR_MATMUL
         if is_wide and features.is_cpu and self.training:
             x = self._convolve_by_matmul(features)
@@ -120,14 +133,14 @@ class Encoder(AcousticEncoder):
     def _subsample_packed(self, features: Tensor, valid: Tensor) -> Tensor:
         """Subsample without the padding, giving (real frames, width).
 
-        `valid` (batch, frames) marks the real encoder frames. Features are taken in groups of 4,
-        and frame t reads groups t and t + 1, so a clip of n frames needs n + 1 groups. Those of all
-        clips are joined into one clip, and each output that straddles two clips is dropped.
+        `valid` (batch, frames) marks the real encoder frames. Features are taken in groups of
+        `subsampling`, and frame t reads group t and the `overlap_groups` after it. The groups that
+        clips need are joined into one clip, and each output that straddles two clips is dropped.
         """
-        starts_frame = F.pad(valid, (0, 1))  # (batch, groups)
-        is_needed = F.pad(valid, (1, 0), value=True)
-        missing = starts_frame.shape[1] * _SUBSAMPLING - features.shape[1]
-        groups = F.pad(features, (0, 0, 0, missing)).unflatten(1, (-1, _SUBSAMPLING))
+        starts_frame = F.pad(valid, (0, self.overlap_groups))  # (batch, groups)
+        is_needed = F.pad(valid, (self.overlap_groups, 0), value=True)
+        missing = starts_frame.shape[1] * self.subsampling - features.shape[1]
+        groups = F.pad(features, (0, 0, 0, missing)).unflatten(1, (-1, self.subsampling))
         joined = groups[is_needed].flatten(0, 1)
         frames = self._subsample(joined.unsqueeze(0))[0]
         within_one_clip = starts_frame[is_needed].nonzero()[:, 0]
@@ -140,8 +153,8 @@ class Encoder(AcousticEncoder):
         some work, but avoids the gradient of a strided convolution, which is slow on a CPU.
         """
         patches = features
-        for _ in range(2):
-            patches = patches.unfold(1, _KERNEL, _STRIDE).unfold(2, _KERNEL, _STRIDE)
+        for stride in self.strides:
+            patches = patches.unfold(1, _KERNEL, stride).unfold(2, _KERNEL, _BIN_STRIDE)
         # To (batch, time, bins, 3, 3, 9): the second layer's patch, then the first layer's inputs.
         patches = patches.permute(0, 1, 2, 5, 6, 3, 4).flatten(5)
         patches = F.pad(patches, (0, 1), value=1.0)  # a constant input, which the bias multiplies
