@@ -77,6 +77,18 @@ stages:
       - data/lm/lm.arpa
       - .stamps/lm.json
 
+  lexicon:
+    cmd: exec python3 workflow/launch.py lexicon
+    deps:
+      - data/scan/lexicon.json
+      - data/lm/lm.arpa
+    params:  # the scan file holds whether `decoders` or `vocab.unit` asks for a lexicon
+      - text
+      - phones
+    outs:
+      - data/lexicon
+      - .stamps/lexicon.json
+
   fetch:
     cmd: exec python3 workflow/launch.py fetch
     deps:
@@ -135,6 +147,7 @@ stages:
       - data/normalizer/mean_std.npz
       - data/vocab
       - data/lm/lm.arpa
+      - data/lexicon
       - results/train/model.safetensors
       - results/train/config.json
     params:
@@ -154,6 +167,7 @@ stages:
       - data/normalizer/mean_std.npz
       - data/vocab
       - data/lm/lm.arpa
+      - data/lexicon
       - results/train/model.safetensors
       - results/train/config.json
       - results/tune.json
@@ -207,6 +221,7 @@ stages:
     deps:
       - data/scan/report.json
       - data/manifests
+      - data/lm/lm.arpa
       - results/train/summary.json
       - results/train/curves.csv
       - results/scores.json

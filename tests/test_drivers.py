@@ -96,7 +96,7 @@ def test_language_models_are_tracked_and_never_retrain(finished):
     project = finished()
     (project / "more.txt").write_text("Call, NOW!\n")
     project.set("decoders=[beam]", "lm.text_files=[more.txt]", "decoding.tune_clips=2")
-    assert project.executed("dvc repro bundle") == {"lm", "tune", "bundle"}
+    assert project.executed("dvc repro bundle") == {"lm", "lexicon", "tune", "bundle"}
     assert "\tcall now\t" in (project / "results/model/lm.arpa").read_text()
     tuned, stored = (
         project.json("results/tune.json")["beam"],

@@ -40,6 +40,7 @@ rule report:
     input:
         "data/scan/report.json",
         expand("data/manifests/{set}.jsonl", set=SETS),
+        "data/lm/lm.arpa",
         "results/train/summary.json",
         "results/train/curves.csv",
         "results/scores.json",

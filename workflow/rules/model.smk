@@ -12,6 +12,20 @@ rule lm:
         "exec python3 workflow/launch.py lm"
 
 
+rule lexicon:
+    """Pronounce the language model's words, if the lexicon search needs them."""
+    input:
+        "data/scan/lexicon.json",
+        "data/lm/lm.arpa",
+    output:
+        directory("data/lexicon"),
+        ".stamps/lexicon.json",
+    log:
+        "logs/lexicon.log",
+    shell:
+        "exec python3 workflow/launch.py lexicon"
+
+
 rule fetch:
     """Download or copy the pretrained model, if there is one."""
     input:
@@ -59,6 +73,7 @@ rule tune:
         "data/normalizer/mean_std.npz",
         "data/vocab",
         "data/lm/lm.arpa",
+        "data/lexicon",
         "results/train/model.safetensors",
         "results/train/config.json",
     output:
@@ -79,6 +94,7 @@ rule bundle:
         "data/normalizer/mean_std.npz",
         "data/vocab",
         "data/lm/lm.arpa",
+        "data/lexicon",
         "results/train/model.safetensors",
         "results/train/config.json",
         "results/tune.json",

@@ -49,6 +49,11 @@ class Arpa:
     orders: list[Ngrams]  # 1-grams first
 
 
+def is_special(word: str) -> bool:
+    """Return whether a word is a special token, such as `<s>` or `<unk>`."""
+    return word.startswith("<") and word.endswith(">")
+
+
 def write_arpa(path: Path, arpa: Arpa) -> None:
     """Write an ARPA file with seven significant digits. A back-off weight of 0 is left out."""
     counts = [len(ngrams.words) for ngrams in arpa.orders]

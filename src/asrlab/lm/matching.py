@@ -8,7 +8,7 @@ import numpy as np
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
-from asrlab.lm.arpa import Arpa, read_arpa
+from asrlab.lm.arpa import Arpa, is_special, read_arpa
 from asrlab.text.normalize import PIECE_SPACE, TextConfig, is_han, split_words
 from asrlab.text.vocab import SPACE
 
@@ -24,7 +24,7 @@ def match_spelling(arpa: Arpa, text: TextConfig, alphabet: Collection[str]) -> A
     script is refused, with a message before which the caller puts the file's name.
     """
     words = _convert_case(arpa.words, text)
-    ordinary_words = [word for word in words if not _is_special(word)]
+    ordinary_words = [word for word in words if not is_special(word)]
     is_over_characters = len(ordinary_words) > 1 and all(len(word) == 1 for word in ordinary_words)
     if is_over_characters:
         space_tokens = [token for token in _SPACE_TOKENS if token in words]
@@ -44,7 +44,7 @@ def common_words(path: Path, count: int = 100) -> list[str]:
         return []
     likeliest_first = np.argsort(-arpa.orders[0].log_probs, kind="stable")
     words = [arpa.words[i] for i in likeliest_first]
-    return [word for word in words if not _is_special(word)][:count]
+    return [word for word in words if not is_special(word)][:count]
 
 
 def _check_units(words: list[str]) -> None:
@@ -79,11 +79,6 @@ def _check_script(words: list[str], alphabet: Collection[str]) -> None:
         )
 
 
-def _is_special(word: str) -> bool:
-    """Return whether a word is a special token, such as `<s>` or `<unk>`."""
-    return word.startswith("<") and word.endswith(">")
-
-
 def _is_subword_piece(word: str) -> bool:
     """Return whether a word has the mark of SentencePiece, WordPiece or subword-nmt."""
     return len(word) > 1 and (word.startswith((PIECE_SPACE, "##")) or word.endswith("@@"))
@@ -102,7 +97,7 @@ def _convert_case(words: list[str], text: TextConfig) -> list[str]:
     changed = []
     for index, word in enumerate(words):
         converted = convert(word)
-        if converted not in listed and not _is_special(word):
+        if converted not in listed and not is_special(word):
             words[index] = converted
             listed.add(converted)
             changed.append(word)

@@ -17,6 +17,7 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 NORMALIZER_FILE = "mean_std.npz"
 LM_FILE = "lm.arpa"
+LEXICON_FOLDER = "lexicon"
 EXPORT_FILE = "export.json"
 
 
@@ -52,6 +53,19 @@ class Bundle:
     vocab: Path  # a folder
     lm: Path | None = None
     export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
+    lexicon: Path | None = None  # a folder of pronunciations, for the lexicon search
+
+
+def find_lexicon(folder: Path) -> Path | None:
+    """Return a lexicon's `folder`, or None if it is absent or empty."""
+    if _lexicon_files(folder):
+        return folder
+    return None
+
+
+def _lexicon_files(folder: Path) -> list[Path]:
+    """Return the files of a lexicon's folder, without the hidden ones that Snakemake leaves."""
+    return sorted(folder.glob("[!.]*"))
 
 
 def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> None:
@@ -70,12 +84,16 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
         files[WEIGHTS_FILE] = bundle.weights
     if bundle.lm:
         files[LM_FILE] = bundle.lm
+    if bundle.lexicon:
+        for path in _lexicon_files(bundle.lexicon):
+            files[f"{LEXICON_FOLDER}/{path.name}"] = path
     for path in files.values():
         if not path.is_file():
             raise AsrlabError(f"{path}: is missing, and the bundle needs it")
     with atomic(folder) as partial:
         write_json(partial / CONFIG_FILE, config.model_dump())
         for name, path in files.items():
+            (partial / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(path, partial / name)
 
 
@@ -104,4 +122,6 @@ def read_bundle(folder: Path, exports: bool = True) -> Bundle:
     if is_export and not exports:
         raise AsrlabError(f"{folder}: is an export already; name the bundle that it was made from")
     export = folder / EXPORT_FILE if is_export else None
-    return Bundle(config, folder / WEIGHTS_FILE, folder / NORMALIZER_FILE, folder, lm, export)
+    lexicon = find_lexicon(folder / LEXICON_FOLDER)
+    weights = folder / WEIGHTS_FILE
+    return Bundle(config, weights, folder / NORMALIZER_FILE, folder, lm, export, lexicon)

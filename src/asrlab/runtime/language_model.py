@@ -29,6 +29,8 @@ def load_external_language_model(
     common = common_words(bundled) if bundled else []
     vocab = acoustic.vocab
     alphabet = {character for token in vocab.tokens for character in vocab.spell(token)}
+    if acoustic.config.vocab_unit == "phone":  # its tokens spell nothing, so any script may do
+        alphabet = set("".join(common or arpa.words))
     with blame(path):
         lm = build_language_model(match_spelling(arpa, acoustic.config.text, alphabet))
     if SPACE in lm.words:  # a model of characters has no words to compare

@@ -7,7 +7,7 @@ from asrlab.core.config import parse
 from asrlab.core.files import read_json
 from asrlab.core.progress import progress
 from asrlab.data.manifest import read_manifest
-from asrlab.runtime.bundle import Bundle, BundleConfig, write_bundle
+from asrlab.runtime.bundle import Bundle, BundleConfig, find_lexicon, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
@@ -38,4 +38,5 @@ def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
     `decoding` has the keys of the bundle's config that training does not set.
     """
     config = parse(BundleConfig, {**read_json(paths.MODEL_CONFIG), **decoding})
-    return Bundle(config, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB, paths.LM)
+    lexicon = find_lexicon(paths.LEXICON)
+    return Bundle(config, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB, paths.LM, lexicon=lexicon)
