@@ -21,11 +21,14 @@ _PITCH_PARAMETER = 3
 _ABSOLUTE_VALUE = 0
 _POSITION_IN_CHARACTERS = 1
 _IPA_WITH_SPACES = 0x02 | ord(" ") << 8  # the IPA flag, with the separator in the second byte
+_IPA_WITH_UNDERSCORES = 0x02 | ord("_") << 8  # which leaves spaces to separate words
 _CONTINUE = 0  # what the callback returns to go on synthesising
 _SynthCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 _BYTES_PER_SAMPLE = 2
-_NOT_A_PHONE = re.compile(r"[\u02c8\u02cc]|\([a-z-]+\)")  # stress marks and language switches
+STRESS_MARKS = "\u02c8\u02cc"  # IPA's primary and secondary stress, written before the vowel
+_LANGUAGE_SWITCH = re.compile(r"\([a-z-]+\)")
+_NOT_A_PHONE = re.compile(f"[{STRESS_MARKS}]|{_LANGUAGE_SWITCH.pattern}")
 
 
 def _short_path(folder: str) -> str:
@@ -72,15 +75,32 @@ class Espeak:
 
     def phones(self, word: str, voice: str) -> list[str]:
         """Return the pronunciation of a word as IPA phones, without stress marks."""
+        return _NOT_A_PHONE.sub("", self._transcribe(word, voice, _IPA_WITH_SPACES)).split()
+
+    def stressed_phones(self, word: str, voice: str) -> list[str]:
+        """Return the phones of a word, with one of `STRESS_MARKS` before each stressed vowel."""
+        ipa = _LANGUAGE_SWITCH.sub("", self._transcribe(word, voice, _IPA_WITH_SPACES))
+        return [phone for phone in ipa.split() if phone not in STRESS_MARKS]
+
+    def phones_before(self, word: str, next_word: str, voice: str) -> list[str]:
+        """Return the phones of a word that `next_word` follows, without stress marks.
+
+        The list is empty if espeak-ng does not say the two as two words.
+        """
+        ipa = self._transcribe(f"{word} {next_word}", voice, _IPA_WITH_UNDERSCORES)
+        spoken = [part.replace("_", " ").split() for part in _NOT_A_PHONE.sub("", ipa).split()]
+        words = [phones for phones in spoken if phones]
+        return words[0] if len(words) == 2 else []
+
+    def _transcribe(self, text: str, voice: str, mode: int) -> str:
+        """Return espeak-ng's phonetic transcription of a text, in the notation of `mode`."""
         self.select(voice)
-        remaining = ctypes.c_char_p(word.encode())
+        remaining = ctypes.c_char_p(text.encode())
         clauses = []
         while remaining.value:  # each call converts one clause, and moves the pointer past it
-            clause = self._library.espeak_TextToPhonemes(
-                ctypes.byref(remaining), _UTF8, _IPA_WITH_SPACES
-            )
+            clause = self._library.espeak_TextToPhonemes(ctypes.byref(remaining), _UTF8, mode)
             clauses.append((clause or b"").decode())
-        return _NOT_A_PHONE.sub("", " ".join(clauses)).split()
+        return " ".join(clauses)
 
     def speak(self, text: str, voice: str, words_per_minute: int, pitch: int, seed: int) -> bytes:
         """Synthesise a text as mono 16-bit PCM at `self.rate`. `pitch` is from 0 to 100.
