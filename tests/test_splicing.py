@@ -34,7 +34,8 @@ RATE = 100
 
 
 def test_the_best_path_is_that_of_brute_force():
-    states = Aligner("ab").text_states(["a", "b"]).states
+    text = Aligner("ab").text_graph([["a"], ["b"]])
+    states = text.states
     rng = np.random.default_rng(0)
     needed = set(np.flatnonzero(states))
     for frames in [6, 7, 8] * 3:
@@ -42,8 +43,8 @@ def test_the_best_path_is_that_of_brute_force():
         walks = (np.cumsum(moves) for moves in product(range(3), repeat=frames))
         valid = [walk for walk in walks if walk[-1] < len(states) and needed <= set(walk)]
         best = max(valid, key=lambda walk: scores[range(frames), states[walk]].sum())
-        assert best_path(scores, states).tolist() == best.tolist()
-    assert not len(best_path(scores[:5], states))
+        assert best_path(scores, text).tolist() == best.tolist()
+    assert not len(best_path(scores[:5], text))
 
 
 @pytest.mark.parametrize("source", ["espeak", "none"])
@@ -78,11 +79,11 @@ def test_words_are_found_where_they_were_put(corpus, source):
     errors = np.abs([truth[key] - found[key].words for key in truth])
     # A frame's window and derivatives reach 53 ms either way, so a word beside a pause grows.
     assert errors.max() < 0.053
-    for words, states in found.values():
+    for words, states, _ in found.values():
         assert (states > 0).sum() == round(100 * sum(end - start for start, end in words))
 
 
-def label(text):
+def label(text, pronunciations=()):
     return {"text": text}, {"text": [*map(ord, text.split())]}
 
 

@@ -20,6 +20,9 @@ class Alignment(NamedTuple):
 
     words: list[tuple[float, float]]  # each word's start and end, in seconds into the clip
     states: NDArray[np.int16]  # (frames,) HMM states: 0 is silence, and each phone has three
+    # Each word's phones with spaces between, if the aligner picked among variants. They have no
+    # position marks, and are "" for a word without a pronunciation.
+    pronunciations: tuple[str, ...] = ()
 
 
 def write_alignments(path: Path, clips: Iterable[tuple[str, Alignment]]) -> None:
@@ -36,17 +39,21 @@ def read_alignments(path: Path) -> dict[str, Alignment]:
         run_states, run_lengths = np.array(record["states"]).T
         states = run_states.astype(np.int16).repeat(run_lengths)
         words = [(start, end) for start, end in record["words"]]
-        alignments[record["id"]] = Alignment(words, states)
+        pronunciations = tuple(record.get("pronunciations", ()))
+        alignments[record["id"]] = Alignment(words, states, pronunciations)
     return alignments
 
 
 def _to_record(utterance_id: str, alignment: Alignment) -> dict[str, Any]:
-    return {
+    record = {
         "id": utterance_id,
         "words": alignment.words,
         "states": _run_length_encode(alignment.states),
         "format_version": FORMAT_VERSION,
     }
+    if alignment.pronunciations:
+        record["pronunciations"] = alignment.pronunciations
+    return record
 
 
 def _run_length_encode(states: NDArray[np.int16]) -> list[list[int]]:

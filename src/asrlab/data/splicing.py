@@ -14,10 +14,11 @@ from asrlab.audio.config import AugmentConfig
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.data.alignments import Alignment
-from asrlab.data.examples import TEXT_HEAD, Example, Excerpt, References, Targets
+from asrlab.data.examples import Example, Excerpt, References, Targets
 from asrlab.text.normalize import split_words
 
-Labeller = Callable[[str], tuple[References, Targets]]  # from a normalised text
+# From a normalised text and the pronunciations that alignment picked for its words, if any.
+Labeller = Callable[[str, tuple[str, ...]], tuple[References, Targets]]
 
 _MARGIN_SECONDS = 0.1  # of silence that a clip's first and last word keep
 _MIN_WORD_SECONDS = 0.1  # a word shorter than this is usually misaligned
@@ -48,30 +49,32 @@ class Splicer:
         self._silences: dict[str, tuple[Example, Example]] = {}  # before and after, by clip id
         self._words: list[Example] = []  # of all clips, in the order in which they are spoken
         cached_label = cache(label)
+        spellings: list[str] = []
         long_enough: list[bool] = []
         for example in examples:
             if example.utterance.id not in alignments:
                 continue
-            spans = alignments[example.utterance.id].words
-            before, *words, after = _cut_into_words(example, spans, cached_label)
+            alignment = alignments[example.utterance.id]
+            before, *words, after = _cut_into_words(example, alignment, cached_label)
             self._silences[example.utterance.id] = (before, after)
             self._words += words
-            long_enough += [end - start >= _MIN_WORD_SECONDS for start, end in spans]
+            spellings += split_words(example.utterance.text)
+            long_enough += [end - start >= _MIN_WORD_SECONDS for start, end in alignment.words]
         learnable = are_learnable(self._words) if self._words else []
         self._usable = [all(checks) for checks in zip(long_enough, learnable, strict=True)]
         if not any(self._usable):
             raise AsrlabError("augment.splice_share: no training word is long enough to be cut out")
         log.debug("splicing from %d of %d words", sum(self._usable), len(self._words))
-        self._pools = self._make_pools()
+        self._pools = self._make_pools(spellings)
 
-    def _make_pools(self) -> dict[str | None, _WordPool]:
+    def _make_pools(self, spellings: Sequence[str]) -> dict[str | None, _WordPool]:
         """Return the usable words of each speaker, and under None those of all speakers.
 
-        `splice_balance` lowers the weight of each occurrence of a frequent word.
+        `splice_balance` lowers the weight of each occurrence of a frequent word. `spellings` tell
+        the words apart, since their references may be phones.
         """
-        texts = [word.references[TEXT_HEAD] for word in self._words]
-        counts = Counter(texts)
-        weights = [counts[text] ** -self._config.splice_balance for text in texts]
+        counts = Counter(spellings)
+        weights = [counts[word] ** -self._config.splice_balance for word in spellings]
         by_speaker = defaultdict[str | None, list[int]](list)
         for index, word in enumerate(self._words):
             if self._usable[index]:
@@ -123,20 +126,23 @@ class Splicer:
         return phrase
 
 
-def _cut_into_words(
-    example: Example, spans: Sequence[tuple[float, float]], label: Labeller
-) -> list[Example]:
+def _cut_into_words(example: Example, alignment: Alignment, label: Labeller) -> list[Example]:
     """Return a clip's leading silence, each of its words, and its trailing silence.
 
-    `spans` has each word's start and end in seconds. A pause between words is cut in the middle.
+    A pause between words is cut in the middle.
     """
     clip = example.utterance
+    spans = alignment.words
     speech_start = max(0.0, spans[0][0] - _MARGIN_SECONDS)
     speech_end = min(clip.duration, spans[-1][1] + _MARGIN_SECONDS)
     pause_middles = [(end + start) / 2 for (_, end), (start, _) in pairwise(spans)]
     cuts = [0.0, speech_start, *pause_middles, speech_end, clip.duration]
-    texts = ["", *split_words(clip.text), ""]
+    words = [
+        label(word, alignment.pronunciations[index : index + 1])
+        for index, word in enumerate(split_words(clip.text))
+    ]
+    silence = label("", ())
     return [
-        Example(clip, *label(text), Excerpt(clip, start, end))
-        for text, (start, end) in zip(texts, pairwise(cuts), strict=True)
+        Example(clip, *labels, Excerpt(clip, start, end))
+        for labels, (start, end) in zip([silence, *words, silence], pairwise(cuts), strict=True)
     ]

@@ -1,8 +1,8 @@
 """The spelling of phones: marks for their place in the word, and stand-ins for missing ones."""
 
-import os
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Literal
 
 from asrlab.text.lexicon_file import Pronunciation
@@ -39,7 +39,8 @@ def nearest_phone(phone: str, choices: Iterable[str]) -> str | None:
 
     def distance(choice: str) -> tuple[int, int, bool, str]:
         choice_base = _POSITION_MARK.sub("", choice)
-        shared = len(os.path.commonprefix([base, choice_base]))
+        agreeing = (ours == theirs for ours, theirs in zip(base, choice_base, strict=False))
+        shared = sum(takewhile(bool, agreeing))
         return -shared, len(choice_base), choice != choice_base + mark, choice
 
     related = [choice for choice in choices if choice[0] == phone[0]]

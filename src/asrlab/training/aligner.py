@@ -2,7 +2,8 @@
 
 A CTC model marks a word with one spike, anywhere near it, and must be trained first. This model
 trains in seconds and accounts for every frame. It has one state for silence and three for each
-phone. Each state is one diagonal Gaussian, and transitions cost nothing.
+phone. Each state is one diagonal Gaussian, and transitions cost nothing. Where a word has several
+pronunciations, the best path picks one.
 """
 
 import math
@@ -12,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.core.compiled import compiled
+from asrlab.core.compiled import compiled, inlined
 from asrlab.core.progress import progress
 
 Features = NDArray[np.float32]  # (frames, dimension); the first column grows with loudness
-StatePath = NDArray[np.int64]  # for each frame, its index in a `StateSequence`
+StatePath = NDArray[np.int64]  # for each frame, its index in a `TextGraph`
 
 _STATES_PER_PHONE = 3
 _SILENCE = 0  # its state
@@ -29,11 +30,26 @@ _LOUD_PERCENTILE = 95
 _SPEECH_THRESHOLD = 0.3  # of the way from quiet to loud, in the flat start
 
 
-class StateSequence(NamedTuple):
-    """HMM states in order: those that spell a text, or one for each frame of an aligned clip."""
+class TextGraph(NamedTuple):
+    """The HMM states that can spell a text: silence, each variant of a word in turn, silence...
+
+    A path starts at index 0, and in each frame it stays, steps to the next index or jumps.
+    """
+
+    states: NDArray[np.int64]  # (size,) the state at each index
+    words: NDArray[np.int64]  # (size,) the word that it belongs to; -1 for silence
+    variants: NDArray[np.int64]  # (size,) the variant of that word; 0 for silence
+    step_scores: NDArray[np.float64]  # (size,) 0 if it may follow the index before, else -inf
+    jumps: NDArray[np.int64]  # (jumps, 2) all other arcs, as from and to
+    ends: NDArray[np.int64]  # where a path may end: the last silence, or a variant before it
+
+
+class AlignedFrames(NamedTuple):
+    """The state, word and variant (frames,) of each frame of a clip, numbered as in `TextGraph`."""
 
     states: NDArray[np.int64]
-    words: NDArray[np.int64]  # the index of the word that each state belongs to; -1 for silence
+    words: NDArray[np.int64]
+    variants: NDArray[np.int64]
 
 
 class Aligner:
@@ -43,21 +59,37 @@ class Aligner:
         self._first_states = {phone: 1 + n * _STATES_PER_PHONE for n, phone in enumerate(phones)}
         self._state_count = 1 + len(phones) * _STATES_PER_PHONE
 
-    def text_states(self, words: Sequence[Sequence[str]]) -> StateSequence:
-        """Return the states of a text, given each word's phones. Silence surrounds each word."""
-        states = [_SILENCE]
-        word_indices = [_NO_WORD]
-        for index, phones in enumerate(words):
-            for phone in phones:
-                first = self._first_states[phone]
-                states += range(first, first + _STATES_PER_PHONE)
-                word_indices += [index] * _STATES_PER_PHONE
-            states.append(_SILENCE)
-            word_indices.append(_NO_WORD)
-        return StateSequence(np.array(states, np.int64), np.array(word_indices, np.int64))
+    def text_graph(self, words: Sequence[Sequence[Sequence[str]]]) -> TextGraph:
+        """Return the graph of a text, given the phones of each variant of each word.
 
-    def fit(self, clips: Iterable[tuple[Features, StateSequence]]) -> None:
-        """Train on clips and their texts' states, by estimating and realigning in turn."""
+        Silence may surround each word.
+        """
+        nodes = [(_SILENCE, _NO_WORD, 0)]  # the state, word and variant at each index
+        arcs: list[tuple[int, int]] = []  # into the variants and silences
+        ends = [0]  # of the text so far
+        for word, variants in enumerate(words):
+            variant_ends = []
+            for variant, phones in enumerate(variants):
+                arcs += [(end, len(nodes)) for end in ends]
+                for phone in phones:
+                    first = self._first_states[phone]
+                    nodes += [(first + n, word, variant) for n in range(_STATES_PER_PHONE)]
+                variant_ends.append(len(nodes) - 1)
+            arcs += [(end, len(nodes)) for end in variant_ends]
+            ends = [len(nodes), *variant_ends]
+            nodes.append((_SILENCE, _NO_WORD, 0))
+
+        sources, targets = np.array(arcs, np.int64).reshape(-1, 2).T
+        is_step = targets == sources + 1
+        step_scores = np.zeros(len(nodes))
+        step_scores[targets] = -math.inf
+        step_scores[targets[is_step]] = 0
+        jumps = np.stack([sources[~is_step], targets[~is_step]], axis=1)
+        states, word_indices, variant_indices = np.array(nodes, np.int64).T.copy()
+        return TextGraph(states, word_indices, variant_indices, step_scores, jumps, np.array(ends))
+
+    def fit(self, clips: Iterable[tuple[Features, TextGraph]]) -> None:
+        """Train on clips and their texts' graphs, by estimating and realigning in turn."""
         prepared = [(_moments(features), text) for features, text in clips]
         paths = [_flat_start(moments[:, 0], text) for moments, text in prepared]
         with progress("fitting the aligner", _ITERATIONS) as report:
@@ -67,13 +99,13 @@ class Aligner:
                 paths = [self._best_path(moments, text) for moments, text in prepared]
                 self._estimate(prepared, paths)
 
-    def align(self, features: Features, text: StateSequence) -> StateSequence:
-        """Return the state and the word of each frame. Both are empty if the text cannot fit."""
+    def align(self, features: Features, text: TextGraph) -> AlignedFrames:
+        """Return what each frame belongs to. There are no frames if the text cannot fit."""
         path = self._best_path(_moments(features), text)
-        return StateSequence(text.states[path], text.words[path])
+        return AlignedFrames(text.states[path], text.words[path], text.variants[path])
 
     def _estimate(
-        self, clips: Sequence[tuple[Features, StateSequence]], paths: Sequence[StatePath]
+        self, clips: Sequence[tuple[Features, TextGraph]], paths: Sequence[StatePath]
     ) -> None:
         """Fit each state's Gaussian to its frames. `clips` have moments in place of features."""
         sums = np.zeros((self._state_count, clips[0][0].shape[1]))  # the last column counts frames
@@ -86,9 +118,9 @@ class Aligner:
         weights = np.hstack([mean / variance, -0.5 / variance, -0.5 * constant])
         self._weights = weights.astype(np.float32)  # (states, moments)
 
-    def _best_path(self, moments: Features, text: StateSequence) -> StatePath:
+    def _best_path(self, moments: Features, text: TextGraph) -> StatePath:
         """Score each frame under every state's Gaussian, and return the text's Viterbi path."""
-        return best_path(moments @ self._weights.T, text.states)
+        return best_path(moments @ self._weights.T, text)
 
 
 def _moments(features: Features) -> Features:
@@ -96,9 +128,9 @@ def _moments(features: Features) -> Features:
     return np.hstack([features, features**2, np.ones_like(features[:, :1])])
 
 
-def _flat_start(loudness: Features, text: StateSequence) -> StatePath:
-    """Return a first path: quiet frames are silence, and the phones share the others evenly."""
-    phone_states = np.flatnonzero(text.words != _NO_WORD)
+def _flat_start(loudness: Features, text: TextGraph) -> StatePath:
+    """Return a first path: quiet frames are silence, and the main variants share the rest."""
+    phone_states = np.flatnonzero((text.words != _NO_WORD) & (text.variants == 0))
     quiet, loud = np.percentile(loudness, [_QUIET_PERCENTILE, _LOUD_PERCENTILE])
     speech = np.flatnonzero(loudness >= quiet + _SPEECH_THRESHOLD * (loud - quiet))
     path = np.zeros(len(loudness), np.int64)
@@ -114,28 +146,30 @@ def _add_by_state(sums: NDArray[np.float64], moments: Features, states: NDArray[
 
 
 @compiled
-def best_path(scores: Features, states: NDArray[np.int64]) -> StatePath:
-    """Return the Viterbi path through `states`, in order, or an empty one if there is none.
+def best_path(scores: Features, text: TextGraph) -> StatePath:
+    """Return the Viterbi path through a text's graph, or an empty one if there is none.
 
-    `scores` are log-likelihoods (frames, states of the model). Any silence may be skipped.
+    `scores` are log-likelihoods (frames, states of the model).
     """
     frames = len(scores)
-    size = len(states)
+    size = len(text.states)
     best = np.full(size, -math.inf)  # the score of the best path that ends at each index
     best[0] = 0.0
-    moves = np.zeros((frames, size), np.int8)  # how far that path advanced in each frame
+    arriving = best.copy()  # the same after a frame's move, and before its score
+    moves = np.zeros((frames, size), np.int32)  # how far that path advanced in each frame
     for frame in range(frames):
-        for index in range(size - 1, -1, -1):  # backwards, so that `best` is updated in place
-            longest_move = 2 if states[index - 1] == _SILENCE else 1
-            for move in range(1, min(index, longest_move) + 1):
-                if best[index - move] > best[index]:
-                    best[index] = best[index - move]
-                    moves[frame, index] = move
-            best[index] += scores[frame, states[index]]
+        arriving[0] = best[0]
+        _stay_or_step(best, text.step_scores, arriving, moves[frame])
+        for jump in range(len(text.jumps)):
+            source = text.jumps[jump, 0]
+            target = text.jumps[jump, 1]
+            if best[source] > arriving[target]:
+                arriving[target] = best[source]
+                moves[frame, target] = target - source
+        for index in range(size):
+            best[index] = arriving[index] + scores[frame, text.states[index]]
 
-    index = size - 1
-    if best[size - 2] > best[size - 1]:  # the clip ends without silence
-        index = size - 2
+    index = text.ends[np.argmax(best[text.ends])]
     if best[index] == -math.inf:
         return np.zeros(0, np.int64)
     path = np.zeros(frames, np.int64)
@@ -143,3 +177,18 @@ def best_path(scores: Features, states: NDArray[np.int64]) -> StatePath:
         path[frame] = index
         index -= moves[frame, index]
     return path
+
+
+@inlined
+def _stay_or_step(
+    best: NDArray[np.float64],
+    step_scores: NDArray[np.float64],
+    arriving: NDArray[np.float64],
+    moves: NDArray[np.int32],
+) -> None:
+    """Set `arriving` and `moves` from index 1 on. The loop has no branch, so it is vectorised."""
+    for before in range(len(best) - 1):
+        staying = best[before + 1]
+        stepping = best[before] + step_scores[before + 1]
+        moves[before + 1] = stepping > staying
+        arriving[before + 1] = stepping if stepping > staying else staying

@@ -16,9 +16,10 @@ from asrlab.data.alignments import Alignment
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance
 from asrlab.nn.features import FeatureExtractor
+from asrlab.text.lexicon_file import Entries
 from asrlab.text.normalize import split_words
 from asrlab.text.phones import Phonemizer
-from asrlab.training.aligner import Aligner, Features, StateSequence
+from asrlab.training.aligner import AlignedFrames, Aligner, Features, TextGraph
 
 _FITTED_SECONDS = 2 * 3600  # of audio that the HMM is trained on; more would not improve it
 
@@ -36,7 +37,7 @@ class _AlignerFrontend:
         centred: Features = (batch[0] - batch[0].mean(dim=0)).numpy()
         return centred
 
-    def word_times(self, aligned: StateSequence) -> list[tuple[float, float]]:
+    def word_times(self, aligned: AlignedFrames) -> list[tuple[float, float]]:
         """Return each word's start and end in seconds, from the word of each frame."""
         times = []
         for word in range(aligned.words.max() + 1):
@@ -59,33 +60,47 @@ def align_clips(
     `root` is the corpus's folder, and every clip must have at least one word.
     """
     frontend = _AlignerFrontend(rate)
-    lexicon = _pronunciations(clips, phonemizer)
-    aligner = Aligner(sorted({phone for phones in lexicon.values() for phone in phones}))
+    entries = _pronunciations(clips, phonemizer)
+    # The letters of a word without a pronunciation stand in for its phones.
+    lexicon = {word: variants or [tuple(word)] for word, variants in entries.items()}
+    phones = {phone for variants in lexicon.values() for variant in variants for phone in variant}
+    aligner = Aligner(sorted(phones))
 
-    def prepare(clip: Utterance) -> tuple[Features, StateSequence]:
+    def prepare(clip: Utterance) -> tuple[Features, TextGraph]:
         features = frontend.features(load_clip(root, clip, rate))
-        return features, aligner.text_states([lexicon[word] for word in split_words(clip.text)])
+        return features, aligner.text_graph([lexicon[word] for word in split_words(clip.text)])
 
     aligner.fit(map_in_threads(prepare, _sample(clips), threads, "reading clips for the aligner"))
     failed = 0
     prepared = map_in_threads(prepare, clips, threads, "aligning")
     for clip, (features, text) in zip(clips, prepared, strict=True):
         aligned = aligner.align(features, text)
-        if len(aligned.states):
-            yield clip.id, Alignment(frontend.word_times(aligned), aligned.states.astype(np.int16))
-        else:
+        if not len(aligned.states):
             failed += 1
+            continue
+        chosen: tuple[str, ...] = ()
+        if phonemizer.config.picks_variants:
+            chosen = _chosen_pronunciations(clip.text, aligned, entries)
+        times = frontend.word_times(aligned)
+        yield clip.id, Alignment(times, aligned.states.astype(np.int16), chosen)
     log.info("aligned %d clips; %d are too short for their text", len(clips) - failed, failed)
 
 
-def _pronunciations(clips: Sequence[Utterance], phonemizer: Phonemizer) -> dict[str, list[str]]:
-    """Return the phones of each word. The letters of a word without any stand in for them."""
+def _pronunciations(clips: Sequence[Utterance], phonemizer: Phonemizer) -> Entries:
+    """Return the variants to pick among for each word of the clips. A word may have none."""
     words = {word for clip in clips for word in split_words(clip.text)}
-    lexicon = {word: list(word) for word in words}
     with progress("looking up pronunciations", None):
-        for word in words.difference(phonemizer.missing(words)):
-            lexicon[word] = phonemizer(word).split() or list(word)
-    return lexicon
+        return {word: phonemizer.alignment_variants(word) for word in words}
+
+
+def _chosen_pronunciations(text: str, aligned: AlignedFrames, entries: Entries) -> tuple[str, ...]:
+    """Return the phones that each word was aligned with, or "" for a word without any."""
+    variant_of_word = dict(zip(aligned.words.tolist(), aligned.variants.tolist(), strict=True))
+    chosen = []
+    for index, word in enumerate(split_words(text)):
+        phones = entries[word][variant_of_word[index]] if entries[word] else ()
+        chosen.append(" ".join(phones))
+    return tuple(chosen)
 
 
 def _sample(clips: Sequence[Utterance]) -> list[Utterance]:

@@ -64,13 +64,14 @@ def load_training_data(
     augment = settings.augment.config
     noises_and_rooms = [*settings.augment.noises, *settings.augment.impulses]
     watched = WatchedFiles(recording.path for recording in noises_and_rooms)
-    listed = labeller.read_examples(files.train_manifest)
+    alignments = cache(partial(read_alignments, files.alignments))
+    chosen_variants = alignments() if labeller.uses_variants else None
+    listed = labeller.read_examples(files.train_manifest, chosen_variants)
     train_seconds = sum(example.utterance.duration for example in listed)
     dev = sample_dev(labeller.read_examples(files.dev_manifest), train_seconds, settings.selection)
     speed = _fastest_speed(augment)
     train, dropped = select_examples(listed, filters, speed, model, frontend)
 
-    alignments = cache(partial(read_alignments, files.alignments))
     context = PreparationContext(
         frontend,
         labeller.tokenizers,

@@ -8,11 +8,12 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import read_lines
 from asrlab.core.progress import progress
+from asrlab.data.alignments import Alignment
 from asrlab.data.examples import TEXT_HEAD, Example, References, Targets
 from asrlab.data.manifest import read_manifest
 from asrlab.models.heads import Head
 from asrlab.text.normalize import TextConfig, normalize
-from asrlab.text.phones import PhoneConfig
+from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.tokenizer import Tokenizer
 
 MAX_SENTENCE_CHARACTERS = 1000
@@ -31,19 +32,33 @@ class Labeller:
     ) -> None:
         self.tokenizers = tokenizers
         self._spellers = {head.name: head.speller(text, phones, find_file) for head in heads}
+        has_phones = any(isinstance(spell, Phonemizer) for spell in self._spellers.values())
+        self.uses_variants = has_phones and phones.picks_variants  # those that alignment picked
         self._text_config = text
         self._find_file = find_file
 
-    def label(self, text: str) -> tuple[References, Targets]:
-        """Return what each head should give for a normalised text, as text and as token ids."""
-        references = {head: spell(text) for head, spell in self._spellers.items()}
+    def label(self, text: str, pronunciations: Sequence[str] = ()) -> tuple[References, Targets]:
+        """Return what each head should give for a normalised text, as text and as token ids.
+
+        `pronunciations` are those that alignment picked for its words, in place of the main ones.
+        """
+        references = {}
+        for head, spell in self._spellers.items():
+            if isinstance(spell, Phonemizer):
+                references[head] = spell(text, pronunciations)
+            else:
+                references[head] = spell(text)
         targets = {head: self.tokenizers[head].encode(references[head]) for head in references}
         return references, targets
 
-    def read_examples(self, manifest: Path) -> list[Example]:
-        """Return the labelled clips of a manifest."""
+    def read_examples(
+        self, manifest: Path, alignments: Mapping[str, Alignment] | None = None
+    ) -> list[Example]:
+        """Return the labelled clips of a manifest, with the pronunciations of any `alignments`."""
         clips = read_manifest(manifest)
-        labels = self._label_all(manifest.stem, [clip.text for clip in clips])
+        chosen = {key: alignment.pronunciations for key, alignment in (alignments or {}).items()}
+        texts = [(clip.text, chosen.get(clip.id, ())) for clip in clips]
+        labels = self._label_all(manifest.stem, texts)
         return [Example(clip, *label) for clip, label in zip(clips, labels, strict=True)]
 
     def read_sentences(self, name: str) -> list[Targets]:
@@ -60,17 +75,21 @@ class Labeller:
                 sentences.append(sentence)
         if not sentences:
             raise AsrlabError(f"{name}: has no sentences")
-        return [targets for _, targets in self._label_all(name, sentences)]
+        labels = self._label_all(name, [(sentence, ()) for sentence in sentences])
+        return [targets for _, targets in labels]
 
-    def _label_all(self, source: str, texts: Sequence[str]) -> list[tuple[References, Targets]]:
-        """Label the texts, and warn if some of their tokens are not in the text vocabulary."""
+    def _label_all(
+        self, source: str, texts: Sequence[tuple[str, Sequence[str]]]
+    ) -> list[tuple[References, Targets]]:
+        """Label texts with their pronunciations, and warn of tokens outside the text vocabulary."""
         tokenizer = self.tokenizers[TEXT_HEAD]
         labels = []
         token_counts: Counter[str] = Counter()
         with progress(f"tokenising {source}", len(texts)) as report:
-            for text in texts:
-                labels.append(self.label(text))
-                token_counts.update(tokenizer.split(text))
+            for text, pronunciations in texts:
+                references, targets = self.label(text, pronunciations)
+                labels.append((references, targets))
+                token_counts.update(tokenizer.split(references[TEXT_HEAD]))
                 report(len(labels))
         known = set(tokenizer.tokens) - {tokenizer.tokens[tokenizer.blank_id]}
         unknown = [token for token, _ in token_counts.most_common() if token not in known]
