@@ -1,6 +1,7 @@
 """Finding the words of the training clips, making new clips from them, and the frame loss."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from asrlab.data.dataset import AudioReader
 from asrlab.data.examples import Example
 from asrlab.data.manifest import Utterance, write_manifest
 from asrlab.data.splicing import Splicer
-from asrlab.models.conformer_ctc.frame_states import NO_STATE, FrameStates, StateBatch
+from asrlab.models.frame_loss import NO_STATE
+from asrlab.models.frame_states import FrameStates
 from asrlab.nn.masks import valid_mask
 from asrlab.project.recipes import compose
 from asrlab.stages import align, paths
@@ -144,11 +146,10 @@ def test_each_frame_has_the_state_of_its_audio(speed):
     samples = samples[:, ::speed]
     lengths = lengths // speed
     wanted = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), NO_STATE).long()
-    states = FrameStates(aligned(examples), 128)
+    states = FrameStates(aligned(examples))
     assert states.pad(rows, lengths.tolist(), samples.shape[1]).equal(wanted)
-    assert (FrameStates({}, 4).pad(rows, lengths.tolist(), 2000) == NO_STATE).all()
-    with pytest.raises(AsrlabError, match=f"make {ord('i') + 1}"):
-        FrameStates(aligned(examples), ord("i"))
+    assert (FrameStates({}).pad(rows, lengths.tolist(), 2000) == NO_STATE).all()
+    assert states.classes == ord("i") + 1
 
 
 def test_the_frame_loss_is_the_cross_entropy_of_each_frame_s_middle():
@@ -161,7 +162,7 @@ def test_the_frame_loss_is_the_cross_entropy_of_each_frame_s_middle():
     frames = [(i, t) for i, length in enumerate(encoded.lengths) for t in range(length)]
     middles = states[:, 3::4]
     chosen = [log_probs[i, t, middles[i, t]] for i, t in frames if middles[i, t] != NO_STATE]
-    added = model(StateBatch(**vars(batch), states=states)).total - model(batch).total
+    added = model(replace(batch, states=states)).total - model(batch).total
     torch.testing.assert_close(added, -0.5 * sum(chosen) / 2)
 
 

@@ -59,6 +59,7 @@ def make_trainer(
     workers=0,
     dither=1,
     make_source=ManifestSource,
+    alignments=None,
     **settings,
 ):
     """Return a trainer on 7 clips of noise in batches of 3, so an epoch's last batch has one clip.
@@ -79,12 +80,16 @@ def make_trainer(
 
     frontend = Frontend(features, RATE, None).to(distributed.device)
     context = PreparationContext(
-        frontend, tokenizers, settings.augment.config, cache_dir=folder / "cache"
+        frontend,
+        tokenizers,
+        settings.augment.config,
+        read_alignments=lambda: alignments or {},
+        cache_dir=folder / "cache",
     )
     preparer = model.batch_preparer(context)
     reader = NoiseReader(Path(), RATE, workers)
     source = make_source(clips, reader, preparer, settings, distributed, checkpoint_dir=folder)
-    data = TrainingData(source, preparer, clips, reader)
+    data = TrainingData(source, preparer, clips, reader, ngram_clips=clips)
     family = form.split("-")[0]
     setup = describe_setup({"model": family}, {f"models.{family}": model.config})
     return Trainer(model, data, settings, distributed, MachineConfig(**local or {}), folder, setup)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from asrlab.audio.loading import Samples
 from asrlab.models.base import AsrModel, Streaming, build_model
 from asrlab.models.config import ModelConfig
+from asrlab.models.frame_loss import without_frame_loss
 from asrlab.models.network import TorchNetwork, to_array
 from asrlab.models.precision import InferencePrecision
 from asrlab.nn.cache import Cache
@@ -45,7 +46,8 @@ def load_backend(
     with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
         model = build_model(bundle.config.model, family, features.dimension(rate), sizes)
     mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
-    load_weights(model, read_weights(bundle.weights), mismatch)
+    weights = without_frame_loss(read_weights(bundle.weights))  # if made from a checkpoint
+    load_weights(model, weights, mismatch)
     frontend = Frontend.load(bundle.normalizer, features, rate)
     encoder = TorchEncoder(frontend, model, InferencePrecision.choose(precision, torch_device))
     encoder.precision.cast_weights(model)

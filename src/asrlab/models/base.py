@@ -7,24 +7,30 @@ A family is a folder. Its `config.py` has a `Config`, a `ModelConfig`, and its `
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
 from asrlab.core import registry
+from asrlab.core.errors import AsrlabError
 from asrlab.data.examples import Targets
 from asrlab.models.batch import Batch
 from asrlab.models.config import ModelConfig
+from asrlab.models.frame_loss import FrameLoss
 from asrlab.models.preparation import BatchPreparer, PreparationContext
 from asrlab.nn.cache import Cache
 from asrlab.nn.decoder import DecoderCache
 from asrlab.nn.encoded import Encoded, StreamUpdate
+from asrlab.nn.encoders.base import AcousticEncoder
 from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
 from asrlab.search.capabilities import Capability
 from asrlab.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # it imports numba, which a model that only transcribes does not need
+    from asrlab.models.ctc_crf import CtcCrf
 
 TOO_SHORT = "too few encoder frames for its text"
 
@@ -133,6 +139,11 @@ class AsrModel(nn.Module):
     """
 
     config: ModelConfig
+    ctc_crf: "CtcCrf | None" = None  # set by the training loop, while that loss applies
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frame_loss: FrameLoss | None = None  # likewise; a bundle does not hold its weights
 
     @property
     def device(self) -> torch.device:
@@ -172,7 +183,49 @@ class AsrModel(nn.Module):
 
     def forward(self, batch: Batch) -> Losses:
         """Return the losses of a training batch."""
-        return self.losses(self.encode_batch(batch), batch)
+        return self.training_losses(self.encode_batch(batch), batch)
+
+    def training_losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        """Return the family's `losses`, and the frame loss if the run has one."""
+        losses = self.losses(encoded, batch)
+        if self.frame_loss is None or batch.states is None:
+            return losses
+        frame_loss = self.frame_loss(self.acoustic_frames(encoded), batch.states)
+        total = losses.total + self.frame_loss.loss_weight * frame_loss
+        return Losses(total, {**losses.parts, "frame": frame_loss})
+
+    def acoustic_frames(self, encoded: Encoded) -> Encoded:
+        """Return the part of `encoded` that holds the encoder's own frames, for the frame loss."""
+        return encoded
+
+    def frame_centres(self) -> slice:
+        """Return the slice of a clip's feature frames that are in the middle of its encoder frames.
+
+        A family without an `AcousticEncoder` named `encoder` overrides it, to have a frame loss.
+        """
+        encoder = getattr(self, "encoder", None)
+        if not isinstance(encoder, AcousticEncoder):
+            raise AsrlabError("this family defines no `frame_centres`, so it has no frame loss")
+        return slice(encoder.first_centre, None, encoder.subsampling)
+
+    def ctc_head_loss(
+        self, head: str, layer: Output, encoded: Encoded, targets: Tokens, middle_weight: float = 0
+    ) -> Tensor:
+        """Return the loss per clip of the CTC head `head`, whose output `layer` reads `encoded`.
+
+        That is CTC, or CTC-CRF while the run applies it to this head. If the encoder gives an inner
+        block's frames too, plain CTC on those takes the share `middle_weight` of the result.
+        """
+        blank_id = self.config.special_tokens(head).blank_id
+        log_probs = layer.log_probs(encoded.frames)
+        if self.ctc_crf and self.ctc_crf.head == head:
+            loss = self.ctc_crf.loss(log_probs, encoded.lengths, targets)
+        else:
+            loss = ctc_loss(log_probs, encoded.lengths, targets, blank_id)
+        if encoded.middle is None or not middle_weight:
+            return loss
+        middle_loss = ctc_loss(layer.log_probs(encoded.middle), encoded.lengths, targets, blank_id)
+        return loss.lerp(middle_loss, middle_weight)
 
     def frames_needed(self, targets: Targets) -> int:
         """Return the fewest encoder frames that the losses can align with a clip's targets."""
@@ -197,9 +250,7 @@ class CtcModel(AsrModel):
         return self.ctc.log_probs(encoded.of(head).frames)
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        log_probs = self.ctc_log_probs(encoded, "text")
-        blank_id = self.config.special_tokens().blank_id
-        loss = ctc_loss(log_probs, encoded.lengths, batch.targets["text"], blank_id)
+        loss = self.ctc_head_loss("text", self.ctc, encoded.of("text"), batch.targets["text"])
         return Losses(loss, {"ctc": loss})
 
 

@@ -18,6 +18,8 @@ class Batch:
     lengths: Tensor  # (batch,) in frames
     targets: Mapping[str, Tokens]  # by head
     seed: int | None = None  # in training, for draws that all micro-batches of a step must share
+    # For a frame loss, in training: the aligner's state (batch, frames) at each feature frame.
+    states: Tensor | None = None
 
 
 def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> dict[str, Tokens]:

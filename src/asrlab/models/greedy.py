@@ -9,7 +9,7 @@ in a search that loops, at every eighth step to ask whether all clips have ended
 
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -22,6 +22,9 @@ from asrlab.nn.masks import valid_mask, with_trailing_axes
 from asrlab.nn.shapes import size_to_hold
 from asrlab.search.capabilities import ByCapability
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, TOKENS_PER_FRAME, Hypothesis
+
+if TYPE_CHECKING:
+    from asrlab.models.ctc_crf import CtcCrf
 
 STEPS_PER_WAIT = 8  # on a GPU; a CPU checks for the end at every step
 # How many frames the transducer's search looks through for a token in one step. Frames after that
@@ -54,8 +57,15 @@ def greedy(model: AsrModel, encoded: Encoded) -> list[Hypothesis]:
 def ctc_greedy(
     model: AsrModel, encoded: Encoded, head: str, blank_id: int | None = None
 ) -> list[Hypothesis]:
-    """Return each clip's best path through the CTC head `head`, without repeats and blanks."""
-    ids, starts_token = _best_path(model, encoded, head, blank_id)
+    """Return each clip's best path through the CTC head `head`, without repeats and blanks.
+
+    While a head trains with CTC-CRF, it leaves to the n-gram what that knows, and its own best path
+    would mislead. The path is then Viterbi's with the n-gram.
+    """
+    if model.ctc_crf and model.ctc_crf.head == head:
+        ids, starts_token = _crf_best_path(model, encoded, model.ctc_crf)
+    else:
+        ids, starts_token = _best_path(model, encoded, head, blank_id)
     frames = encoded.of(head).sources
     if frames is None:
         frames = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
@@ -87,6 +97,15 @@ def _best_path(
         blank_id = model.config.special_tokens(head).blank_id
     log_probs = model.ctc_log_probs(encoded, head)
     return best_path(log_probs, valid_mask(encoded.of(head).lengths, log_probs.shape[1]), blank_id)
+
+
+def _crf_best_path(model: AsrModel, encoded: Encoded, crf: "CtcCrf") -> tuple[Tensor, Tensor]:
+    """Return what `_best_path` does, for the Viterbi path of the head that `crf` trains."""
+    assert isinstance(model, Ctc)
+    blank_id = model.config.special_tokens(crf.head).blank_id
+    ids = crf.best_path(model.ctc_log_probs(encoded, crf.head), encoded.of(crf.head).lengths)
+    previous_ids = F.pad(ids[:, :-1], (1, 0), value=blank_id)
+    return ids, (ids != blank_id) & (ids != previous_ids)
 
 
 def _text_ctc_greedy(model: AsrModel, encoded: Encoded, options: GreedyOptions) -> list[Hypothesis]:

@@ -1,5 +1,6 @@
 """Train the configured model, resuming an interrupted run of the same inputs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +66,9 @@ def run(job: Job) -> None:
 
         loaded = inputs.load_data(job, model, description, tokenizers, settings, distributed)
         setup = inputs.run_setup(job, tokenizers)
+        data = replace(loaded.data, ngram_clips=loaded.kept)
         trainer = Trainer(
-            model, loaded.data, settings, distributed, job.machine, job.checkpoint_dir, setup
+            model, data, settings, distributed, job.machine, job.checkpoint_dir, setup
         )
         trainer.state.lineage = lineage
     if not trainer.resume() and job.param("continue_from"):

@@ -62,8 +62,22 @@ class ScheduleConfig(Settings):
         return self
 
 
+class CtcCrfConfig(Settings):
+    """The section `training.ctc_crf`: sequence training of a CTC head."""
+
+    enabled: bool = option(False, "train a CTC head over phones or characters with CTC-CRF")
+    start: float = option(
+        0.5, "share of the run's steps that keep plain CTC; 0: CTC-CRF from the first", ge=0, lt=1
+    )
+    ctc_weight: float = option(0.05, "weight of the plain CTC that is added to CTC-CRF", ge=0)
+    order: int = option(3, "order of the denominator's n-gram of the training targets", ge=2, le=4)
+    head: Literal["auto", "text", "phone"] = option(
+        "auto", "the head to train: text, phone, or auto (phone if the model has that head)"
+    )
+
+
 class TrainingConfig(Settings):
-    """The section `training`: memory, speed and frozen parts."""
+    """The section `training`: memory, speed, frozen parts, and losses that suit any family."""
 
     nodes: int = option(1, "machines that train, each with `processes` processes", ge=1, le=4096)
     accumulate: int = option(
@@ -76,6 +90,10 @@ class TrainingConfig(Settings):
     compile: bool = option(False, "compile each block of the model with torch.compile")
     strict: bool = option(False, "deterministic kernels: slower, but a GPU run repeats exactly")
     freeze: list[str] = option([], "parts that do not learn, as `asrlab summary` names them")
+    frame_weight: float = option(
+        0.0, "weight of a loss on each frame's phone state; needs align; 0: none", ge=0
+    )
+    ctc_crf: CtcCrfConfig = option(CtcCrfConfig(), "Sequence training with CTC-CRF")
 
 
 class SelectionConfig(Settings):

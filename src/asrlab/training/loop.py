@@ -19,7 +19,9 @@ from asrlab.data.dataset import AudioReader
 from asrlab.data.examples import TEXT_HEAD, Example
 from asrlab.data.source import ClipSource, SourcePosition
 from asrlab.models.base import AsrModel
+from asrlab.models.frame_loss import without_frame_loss
 from asrlab.models.preparation import BatchPreparer
+from asrlab.training.added_losses import add_frame_loss, build_ctc_crf
 from asrlab.training.checkpoint import Checkpoints, RunState, open_checkpoint, save_checkpoint
 from asrlab.training.continuing import RunSetup, allowed_changes
 from asrlab.training.distributed import DistributedContext
@@ -47,6 +49,7 @@ class TrainingData:
     dev: Sequence[Example]
     dev_reader: AudioReader
     watched: WatchedFiles = field(default_factory=WatchedFiles)
+    ngram_clips: Sequence[Example] = ()  # the training clips that CTC-CRF's n-gram is counted on
 
 
 class Trainer:
@@ -70,7 +73,10 @@ class Trainer:
         self.settings = settings
         self._distributed = distributed
         self._machine = machine
-        self.loader = TrainLoader(data.source.reader, data.preparer, settings, distributed)
+        sizes = {head: len(tokens) for head, tokens in data.preparer.context.tokenizers.items()}
+        self._ctc_crf = build_ctc_crf(model, settings.training.ctc_crf, sizes, data.ngram_clips)
+        preparer = add_frame_loss(model, data.preparer, settings)
+        self.loader = TrainLoader(data.source.reader, preparer, settings, distributed)
         self.train_step = TrainStep(model, settings, distributed)
         self.checkpoints = Checkpoints(folder)
 
@@ -202,6 +208,7 @@ class Trainer:
         on_gpu = self._distributed.device.type != "cpu"
         tokenizer = self.data.preparer.context.tokenizers[TEXT_HEAD]
         steps = self.data.source.largest_steps()
+        self.model.ctc_crf = self._ctc_crf  # it needs more memory than CTC
         with progress("trying the largest batches", len(steps)) as report:
             for done, work in enumerate(self.loader.read(steps, 0), 1):
                 log.debug("trying a largest batch: %d clips, %.0f s", work.clips, work.seconds)
@@ -261,6 +268,8 @@ class Trainer:
         state = self.state
         state.step += 1
         factor = lr_factor(self.settings.schedule, state.step, total, state.epoch)
+        is_crf_due = state.step > self.settings.training.ctc_crf.start * total
+        self.model.ctc_crf = self._ctc_crf if is_crf_due else None
         values = self.train_step.step(work, factor)
         self._cursor = work.cursor
         state.batch += 1
@@ -374,6 +383,6 @@ class Trainer:
         candidates = [step for step in self._best_steps(self.state.step) if step in saved]
         weights, steps = average_best(self.checkpoints, candidates, self.settings.selection.average)
         if steps:
-            return weights, steps
+            return without_frame_loss(weights), steps
         tensors = self.train_step.state()
-        return tensors["average"] or tensors["model"], [self.state.step]
+        return without_frame_loss(tensors["average"] or tensors["model"]), [self.state.step]

@@ -27,7 +27,7 @@ from asrlab.nn.conformer import BlockStack
 from asrlab.nn.encoded import Encoded, StreamUpdate
 from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output
-from asrlab.nn.losses.ctc import Tokens, ctc_loss, encoder_ctc_loss, frames_needed, move_to_front
+from asrlab.nn.losses.ctc import Tokens, frames_needed, move_to_front
 from asrlab.nn.masks import AttentionSpan, valid_mask
 from asrlab.nn.shapes import TOKEN_STEP, pad_to_round_size, round_size
 from asrlab.nn.tracing import at_least, full_length, pad_time
@@ -208,7 +208,7 @@ class Model(AsrModel):
         """
         encoded = self._run_picker(batch.features, batch.lengths)
         encoded = self._add_text_frames(encoded, min_picks=batch.targets["phone"].lengths)
-        return self.losses(encoded, batch)
+        return self.training_losses(encoded, batch)
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
         """Sum three CTC losses: of phones, of text from picks, and of text from embedded phones.
@@ -220,8 +220,9 @@ class Model(AsrModel):
         embedded = self.phone_embedding(pad_to_round_size(phones.ids, TOKEN_STEP))
         from_phones = self._decode_picks(embedded, phones.lengths)
         weight = self.config.encoder.middle_weight
+        true_phones = batch.targets["phone"]
         parts = {
-            "phone_ctc": encoder_ctc_loss(self.phone_ctc, encoded, batch.targets["phone"], weight),
+            "phone_ctc": self.ctc_head_loss("phone", self.phone_ctc, encoded, true_phones, weight),
             "text_ctc": self._text_loss(encoded.of("text"), batch.targets["text"]),
             "text_only_ctc": self._text_loss(from_phones, sentences["text"]),
         }
@@ -229,4 +230,4 @@ class Model(AsrModel):
 
     def _text_loss(self, decoded: Encoded, text: Tokens) -> Tensor:
         """Return the CTC loss of `text` on the text decoder's frames."""
-        return ctc_loss(self.text_ctc.log_probs(decoded.frames), decoded.lengths, text)
+        return self.ctc_head_loss("text", self.text_ctc, decoded, text)

@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrlab.core.errors import AsrlabError
 from asrlab.data.examples import Targets
 from asrlab.models.base import CtcModel, Losses
 from asrlab.models.batch import Batch
 from asrlab.models.conformer_ctc.config import Config
-from asrlab.models.conformer_ctc.frame_states import NO_STATE, StateBatch, StatePreparer
 from asrlab.models.conformer_ctc.translator import PhoneTranslator
+from asrlab.models.frame_loss import frame_cross_entropy
+from asrlab.models.frame_states import FrameStates, StatePreparer
 from asrlab.models.greedy import greedy_phones
 from asrlab.models.heads import TOO_FEW_PHONES
 from asrlab.models.preparation import BatchPreparer, PreparationContext
@@ -21,8 +23,7 @@ from asrlab.nn.conformer import BlockStack
 from asrlab.nn.encoded import Encoded, StreamUpdate
 from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output
-from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss, frames_needed
-from asrlab.nn.masks import valid_mask
+from asrlab.nn.losses.ctc import Tokens, frames_needed
 from asrlab.nn.tracing import as_size, full_length, pad_time
 
 _TRANSLATOR_WEIGHT = 2  # of the translator's losses, against CTC's
@@ -130,9 +131,17 @@ class Model(CtcModel):
         return StreamUpdate(Encoded(frames, lengths, heads={head: nothing}), {head: provisional})
 
     def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
-        if self.config.frame_weight:
-            return StatePreparer(context, self.config.frame_classes)
-        return super().batch_preparer(context)
+        preparer = super().batch_preparer(context)
+        if not self.config.frame_weight:
+            return preparer
+        states = FrameStates(context.read_alignments())
+        if states.classes > self.config.frame_classes:
+            raise AsrlabError(
+                f"models.conformer_ctc: frame_classes: is {self.config.frame_classes}, but silence "
+                f"and three states for each phone make {states.classes}. Raise it to that, or use "
+                "training.frame_weight, which sizes itself."
+            )
+        return StatePreparer(preparer, states)
 
     def frames_needed(self, targets: Targets) -> int:
         return frames_needed(targets[self.config.ctc_units])
@@ -147,11 +156,12 @@ class Model(CtcModel):
         return None
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        """Return the losses of the transcripts, and the frame loss if the batch has states."""
+        """Return the losses of the transcripts, and of `frame_head` if the batch has states."""
         losses = self._transcript_losses(encoded, batch)
-        if not isinstance(batch, StateBatch):
+        if not self.config.frame_weight or batch.states is None:
             return losses
-        frame_loss = self._frame_loss(encoded, batch.states)
+        targets = batch.states[:, self.frame_centres()]
+        frame_loss = frame_cross_entropy(self.frame_head, encoded, targets)
         total = losses.total + self.config.frame_weight * frame_loss
         return Losses(total, {**losses.parts, "frame": frame_loss})
 
@@ -163,7 +173,8 @@ class Model(CtcModel):
         """
         head = self.config.ctc_units
         middle_weight = self.config.encoder.middle_weight
-        ctc = encoder_ctc_loss(self.ctc, encoded.of(head), batch.targets[head], middle_weight)
+        targets = batch.targets[head]
+        ctc = self.ctc_head_loss(head, self.ctc, encoded.of(head), targets, middle_weight)
         if head == "text":
             return Losses(ctc, {"ctc": ctc})
         with torch.no_grad():
@@ -173,19 +184,3 @@ class Model(CtcModel):
         translator_loss = _TRUE_PHONES_WEIGHT * from_true + from_greedy
         parts = {"ctc": ctc, "from_true_phones": from_true, "from_greedy_phones": from_greedy}
         return Losses(ctc + _TRANSLATOR_WEIGHT * translator_loss, parts)
-
-    def _frame_loss(self, encoded: Encoded, states: Tensor) -> Tensor:
-        """Return the cross-entropy of the aligner's `states` (batch, feature frames), per clip.
-
-        It applies at the encoder's middle block, if there is one. It tells the encoder at once
-        where each phone is, which CTC takes many steps to find out.
-        """
-        frames = encoded.frames if encoded.middle is None else encoded.middle
-        size = frames.shape[1]
-        # An encoder frame takes the state of the feature frame at its centre.
-        targets = states[:, self.encoder.first_centre :: self.encoder.subsampling]
-        targets = F.pad(targets, (0, size - targets.shape[1]), value=NO_STATE)
-        targets = targets.masked_fill(~valid_mask(encoded.lengths, size), NO_STATE)
-        log_probs = self.frame_head.log_probs(frames).flatten(0, 1)
-        total = F.nll_loss(log_probs, targets.flatten(), ignore_index=NO_STATE, reduction="sum")
-        return total / len(frames)

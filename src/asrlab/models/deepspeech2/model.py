@@ -82,6 +82,9 @@ class Model(CtcModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths - 1) // self.config.stride + 1
 
+    def frame_centres(self) -> slice:
+        return slice(0, None, self.config.stride)
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode `features` (batch, time, bins). There is no attention, so `chunk` is unused."""
         lengths = self.output_lengths(lengths)

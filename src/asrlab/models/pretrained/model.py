@@ -5,6 +5,7 @@ layers. It has one more layer norm: before the layers in a post-norm encoder, an
 pre-norm one, which `transformers` calls `do_stable_layer_norm`.
 """
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -131,6 +132,11 @@ class Model(CtcModel, FineTuned):
         for kernel, stride in zip(network.conv_kernel, network.conv_stride, strict=True):
             lengths = (lengths - kernel) // stride + 1
         return lengths.clamp(min=1)
+
+    def frame_centres(self) -> slice:
+        first = self._receptive_field() // 2 // self._frame_samples
+        stride_samples = math.prod(self._network_config.conv_stride)
+        return slice(first, None, stride_samples // self._frame_samples)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode `features` (batch, time, samples). Attention is unlimited; `chunk` is unused."""

@@ -15,7 +15,7 @@ from asrlab.nn.cache import Cache
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Dropout, Output
-from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
+from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.losses.transducer import pruned_rnnt_loss, rnnt_loss
 from asrlab.nn.masks import AttentionSpan, chunk_span
 
@@ -68,6 +68,9 @@ class Model(CtcModel):
         """Project encoder frames for the joiner: once here, and not at every step of a search."""
         return Encoded(self.from_encoder(encoded.frames), encoded.lengths, heads={"text": encoded})
 
+    def acoustic_frames(self, encoded: Encoded) -> Encoded:
+        return encoded.of("text")
+
     def predict(self, tokens: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the predictions (batch, n, joint_width) after `tokens` (batch, n), and a state."""
         outputs, new_state = self.predictor(self.embedding(tokens), state)
@@ -95,7 +98,8 @@ class Model(CtcModel):
         total, parts = self.transducer_loss(encoded.frames, predictions, encoded.lengths, text)
         if not config.ctc_weight:
             return Losses(total, parts)
-        ctc = encoder_ctc_loss(self.ctc, encoded.of("text"), text, config.encoder.middle_weight)
+        middle_weight = config.encoder.middle_weight
+        ctc = self.ctc_head_loss("text", self.ctc, encoded.of("text"), text, middle_weight)
         return Losses(total.lerp(ctc, config.ctc_weight), parts | {"ctc": ctc})
 
     def transducer_loss(

@@ -13,7 +13,7 @@ from asrlab.nn.decoder import DecoderCache, TransformerDecoder, smoothed_loss, t
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.layers import Output
-from asrlab.nn.losses.ctc import Tokens, encoder_ctc_loss
+from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.masks import AttentionSpan, chunk_span, reverse_each
 
 _LONGEST_CHUNK = 25  # encoder frames
@@ -111,7 +111,8 @@ class Model(CtcModel):
             parts["reverse"] = self._decoder_loss(self.reverse_decoder, encoded, backwards)
             total = total.lerp(parts["reverse"], config.reverse_weight)
         if config.ctc_weight:
-            parts["ctc"] = encoder_ctc_loss(self.ctc, encoded, text, config.encoder.middle_weight)
+            middle_weight = config.encoder.middle_weight
+            parts["ctc"] = self.ctc_head_loss("text", self.ctc, encoded, text, middle_weight)
             total = total.lerp(parts["ctc"], config.ctc_weight)
         return Losses(total, parts)
 

@@ -1,41 +1,28 @@
 """Targets for the frame loss: the forced aligner's HMM state at each feature frame."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asrlab.core.errors import AsrlabError, blame
 from asrlab.data.alignments import Alignment
-from asrlab.data.examples import Example
+from asrlab.data.examples import Example, TrainingItem
 from asrlab.models.batch import Batch
-from asrlab.models.preparation import AudioBatch, BatchPreparer, PreparationContext
+from asrlab.models.frame_loss import NO_STATE
+from asrlab.models.preparation import AudioBatch, BatchPreparer
 from asrlab.nn.devices import send
-
-NO_STATE = -1  # the target of padding, and of a clip that has no alignment
-
-
-@dataclass(frozen=True, kw_only=True)
-class StateBatch(Batch):
-    """A batch with a target for the frame loss at each feature frame."""
-
-    states: Tensor  # (batch, frames): a state's index, or NO_STATE
 
 
 class FrameStates:
-    """The states of the training clips, from `alignments` by clip id, for a loss of `classes`."""
+    """The states of the training clips, from `alignments` by clip id."""
 
-    def __init__(self, alignments: Mapping[str, Alignment], classes: int) -> None:
+    def __init__(self, alignments: Mapping[str, Alignment]) -> None:
         self._states = {clip_id: alignment.states for clip_id, alignment in alignments.items()}
-        needed = 1 + max((int(states.max()) for states in self._states.values()), default=0)
-        if needed > classes:
-            raise AsrlabError(
-                f"frame_classes: is {classes}, but silence and three states for each phone make "
-                f"{needed}. Raise it to that."
-            )
+        highest = max((int(states.max()) for states in self._states.values()), default=0)
+        self.classes = highest + 1  # that a frame loss needs
 
     def pad(self, rows: Sequence[Sequence[Example]], lengths: Sequence[int], size: int) -> Tensor:
         """Return the states (rows, size) of a batch whose rows have `lengths` feature frames.
@@ -70,17 +57,30 @@ class FrameStates:
 
 
 class StatePreparer(BatchPreparer):
-    """Adds states to training batches. Dev clips are not aligned, so their batches have none."""
+    """Adds states to another preparer's training batches. Dev clips are not aligned."""
 
-    def __init__(self, context: PreparationContext, classes: int) -> None:
-        super().__init__(context)
-        alignments = context.read_alignments()
-        with blame("models.conformer_ctc"):
-            self._frame_states = FrameStates(alignments, classes)
+    def __init__(self, inner: BatchPreparer, states: FrameStates) -> None:
+        super().__init__(inner.context)
+        self.augmentation_variants = inner.augmentation_variants
+        self._inner = inner
+        self._states = states
 
-    def training_batch(self, audio: AudioBatch) -> StateBatch:
-        batch = super().training_batch(audio)
+    def pack(self, items: list[TrainingItem], seed: int) -> list[TrainingItem]:
+        return self._inner.pack(items, seed)
+
+    def views(self, item: TrainingItem) -> list[TrainingItem]:
+        return self._inner.views(item)
+
+    def training_batch(self, audio: AudioBatch) -> Batch:
+        batch = self._inner.training_batch(audio)
         rows = [item.parts for item in audio.items]
-        lengths = self.frame_counts(audio).tolist()
-        states = self._frame_states.pad(rows, lengths, batch.features.shape[1])
-        return StateBatch(**vars(batch), states=send(states, batch.features.device))
+        lengths = self._inner.frame_counts(audio).tolist()
+        # A family that caches its first layers gives their frames, which are fewer, as features.
+        size = max(batch.features.shape[1], *lengths)
+        states = self._states.pad(rows, lengths, size)
+        return replace(batch, states=send(states, batch.features.device))
+
+    def evaluation_batch(
+        self, examples: Sequence[Example], samples: Tensor, lengths: Tensor
+    ) -> Batch:
+        return self._inner.evaluation_batch(examples, samples, lengths)
