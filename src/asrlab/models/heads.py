@@ -105,7 +105,7 @@ class PhoneHead(Head):
         if phones.source == "none":
             raise AsrlabError(
                 f"phones.source: is none, but {family} has a phone head. "
-                "Set it to espeak, pinyin, or lexicon with phones.lexicon_file."
+                "Set it to espeak, cmudict, pinyin, or lexicon with phones.lexicon_file."
             )
 
 

@@ -73,12 +73,16 @@ def _phone_vocabulary(texts: list[str], phonemizer: Phonemizer, config: PhoneCon
     if missing:
         message = f"{len(missing)} training words have no pronunciation: {first_few(missing)}"
         if config.source == "lexicon":
-            raise AsrlabError(f"{config.lexicon_file}: {message}. Add them, or use espeak.")
+            raise AsrlabError(
+                f"{config.lexicon_file}: {message}. Add them, or set "
+                "phones.espeak_fallback to true."
+            )
         words = {word for text in texts for word in split_words(text)}
         if len(missing) > _MAX_UNPRONOUNCED_WORD_SHARE * len(words):
             raise AsrlabError(f"phones.source: {config.source} does not suit: {message}")
         log.warning("%s; their phone is <unk>", message)
     pronunciations = [phonemizer(text) for text in texts]
+    pronunciations += phonemizer.other_pronunciations(texts)  # which `align` may choose
     return estimate_vocabulary(pronunciations, VocabConfig(unit="phone"))
 
 

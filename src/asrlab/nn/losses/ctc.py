@@ -43,9 +43,14 @@ def ctc_loss(
     frames for its target counts as zero. On a GPU this is a Triton kernel, which does not wait for
     the device, and whose gradient repeats exactly.
     """
-    if _GUARD.allows(log_probs.device, targets.ids.shape[1]):
+    total = None
+    if log_probs.is_cpu and log_probs.dtype == torch.float32:
+        from asrlab.nn.losses.ctc_cpu import ctc_total  # a GPU host may lack numba
+
+        total = ctc_total(log_probs, lengths, targets.ids, targets.lengths, blank_id)
+    elif _GUARD.allows(log_probs.device, targets.ids.shape[1]):
         total = _kernel_total(log_probs, lengths, targets, blank_id)
-    else:
+    if total is None:
         total = _plain_total(log_probs, lengths, targets, blank_id)
     return total / len(lengths)
 
