@@ -11,6 +11,7 @@ from asrlab.data.manifest import Rejected, Utterance
 from asrlab.scoring.transcripts import read_transcripts
 
 _SITE = "http://www.openslr.org/resources/12"
+_MINI_SITE = "http://www.openslr.org/resources/31"
 _TOP_FOLDER = "LibriSpeech"
 # The MD5 sum of each subset's archive.
 MD5 = {
@@ -22,12 +23,18 @@ MD5 = {
     "test-clean": "32fa31d27d2e1cad72775fee3f4849a9",
     "test-other": "fb5a50374b501bb3bac4815ee91d3135",
 }
+# The same for Mini LibriSpeech, whose clips are among those above.
+MINI_MD5 = {
+    "train-clean-5": "5df7d4e78065366204ca6845bb08f490",
+    "dev-clean-2": "6d7ab67ac6a1d2c993d050e16d61080d",
+}
 
 
 class Config(Settings):
     """The `corpora.librispeech` params."""
 
     subsets: list[str] = option([], "subsets to download and read; empty: those on disk, or all")
+    mini: bool = option(False, "with no subsets named, download Mini LibriSpeech and test-clean")
 
 
 def _top_folder(root: Path) -> Path:
@@ -50,11 +57,14 @@ def recognises(root: Path) -> bool:
 
 def archives(config: Config) -> list[Archive]:
     """List an archive for each subset that the params name, or for all if they name none."""
+    all_subsets = [*MINI_MD5, "test-clean"] if config.mini else list(MD5)
+    subsets = config.subsets or all_subsets
     wanted = []
-    for subset, md5 in MD5.items():
-        if subset in config.subsets or not config.subsets:
-            folder = f"{_TOP_FOLDER}/{subset}"
-            wanted.append(Archive(f"{_SITE}/{subset}.tar.gz", {folder: folder}, md5))
+    for site, md5_sums in [(_SITE, MD5), (_MINI_SITE, MINI_MD5)]:
+        for subset, md5 in md5_sums.items():
+            if subset in subsets:
+                folder = f"{_TOP_FOLDER}/{subset}"
+                wanted.append(Archive(f"{site}/{subset}.tar.gz", {folder: folder}, md5))
     return wanted
 
 

@@ -24,6 +24,7 @@ from asrlab.training.config import (
     SelectionConfig,
     TrainingConfig,
 )
+from asrlab.training.loss_checks import check_losses
 
 FORMAT_VERSION = 1
 
@@ -85,7 +86,7 @@ class Params(Settings):
     augment: AugmentConfig = option(AugmentConfig(), "Random changes to the training clips")
     optimizer: OptimizerConfig = option(OptimizerConfig(), "How gradients update the weights")
     schedule: ScheduleConfig = option(ScheduleConfig(), "How the learning rate changes over a run")
-    training: TrainingConfig = option(TrainingConfig(), "Training's memory, speed and frozen parts")
+    training: TrainingConfig = option(TrainingConfig(), "Training's memory, speed, frozen parts and added losses")
     selection: SelectionConfig = option(SelectionConfig(), "Which weights become the model")
     lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
     decoding: DecodingConfig = option(DecodingConfig(), "How the scored sets are decoded")
@@ -155,4 +156,5 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
         if keeps_to_lm_words and params.lm.unit != "word":
             raise AsrlabError(f"searches.{name}.known_words: needs lm.unit to be word")
     model_config.check_params(params.model, params)
+    check_losses(params.training, model_config, params.align)
     return entries

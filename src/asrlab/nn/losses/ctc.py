@@ -8,9 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrlab.nn.encoded import Encoded
 from asrlab.nn.kernels.guard import KernelGuard
-from asrlab.nn.layers import Output
 from asrlab.nn.special_ids import BLANK_ID
 
 
@@ -102,21 +100,6 @@ def _example(device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
 
 
 _GUARD = KernelGuard("CTC", _example)
-
-
-def encoder_ctc_loss(
-    head: Output, encoded: Encoded, targets: Tokens, middle_weight: float
-) -> Tensor:
-    """Return the CTC loss of the output layer `head` on an encoder's frames.
-
-    If the encoder gives an inner block's frames too, the same loss on those (intermediate CTC)
-    takes the share `middle_weight` of the result.
-    """
-    loss = ctc_loss(head.log_probs(encoded.frames), encoded.lengths, targets)
-    if encoded.middle is None:
-        return loss
-    middle_loss = ctc_loss(head.log_probs(encoded.middle), encoded.lengths, targets)
-    return loss.lerp(middle_loss, middle_weight)
 
 
 def best_path(log_probs: Tensor, valid: Tensor, blank_id: int = BLANK_ID) -> tuple[Tensor, Tensor]:
