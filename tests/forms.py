@@ -12,6 +12,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.models.base import build_model
 from asrlab.models.batch import Batch, pad_targets
 from asrlab.models.config import family_config
+from asrlab.search.base import reads_phones
 
 CPU = torch.device("cpu")
 FAMILIES = registry.names("models")
@@ -96,6 +97,7 @@ def searches_of(form):
         name
         for name in registry.names("search")
         if all(capabilities.intersection(group) for group in registry.load("search", name).REQUIRES)
+        and not reads_phones(name)
     ]
 
 

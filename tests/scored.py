@@ -6,6 +6,9 @@ from pathlib import Path
 from asrlab.core.files import write_json, write_jsonl, write_text
 from asrlab.core.machine import MachineConfig
 from asrlab.data.manifest import Utterance, write_manifest, write_rejected
+from asrlab.lm.arpa import write_arpa
+from asrlab.lm.config import LmConfig
+from asrlab.lm.estimate import estimate
 from asrlab.stages import paths, report, score
 from asrlab.stages.job import Job
 
@@ -32,6 +35,7 @@ def report_run(folder, rejected=(), epochs=3, curves=None, **settings):
     """The page, for a folder that `score_run` has filled. Any audio is its `clip.wav`."""
     with chdir(folder):
         write_manifest(paths.manifest("train"), [clip("t", "a b b")])
+        write_arpa(paths.LM, estimate([["a", "b", "c"]], LmConfig()))
         write_rejected(paths.REJECTED, rejected)
         write_json(paths.TRAINING_SUMMARY, {"model": "u2", "dropped": []})
         rows = (f"{epoch},{epoch % 7}.5,{epoch % 5 or ''}\n" for epoch in range(1, epochs + 1))

@@ -94,6 +94,6 @@ def test_tuning_builds_one_lexicon_and_prints_one_line(run_stage, messages, monk
     assert {point["word_bonus"] for point in result["tried"]} == {0.5}
     best = min(result["tried"], key=lambda point: point["wer"])
     stored = read_json(paths.BUNDLE / "config.json")["searches"]["beam"]
-    assert stored == {"lm_weight": best["lm_weight"], "word_bonus": 0.5}
+    assert stored | {"wer": best["wer"]} == best
     (summary,) = [line for line in messages if not line.startswith(("tuning", "encoding"))]
-    assert summary.startswith(f"beam: lm_weight {best['lm_weight']:g} and word_bonus 0.5 give")
+    assert f"with lm_weight {best['lm_weight']:g}, word_bonus 0.5, blank_penalty" in summary

@@ -63,7 +63,8 @@ def test_the_tables_count_dev_errors(tmp_path):
         ["deletion", "d", "", 1],
     ]
     assert [row[0] for row in table(tmp_path, "worst")] == ["one", "three", "two"]
-    assert table(tmp_path, "corpus")[1] == ["dev", 5, 0.009, 25, 3, 12, 4, 6, 1]
+    assert table(tmp_path, "corpus")[1] == ["dev", 5, 0.009, 25, 3, 12, 4, 6, 1, 4]
+    assert "33.3% of dev's words are unknown to the language model" in page
     assert table(tmp_path, "rejects") == [["y", "dev", "cut short"], ["x", "train", "silent"]]
     assert ["lr", 0.5] in table(tmp_path, "params")
 

@@ -38,6 +38,7 @@ def transcribe(
     lm: Annotated[Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")] = None,
     lm_weight: Annotated[float | None, typer.Option(help="0 turns the LM off.")] = None,
     word_bonus: Annotated[float | None, typer.Option(help="Added for each word.")] = None,
+    blank_penalty: Annotated[float | None, typer.Option(help="Taken off CTC's blank.")] = None,
     known_words: Annotated[bool | None, typer.Option(help="Give only the LM's words.")] = None,
     hotwords: Annotated[
         str | None, typer.Option(help="A file with a phrase per line, or phrases with commas.")
@@ -73,6 +74,7 @@ def transcribe(
     search_options = {
         "lm_weight": lm_weight,
         "word_bonus": word_bonus,
+        "blank_penalty": blank_penalty,
         "known_words": known_words,
         "hotword_bonus": hotword_bonus,
     }

@@ -44,6 +44,7 @@ def render_page(files: RunFiles, tables: Mapping[str, Table], config: ReportConf
         rates=[dict(zip(rates.columns, row, strict=True)) for row in rates.rows],
         loss_plot=plot_curves(curves, ["train_loss", "dev_loss"], "loss per clip"),
         error_plot=plot_curves(curves, _error_curves(curves), "greedy error rate (%)"),
+        unknown_share=_unknown_share(tables["corpus"]),
         worst=worst_items,
         audio_withheld=config.withholds_private_audio(corpus),
         min_speakers=MIN_UNITS,
@@ -60,6 +61,15 @@ def _load_template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     return environment.from_string(read_text(_TEMPLATE))
+
+
+def _unknown_share(corpus: Table) -> float | None:
+    """Return the percentage of dev's words that the language model lacks, if it is over words."""
+    sets = {row[0]: dict(zip(corpus.columns, row, strict=True)) for row in corpus.rows}
+    dev = sets["dev"]
+    if dev["words_not_in_lm"] is None:
+        return None
+    return float(100 * dev["words_not_in_lm"] / max(1, dev["words"]))
 
 
 def _error_curves(curves: Table) -> list[str]:

@@ -19,6 +19,7 @@ class RunFiles:
     curves: Path  # a CSV row for each validation during training
     training_summary: Path
     rejected: Path  # the clips that importing the corpus left out
+    lm: Path  # the language model, as an ARPA file
     manifest: Callable[[str], Path]  # of a set, by its name
     corpus_root: Path  # what the manifests' audio paths are relative to
 

@@ -13,17 +13,19 @@ import pandas as pd
 
 from asrlab.core.files import atomic, read_json, read_jsonl, read_text
 from asrlab.data.manifest import count_speakers, hours, read_manifest
+from asrlab.lm.arpa import read_arpa
 from asrlab.report.run_files import RunFiles
 from asrlab.scoring import breakdown
 from asrlab.scoring.breakdown import Table
 from asrlab.scoring.outcomes import Outcome
 from asrlab.text.normalize import split_words
+from asrlab.text.vocab import SPACE
 
 _COUNT_COLUMNS = ("utterances", "words", "substitutions", "deletions", "insertions", "resampled")
 _WORST_COLUMNS = ("id", "speaker", "duration", "words", "word_errors", "reference", "hypothesis")
 _CORPUS_COLUMNS = (
     *("set", "utterances", "hours", "longest_seconds", "speakers"),
-    *("words", "distinct_words", "words_not_in_train", "left_out"),
+    *("words", "distinct_words", "words_not_in_train", "left_out", "words_not_in_lm"),
 )
 
 # A spreadsheet runs a cell that starts like this as a formula, in quotes or not.
@@ -141,6 +143,7 @@ def _corpus_sizes(
     """Return the amount of audio and text in the training set and in each scored set."""
     left_out_counts = Counter(clip["split"] for clip in left_out)
     training_words: set[str] = set()
+    lm_words = set(read_arpa(files.lm, highest=1).words)
     rows = []
     for name in ("train", *scored_sets):
         clips = read_manifest(files.manifest(name))
@@ -151,5 +154,8 @@ def _corpus_sizes(
         longest = round(max((clip.duration for clip in clips), default=0.0), 2)
         audio = (len(clips), round(hours(clips), 3), longest, count_speakers(clips) or None)
         text = (word_counts.total(), len(word_counts), unseen)
-        rows.append((name, *audio, *text, left_out_counts[name]))
+        unknown = None  # a model over characters has no words
+        if SPACE not in lm_words:
+            unknown = sum(count for word, count in word_counts.items() if word not in lm_words)
+        rows.append((name, *audio, *text, left_out_counts[name], unknown))
     return Table(_CORPUS_COLUMNS, rows)

@@ -6,6 +6,7 @@ that crosses the interface is a numpy array without padding.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple, Protocol, get_args
 
@@ -21,6 +22,7 @@ from asrlab.search.base import FamilyConfig
 from asrlab.search.capabilities import ctc_heads
 from asrlab.search.config import DecodingPrecision
 from asrlab.search.interface.network import EncodedClip, Floats, Network
+from asrlab.text.lexicon import Lexicon, read_lexicon_folder
 from asrlab.text.tokenizer import Tokenizer
 
 BACKEND_MODULES = {"torch": "asrlab.models.backend", "onnx": "asrlab.runtime.onnx_backend"}
@@ -112,6 +114,8 @@ class AcousticModel:
             bundle.vocab, config.vocab_unit
         )
         self.vocab = self.vocabularies["text"]
+        self.gives_only_phones = config.vocab_unit == "phone"  # its text head's tokens are phones
+        self._lexicon_folder = bundle.lexicon
         module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
         self.backend: Backend = module.load_backend(
             bundle, self.family, self.vocabularies, device, precision
@@ -119,11 +123,24 @@ class AcousticModel:
         self.frame_samples = self.backend.frame_samples
         self.frame_seconds = self.frame_samples / self.rate
 
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        """The bundle's pronunciations, which are read when they are first needed."""
+        if self._lexicon_folder is None:
+            raise AsrlabError(
+                "this model has no lexicon, which gives the phones of words. Run its pipeline with "
+                "lexicon among `decoders`, or give `asrlab bundle` a --lexicon."
+            )
+        phones = self.vocabularies.get("phone", self.vocab).tokens
+        return read_lexicon_folder(self._lexicon_folder, self.config.text, phones)
+
     def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
         """Encode waveforms at the model's rate as one batch. See `Backend.encode`."""
         return self.backend.encode(clips, chunk)
 
-    def text_frames(self, clip: EncodedClip) -> tuple[Floats, NDArray[np.float64]]:
-        """Return the text CTC head's (steps, units) log-probabilities, and each step's second."""
-        log_probs, frames = clip.ctc_scores("text")
+    def text_frames(
+        self, clip: EncodedClip, head: str = "text"
+    ) -> tuple[Floats, NDArray[np.float64]]:
+        """Return a CTC head's (steps, units) log-probabilities, and each step's second."""
+        log_probs, frames = clip.ctc_scores(head)
         return log_probs, frames.astype(np.float64) * self.frame_seconds

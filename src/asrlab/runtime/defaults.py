@@ -7,14 +7,17 @@ import numpy as np
 
 from asrlab.core.config import merge
 
-TUNED_KEYS = ("lm_weight", "word_bonus")  # the settings of a beam search that tuning chooses
+TUNED_KEYS = ("lm_weight", "word_bonus", "blank_penalty")  # the settings that tuning can choose
 _SHORTEST_PIECE_SECONDS = 5.0
 _LONGEST_PIECE_SECONDS = 30.0
 
 
 def with_tuned_values(searches: Mapping[str, Any], tuning: Mapping[str, Any]) -> dict[str, Any]:
     """Return the params section `searches`, with the values that `tune.json` chose filled in."""
-    tuned = {name: {key: result[key] for key in TUNED_KEYS} for name, result in tuning.items()}
+    tuned = {
+        name: {key: result[key] for key in TUNED_KEYS if key in result}
+        for name, result in tuning.items()
+    }
     merged: dict[str, Any] = merge(searches, tuned)
     return merged
 

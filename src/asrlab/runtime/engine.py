@@ -12,14 +12,14 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.lm.model import LanguageModel
 from asrlab.runtime.acoustic import AcousticModel, Backend
-from asrlab.runtime.timing import Span, align_tokens, make_words
+from asrlab.runtime.timing import Span, align_tokens, group_phones, make_words
 from asrlab.runtime.transcript import Transcript, Word
 from asrlab.search.algorithms.greedy import CtcGreedy
-from asrlab.search.base import Search, SearchContext, check_decoders
-from asrlab.search.capabilities import Capability
+from asrlab.search.base import Search, SearchContext, check_decoders, reads_phones
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip
-from asrlab.text.normalize import normalize
+from asrlab.search.pronunciation.tree import phone_id_variants
+from asrlab.text.normalize import join_words, normalize, split_words
 
 MAX_HOTWORDS = 10_000
 MAX_HOTWORD_CHARACTERS = 100
@@ -41,13 +41,22 @@ class Engine:
     ) -> None:
         self.acoustic = acoustic
         self.name = name  # of the search
-        family_name = acoustic.config.model
-        check_decoders([name], family_name, config=acoustic.family, key="decoder")
+        config = acoustic.config
+        check_decoders([name], config.model, acoustic.family, "decoder", config.vocab_unit)
         phrases = _normalize_hotwords(hotwords, acoustic)
-        workers = _search_workers(acoustic.backend)
         self.context = SearchContext(
-            acoustic.backend, acoustic.capabilities, acoustic.vocabularies, lm, phrases, workers
+            network=acoustic.backend,
+            capabilities=acoustic.capabilities,
+            tokenizers=acoustic.vocabularies,
+            lm=lm,
+            hotwords=phrases,
+            workers=_search_workers(acoustic.backend),
+            variants=acoustic.lexicon.variants if reads_phones(name) else None,
         )
+        if reads_phones(name):
+            _require_pronounceable(phrases, acoustic, self.context.phone_head)
+        else:
+            _require_spellable(phrases, acoustic)
         self.search = self._build_search(settings or {})
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
@@ -113,33 +122,45 @@ class Engine:
         """
         acoustic = self.acoustic
         seconds = len(samples) / acoustic.rate
-        has_phones = "phone" in acoustic.vocabularies
+        has_phone_head = "phone" in acoustic.vocabularies
+        has_phones = has_phone_head or acoustic.gives_only_phones
         if is_silent(samples, acoustic.rate):
             return Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
         nbest: dict[str, float] = {}
         for hypothesis in hypotheses:
             if hypothesis.scores:  # several token sequences can spell one text; the first is best
-                nbest.setdefault(acoustic.vocab.decode(hypothesis.tokens), hypothesis.score)
+                nbest.setdefault(self.text(hypothesis), hypothesis.score)
         best = hypotheses[0]
         transcript = Transcript.of(
-            acoustic.vocab.decode(best.tokens),
-            words=self.words(best.tokens, self._token_spans(clip, best), seconds),
+            self.text(best),
+            words=self.words(best, self._token_spans(clip, best), seconds),
             nbest=list(nbest.items()),
             end=seconds,
         )
-        if has_phones:
+        if has_phone_head:
             (phone_nbest,) = CtcGreedy(self.context, "phone").search_clips([clip])
             transcript.phones = acoustic.vocabularies["phone"].decode(phone_nbest[0].tokens)
+        elif has_phones:
+            transcript.phones = acoustic.vocab.decode(best.tokens)
         return transcript
 
+    def text(self, hypothesis: Hypothesis) -> str:
+        """Return the text of a hypothesis: its words, or else what its tokens spell."""
+        if hypothesis.words is None:
+            return self.acoustic.vocab.decode(hypothesis.tokens)
+        return join_words([word.text for word in hypothesis.words])
+
     def words(
-        self, tokens: Sequence[int], spans: Sequence[Span] | None, seconds: float
+        self, hypothesis: Hypothesis, spans: Sequence[Span] | None, seconds: float
     ) -> list[Word] | None:
         """Group timed tokens into words within a clip of `seconds`. No `spans` give no words."""
         if spans is None:
             return None
+        if hypothesis.words is not None:
+            return group_phones(hypothesis.words, spans, seconds)
         vocab = self.acoustic.vocab
-        return make_words([vocab.spell(vocab.tokens[token]) for token in tokens], spans, seconds)
+        spellings = [vocab.spell(vocab.tokens[token]) for token in hypothesis.tokens]
+        return make_words(spellings, spans, seconds)
 
     def emission_spans(self, hypothesis: Hypothesis) -> list[Span] | None:
         """Return the time of each token if the search recorded it, as a transducer's does."""
@@ -153,12 +174,12 @@ class Engine:
         """Return the time of each token: from the search, or else by CTC forced alignment."""
         acoustic = self.acoustic
         spans = self.emission_spans(hypothesis)
-        if spans is not None or Capability.CTC not in acoustic.capabilities:
+        head = self.search.head
+        if spans is not None or head not in acoustic.ctc_heads:
             return spans
-        log_probs, times = acoustic.text_frames(clip)
-        return align_tokens(
-            log_probs, times, acoustic.frame_seconds, hypothesis.tokens, acoustic.vocab.blank_id
-        )
+        log_probs, times = acoustic.text_frames(clip, head)
+        blank_id = acoustic.vocabularies[head].blank_id
+        return align_tokens(log_probs, times, acoustic.frame_seconds, hypothesis.tokens, blank_id)
 
     def _build_search(self, settings: Mapping[str, Any]) -> Search[Any]:
         module = registry.load("search", self.name)
@@ -178,7 +199,7 @@ def _search_workers(backend: Backend) -> int:
 
 
 def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> list[str]:
-    """Return the distinct hotwords as normalised text. Refuses any that the model cannot spell."""
+    """Return the distinct hotwords as normalised text."""
     texts = list(hotwords)
     if len(texts) > MAX_HOTWORDS or any(len(text) > MAX_HOTWORD_CHARACTERS for text in texts):
         raise AsrlabError(
@@ -188,7 +209,23 @@ def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> lis
     wordless = [text for text, phrase in normalized.items() if not phrase]
     if wordless:
         log.warning("hotwords with no word in them are left out: %s", first_few(wordless))
-    phrases = sorted({phrase for phrase in normalized.values() if phrase})
+    return sorted({phrase for phrase in normalized.values() if phrase})
+
+
+def _require_pronounceable(phrases: Sequence[str], acoustic: AcousticModel, head: str) -> None:
+    """Refuse hotwords with a word that has no pronunciation in the phones of `head`."""
+    pronounce = phone_id_variants(acoustic.lexicon.variants, acoustic.vocabularies[head])
+    words = sorted({word for phrase in phrases for word in split_words(phrase)})
+    missing = [word for word in words if not pronounce(word)]
+    if missing:
+        raise AsrlabError(
+            f"hotwords: there is no pronunciation in the model's phones for {first_few(missing)}. "
+            "Spell them as they sound, or leave them out."
+        )
+
+
+def _require_spellable(phrases: Sequence[str], acoustic: AcousticModel) -> None:
+    """Refuse hotwords that the text head's tokens cannot spell."""
     unspellable = []
     for phrase in phrases:
         unknown = acoustic.vocab.unknown(phrase)
@@ -199,4 +236,3 @@ def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> lis
             f"hotwords: the model's {acoustic.config.vocab_unit} vocabulary lacks parts of "
             f"{first_few(unspellable)}. Spell them as the training text would, or leave them out."
         )
-    return phrases

@@ -40,9 +40,11 @@ def load_engine(
     bundle = read_bundle(folder)
     acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
-    check_decoders([name], bundle.config.model, acoustic.family, key="decoder")
+    check_decoders(
+        [name], bundle.config.model, acoustic.family, "decoder", bundle.config.vocab_unit
+    )
     if not is_beam_search(name):
-        beam_settings = sorted(settings.keys() - {"max_symbols"})
+        beam_settings = sorted(settings.keys() - {"max_symbols", "blank_penalty"})
         if lm or hotwords:
             raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
         if beam_settings:

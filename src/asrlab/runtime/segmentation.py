@@ -22,6 +22,7 @@ from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import MAX_HOURS, align, require_ctc
 from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
+from asrlab.runtime.recognizer import load_engine
 from asrlab.scoring.errors import character_errors
 from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_tags, split_words
 
@@ -54,9 +55,11 @@ def cut_recordings(
     that cannot be aligned is yielded as `Rejected`, and so is a clip that its text fits badly.
     """
     with blame("corpora.custom.aligner.model_from"):
-        acoustic = AcousticModel(read_bundle(aligner_folder), "auto")
+        # Phones become words only through the bundle's own search.
+        gives_only_phones = read_bundle(aligner_folder).config.vocab_unit == "phone"
+        engine = load_engine(aligner_folder, "auto", None if gives_only_phones else "greedy")
+        acoustic = engine.acoustic
         require_ctc(acoustic)
-    engine = Engine(acoustic, "greedy")
     for item in items:
         if isinstance(item, Rejected) or item.offset is not None:
             yield item
@@ -185,5 +188,5 @@ def _match_score(engine: Engine, samples: Samples, text: str) -> float:
     acoustic = engine.acoustic
     (nbest,) = engine.search.search_clips(acoustic.encode([samples]))
     reference = normalize(text, acoustic.config.text).casefold()
-    hypothesis = acoustic.vocab.decode(nbest[0].tokens).casefold()
+    hypothesis = engine.text(nbest[0]).casefold()
     return max(0.0, 1 - character_errors([(reference, hypothesis)]).rate / 100)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asrlab.runtime.transcript import Word
 from asrlab.search.algorithms.viterbi import BAND, BLANK_FRAME, viterbi
+from asrlab.search.interface.hypothesis import SpokenWord
 from asrlab.text.vocab import UNKNOWN
 
 _UNKNOWN_SPELLING = "\ufffd"  # the one character that `Vocabulary.spell` gives for <unk>
@@ -69,6 +70,20 @@ def make_words(spellings: Sequence[str], spans: Sequence[Span], seconds: float) 
         end = round(min(characters[-1].end, seconds), 3)
         confidence = round(min(span.probability for span in characters), 3)
         words.append(Word(text.replace(_UNKNOWN_SPELLING, UNKNOWN), start, end, confidence))
+    return words
+
+
+def group_phones(spoken: Sequence[SpokenWord], spans: Sequence[Span], seconds: float) -> list[Word]:
+    """Give each word the time of its phones, whose `spans` are in order, within `seconds`."""
+    words = []
+    first = 0
+    for text, phone_count in spoken:
+        phones = spans[first : first + phone_count]
+        first += phone_count
+        start = round(min(phones[0].start, seconds), 3)
+        end = round(min(phones[-1].end, seconds), 3)
+        confidence = round(min(span.probability for span in phones), 3)
+        words.append(Word(text, start, end, confidence))
     return words
 
 

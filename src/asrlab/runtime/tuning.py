@@ -1,27 +1,48 @@
-"""Choosing a beam search's language-model weight and word bonus, by the WER on dev clips."""
+"""Choosing a search's LM weight, word bonus and blank penalty, by the WER on dev clips."""
 
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrlab.core.config import Settings
 from asrlab.core.progress import progress
 from asrlab.corpora.base import stable_order
 from asrlab.data.batching import sorted_batches
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance
 from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.defaults import TUNED_KEYS
 from asrlab.runtime.engine import Engine
 from asrlab.scoring.errors import word_errors
-from asrlab.search.config import DecodingConfig
+from asrlab.search.config import BeamConfig, DecodingConfig
 from asrlab.search.interface.network import EncodedClip
 
-Point = tuple[float, float]  # (lm_weight, word_bonus)
+Point = tuple[float, ...]  # a value for each setting that is tuned
+Move = tuple[int, ...]  # steps along the grid of each
 
 WEIGHTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 BONUSES = (-4.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.5, 6.0)
-_USUAL_POINT = (0.5, 1.0)
-_WITHOUT_LM = (0.0, 0.0)
+BLANK_PENALTIES = (-2.0, -1.25, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_FINE_WEIGHTS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.1, 1.3, 1.5, 2.0, 3.0)
+
+
+class _Plan(NamedTuple):
+    """The values to try for each setting, and the points to start from."""
+
+    grids: Mapping[str, Sequence[float]]
+    starts: Sequence[Mapping[str, float]]
+
+
+# Zeros are always measured, so the result is never worse than no language model.
+_TEXT_PLAN = _Plan(
+    {"lm_weight": WEIGHTS, "word_bonus": BONUSES, "blank_penalty": BLANK_PENALTIES},
+    [{"lm_weight": 0.5, "word_bonus": 1.0, "blank_penalty": 0.0}, dict.fromkeys(TUNED_KEYS, 0.0)],
+)
+# Only a language model tells homophones apart, and a search without one is the slowest.
+_PHONE_PLAN = _Plan(
+    {**_TEXT_PLAN.grids, "lm_weight": _FINE_WEIGHTS},
+    [{"lm_weight": 0.8, "word_bonus": 0.0, "blank_penalty": 0.5}],
+)
 
 
 class EncodedSet(NamedTuple):
@@ -54,31 +75,45 @@ def encode_tuning_clips(
     return encoded
 
 
-def tune_search(
-    engine: Engine, dev: EncodedSet, lm_weight: float | None, word_bonus: float | None
-) -> dict[str, Any]:
-    """Choose whichever of `lm_weight` and `word_bonus` is None, for the search of `engine`.
+def open_settings(config: Settings) -> list[str]:
+    """Return the settings of a search that its params leave to tuning.
 
-    Returns the search's entry in `tune.json`: both values, and under `tried` the WER in percent of
-    each pair that was measured. All pairs share the engine's lexicon trie.
+    A beam search whose weight and bonus are both set keeps a null blank penalty at 0, since those
+    values were chosen without one.
     """
-    weights = WEIGHTS if lm_weight is None else [lm_weight]
-    bonuses = BONUSES if word_bonus is None else [word_bonus]
+    keys = [key for key in TUNED_KEYS if getattr(config, key, 0) is None]
+    if isinstance(config, BeamConfig) and keys == ["blank_penalty"]:
+        return []
+    return keys
+
+
+def tune_search(engine: Engine, dev: EncodedSet, config: Settings) -> dict[str, Any]:
+    """Choose the `open_settings` of `config`, which is that of the search of `engine`.
+
+    Returns the search's entry in `tune.json`: its values, and under `tried` the WER in percent of
+    each point that was measured. All points share the engine's lexicon and its other tables.
+    """
+    keys = [key for key in TUNED_KEYS if hasattr(config, key)]
+    if not engine.search.takes_blank_penalty:
+        keys = [key for key in keys if key != "blank_penalty"]
+    plan = _PHONE_PLAN if engine.search.reads_phones else _TEXT_PLAN
+    grids = [
+        plan.grids[key] if key in open_settings(config) else [getattr(config, key) or 0.0]
+        for key in keys
+    ]
+    starts = [tuple(start[key] for key in keys) for start in plan.starts]
     with progress(f"tuning {engine.name}", None) as report:
 
         def measure(point: Point) -> float:
-            settings = {"lm_weight": point[0], "word_bonus": point[1]}
-            report.describe(f"lm_weight {point[0]:g}, word_bonus {point[1]:g}")
+            settings = dict(zip(keys, point, strict=True))
+            report.describe(", ".join(f"{key} {value:g}" for key, value in settings.items()))
             wer = _word_error_rate(engine.with_settings(settings), dev)
             report(report.done + 1)
             return wer
 
-        best, wers = climb(measure, weights, bonuses)
-    tried = [
-        {"lm_weight": weight, "word_bonus": bonus, "wer": wer}
-        for (weight, bonus), wer in wers.items()
-    ]
-    return {"lm_weight": best[0], "word_bonus": best[1], "tried": tried}
+        best, wers = climb(measure, *grids, starts=starts)
+    tried = [dict(zip(keys, point, strict=True), wer=wer) for point, wer in wers.items()]
+    return dict(zip(keys, best, strict=True), tried=tried)
 
 
 def _word_error_rate(engine: Engine, dev: EncodedSet) -> float:
@@ -87,40 +122,60 @@ def _word_error_rate(engine: Engine, dev: EncodedSet) -> float:
     for batch in dev.batches:
         clips = engine.acoustic.backend.fetch_scores(batch, engine.search.host_heads)
         for nbest in engine.search.search_clips(clips):
-            hypotheses.append(engine.acoustic.vocab.decode(nbest[0].tokens))
+            hypotheses.append(engine.text(nbest[0]))
     return word_errors(zip(dev.references, hypotheses, strict=True)).rate
 
 
 def climb(
-    measure: Callable[[Point], float], weights: Sequence[float], bonuses: Sequence[float]
+    measure: Callable[[Point], float],
+    *grids: Sequence[float],
+    starts: Sequence[Point] = ((0.5, 1.0), (0.0, 0.0)),
 ) -> tuple[Point, dict[Point, float]]:
-    """Minimise the WER that `measure` gives, by hill climbing on the grid `weights` x `bonuses`.
+    """Minimise the WER that `measure` gives, by hill climbing on the product of `grids`.
 
     Returns the best point, and the WER of each point that was measured. In a tie the earlier point
-    wins. The point nearest to zero is always measured, so if the grid has zeros, the result is
-    never worse than no language model.
+    wins. The climb begins at the best of the points nearest to `starts`. It takes the first move
+    that helps, and tries that move first again, so a long way costs one measurement for each step.
     """
-    pending = [
-        (_nearest(weights, weight), _nearest(bonuses, bonus))
-        for weight, bonus in (_USUAL_POINT, _WITHOUT_LM)
-    ]
     wers: dict[Point, float] = {}
-    while True:
-        for point in pending:
-            if point not in wers:
-                wers[point] = measure(point)
-        best = min(wers, key=lambda point: wers[point])
-        neighbours = product(_with_neighbours(weights, best[0]), _with_neighbours(bonuses, best[1]))
-        pending = [point for point in neighbours if point not in wers]
-        if wers[best] == 0 or not pending:
-            return best, wers
+
+    def wer_at(point: Point) -> float:
+        if point not in wers:
+            wers[point] = measure(point)
+        return wers[point]
+
+    best = min((tuple(map(_nearest, grids, start)) for start in starts), key=wer_at)
+    moves = _moves(len(grids))
+    while wers[best] > 0:
+        helpful = (move for move in moves if wer_at(_moved(best, move, grids)) < wers[best])
+        move = next(helpful, None)
+        if move is None:
+            break
+        best = _moved(best, move, grids)
+        moves.remove(move)
+        moves.insert(0, move)
+    return best, wers
+
+
+def _moves(axes: int) -> list[Move]:
+    """Return a step up and down each axis, and then the same for the first two axes together.
+
+    A higher LM weight deletes words unless the bonus rises too, so those two lie along a valley.
+    """
+    directions = [tuple(int(axis == moving) for axis in range(axes)) for moving in range(axes)]
+    if axes > 1:
+        directions.append(tuple(int(axis < 2) for axis in range(axes)))
+    return [tuple(sign * step for step in steps) for steps in directions for sign in (1, -1)]
+
+
+def _moved(point: Point, move: Move, grids: Sequence[Sequence[float]]) -> Point:
+    """Return the point after a move, which stops at the edges of the grids."""
+    values = []
+    for value, step, grid in zip(point, move, grids, strict=True):
+        index = min(max(grid.index(value) + step, 0), len(grid) - 1)
+        values.append(grid[index])
+    return tuple(values)
 
 
 def _nearest(values: Sequence[float], target: float) -> float:
     return min(values, key=lambda value: abs(value - target))
-
-
-def _with_neighbours(values: Sequence[float], value: float) -> Sequence[float]:
-    """Return `value` with the entries before and after it in `values`."""
-    index = values.index(value)
-    return values[max(0, index - 1) : index + 2]

@@ -14,7 +14,6 @@ from asrlab.runtime.timing import Span, align_tokens
 from asrlab.runtime.transcript import Transcript
 from asrlab.search.algorithms.greedy import GREEDY_SEARCHES, CtcGreedy
 from asrlab.search.base import Search
-from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, Hypothesis
 from asrlab.search.interface.network import ArrayClip, CtcScores, EncodedClip
 
@@ -63,8 +62,8 @@ class Utterance:
         no_steps = dict.fromkeys(acoustic.ctc_heads, 0)
         self._checkpoints = [_Checkpoint(self._text_search.state, 0, no_steps)]
         self._aligner = None
-        if Capability.CTC in acoustic.capabilities:
-            self._aligner = _IncrementalAligner(acoustic)
+        if engine.search.head in acoustic.ctc_heads:
+            self._aligner = _IncrementalAligner(acoustic, engine.search.head)
         self._has_speech = False
         self._tested_samples = 0  # those that have been tested for silence
         self.partial_text = ""  # of the latest partial result
@@ -92,7 +91,7 @@ class Utterance:
         acoustic = self._engine.acoustic
         silent = self._is_silent()
         best = Hypothesis([], [], []) if silent else self._text_search.best()
-        text = acoustic.vocab.decode(best.tokens)
+        text = self._engine.text(best)
         if text == self.partial_text:
             return None
         self.partial_text = text
@@ -100,11 +99,13 @@ class Utterance:
         if spans is None and self._aligner:
             spans = self._aligner.align(best.tokens)
         seconds = len(self.encoder.samples) / acoustic.rate
-        words = self._engine.words(best.tokens, spans, seconds)
+        words = self._engine.words(best, spans, seconds)
         partial = Transcript.of(text, words=words, nbest=[], end=seconds, final=False)
         if "phone" in acoustic.vocabularies:
             phones = [] if silent else self._greedy_search.best().tokens
             partial.phones = acoustic.vocabularies["phone"].decode(phones)
+        elif acoustic.gives_only_phones:
+            partial.phones = acoustic.vocab.decode(best.tokens)
         return partial
 
     def cut(self, frame_count: int) -> Transcript:
@@ -137,7 +138,7 @@ class Utterance:
         context = self._engine.context
         if "phone" in context.tokenizers:
             return _RunningSearch(CtcGreedy(context, "phone"))
-        search = GREEDY_SEARCHES.main(context.capabilities)(context, MAX_SYMBOLS)
+        search = GREEDY_SEARCHES.main(context.capabilities)(context, MAX_SYMBOLS, 0.0)
         if type(search) is type(self._engine.search):
             return self._text_search
         return _RunningSearch(search)
@@ -168,8 +169,9 @@ class Utterance:
 class _IncrementalAligner:
     """CTC forced alignment of a partial text that changes at its end. Earlier times are kept."""
 
-    def __init__(self, acoustic: AcousticModel) -> None:
+    def __init__(self, acoustic: AcousticModel, head: str) -> None:
         self._acoustic = acoustic
+        self._head = head
         self._log_probs = GrowingArray()  # (steps, units) of the settled steps
         self._frames = GrowingArray()  # (steps,): the encoder frame of each
         self._provisional: CtcScores | None = None
@@ -177,11 +179,11 @@ class _IncrementalAligner:
         self._spans: list[Span] = []  # one for each of its tokens
 
     def add(self, chunk: ChunkOutput) -> None:
-        log_probs, frames = chunk.settled.ctc_scores("text")
+        log_probs, frames = chunk.settled.ctc_scores(self._head)
         self._log_probs.append(log_probs)
         self._frames.append(frames)
         if chunk.provisional is not None:
-            self._provisional = chunk.provisional.ctc_scores("text")
+            self._provisional = chunk.provisional.ctc_scores(self._head)
 
     def align(self, tokens: list[int]) -> list[Span] | None:
         """Return the time of each token, or None if the tokens do not fit the steps so far."""
@@ -212,7 +214,7 @@ class _IncrementalAligner:
         tails = [part.part(slice(part.frames.searchsorted(first_frame), None)) for part in parts]
         log_probs = np.concatenate([tail.log_probs for tail in tails])
         times = np.concatenate([tail.frames for tail in tails]) * frame_seconds
-        blank_id = self._acoustic.vocab.blank_id
+        blank_id = self._acoustic.vocabularies[self._head].blank_id
         return align_tokens(log_probs, times, frame_seconds, tokens[first_token:], blank_id)
 
 

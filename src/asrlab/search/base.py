@@ -6,6 +6,8 @@ A search is a file of this package with three names:
 - `REQUIRES`: groups of capabilities. The model must have one capability from each group.
 - `build_search(config, context)`: returns the `Search`.
 
+A search that finds words among phones also sets `READS_PHONES`. Any other reads tokens of text.
+
 Checking params imports all of these files, so `build_search` imports its algorithms in its body.
 """
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from asrlab.lm.model import LanguageModel
     from asrlab.search.fusion.scoring import Fusion
     from asrlab.search.interface.network import EncodedClip, Network
+    from asrlab.search.pronunciation.graph import GraphPool
 
 State = TypeVar("State")
 PendingLists = Callable[[], list[list[Hypothesis]]]  # waits for a batch's n-best lists
@@ -69,11 +72,31 @@ class SearchContext:
     lm: "LanguageModel | None" = None
     hotwords: Collection[str] = ()  # normalised phrases
     workers: int = 0  # threads that a search may run beside the caller's
+    # A word's pronunciations as phones, for a search that reads phones.
+    variants: Callable[[str], Sequence[Sequence[str]]] | None = None
 
     @property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the text head."""
         return self.tokenizers["text"]
+
+    @property
+    def phone_head(self) -> str:
+        """The head that gives phones, in a model that has one: `phone`, or else `text` itself."""
+        return "phone" if "phone" in self.tokenizers else "text"
+
+    @cached_property
+    def lexicon_graphs(self) -> "GraphPool":
+        """The pronunciation tree of the LM's words and the hotwords, composed with the LM."""
+        from asrlab.lm.model import no_model
+        from asrlab.search.pronunciation.graph import GraphPool
+        from asrlab.search.pronunciation.tree import build_pronunciations
+
+        if self.variants is None:
+            raise AsrlabError("a search over phones needs the pronunciations of words")
+        lm = self.lm or no_model()
+        phones = self.tokenizers[self.phone_head]
+        return GraphPool(build_pronunciations(self.variants, phones, lm, self.hotwords), lm.table)
 
     def fusion(self, config: BeamConfig) -> "Fusion":
         """Return the language scorer with the weights of `config`. The lexicon is built once."""
@@ -99,6 +122,9 @@ class Search(ABC, Generic[State]):
     # These two tell the engine which CTC scores to copy from a GPU, for a whole batch at once.
     host_heads: tuple[str, ...] = ()  # the CTC heads whose scores `search_clips` reads as arrays
     times_tokens = False  # whether hypotheses have times and probabilities, and need no alignment
+    head = "text"  # whose tokens the hypotheses have
+    reads_phones = False  # whether those tokens are phones, and the hypotheses have `words`
+    takes_blank_penalty = False  # whether the setting `blank_penalty` has an effect
 
     @abstractmethod
     def start(self, nbest: bool = False) -> State:
@@ -145,21 +171,44 @@ def is_beam_search(name: str) -> bool:
     return issubclass(registry.load("search", name).Config, BeamConfig)
 
 
-def check_decoders(names: Sequence[str], model: str, config: FamilyConfig, key: str) -> None:
-    """Refuse a search that the family `model`, as configured, cannot serve. `key` is the param."""
-    capabilities = config.capabilities()
+def reads_phones(name: str) -> bool:
+    """Return whether the search of this name finds words among phones, and so needs a lexicon."""
+    return bool(getattr(registry.load("search", name), "READS_PHONES", False))
+
+
+def check_decoders(
+    names: Sequence[str], model: str, config: FamilyConfig, key: str, unit: Unit = "char"
+) -> None:
+    """Refuse a search that the family `model`, as configured, cannot serve.
+
+    `key` is the param that names the searches, and `unit` is that of the text head's tokens.
+    """
     for name in names:
         registry.require("search", name, key)
-        missing = _missing_capability(name, capabilities)
-        if not missing:
+        obstacle = _obstacle(name, model, config, unit)
+        if not obstacle:
             continue
         searches = registry.names("search")
-        usable = [other for other in searches if not _missing_capability(other, capabilities)]
-        article = "an" if missing[0] in "AEIOU" else "a"
-        raise AsrlabError(
-            f"{key}: {name} needs {article} {missing} output for text, and {model} has none with "
-            f"these settings. It can use: {', '.join(usable)}"
-        )
+        usable = [other for other in searches if not _obstacle(other, model, config, unit)]
+        remedy = f"It can use: {', '.join(usable)}" if usable else "Give it a CTC head"
+        raise AsrlabError(f"{key}: {name} {obstacle}. {remedy}")
+
+
+def _obstacle(search: str, model: str, config: FamilyConfig, unit: Unit) -> str:
+    """Say why a search cannot serve a model, or return an empty string if it can."""
+    capabilities = config.capabilities()
+    if reads_phones(search):
+        if "phone" in config.heads():
+            return ""
+        if unit != "phone":
+            return f"needs a model that gives phones (vocab.unit: phone), and this {model} does not"
+    elif unit == "phone":
+        return f"cannot make words of phones, which are all that this {model} gives (vocab.unit)"
+    missing = _missing_capability(search, capabilities)
+    if not missing:
+        return ""
+    article = "an" if missing[0] in "AEIOU" else "a"
+    return f"needs {article} {missing} output for text, and {model} has none with these settings"
 
 
 def _missing_capability(search: str, capabilities: Sequence[Capability]) -> str:

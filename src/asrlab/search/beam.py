@@ -6,13 +6,13 @@ from typing import Any
 from asrlab.core.config import option
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import ByCapability, Capability
-from asrlab.search.config import BeamConfig
+from asrlab.search.config import CtcBeamConfig
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS
 
 REQUIRES = (tuple(Capability),)
 
 
-class Config(BeamConfig):
+class Config(CtcBeamConfig):
     """The section `searches.beam` of the params."""
 
     text_margin: float | None = option(

@@ -24,6 +24,22 @@ class BeamConfig(Settings):
     hotword_bonus: float = option(1.5, "score added per character of a matched hotword", ge=0)
 
 
+class CtcBeamConfig(BeamConfig):
+    """The settings of a beam search that may read a CTC head."""
+
+    blank_penalty: float | None = option(
+        None, "CTC: taken off the blank's score; null: tuned with a null weight or bonus"
+    )
+
+
+class GreedyConfig(Settings):
+    """The settings of a greedy search that may read a CTC head."""
+
+    blank_penalty: float | None = option(
+        0.0, "CTC: taken off the blank's score; null: tuned on dev"
+    )
+
+
 class DecodingConfig(BatchConfig):
     """How the `tune` and `decode` stages run the model."""
 

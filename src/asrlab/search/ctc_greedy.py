@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from asrlab.core.config import Settings
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import Capability
+from asrlab.search.config import GreedyConfig
 
 REQUIRES = ((Capability.CTC,),)
 
 
-class Config(Settings):
-    """The section `searches.ctc_greedy` of the params, which has no keys."""
+class Config(GreedyConfig):
+    """The section `searches.ctc_greedy` of the params."""
 
 
 def build_search(config: Config, context: SearchContext) -> Search[Any]:
     from asrlab.search.algorithms.greedy import CtcGreedy
 
-    return CtcGreedy(context)
+    return CtcGreedy(context, blank_penalty=config.blank_penalty or 0.0)

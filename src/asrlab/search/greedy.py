@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from asrlab.core.config import Settings, option
+from asrlab.core.config import option
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import Capability
+from asrlab.search.config import GreedyConfig
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS
 
 REQUIRES = (tuple(Capability),)
 
 
-class Config(Settings):
+class Config(GreedyConfig):
     """The section `searches.greedy` of the params."""
 
     max_symbols: int = option(MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1)
@@ -19,4 +20,5 @@ class Config(Settings):
 def build_search(config: Config, context: SearchContext) -> Search[Any]:
     from asrlab.search.algorithms.greedy import GREEDY_SEARCHES
 
-    return GREEDY_SEARCHES.main(context.capabilities)(context, config.max_symbols)
+    build = GREEDY_SEARCHES.main(context.capabilities)
+    return build(context, config.max_symbols, config.blank_penalty or 0.0)

@@ -5,12 +5,12 @@ from typing import Any
 from asrlab.core.config import option
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import Capability
-from asrlab.search.config import BeamConfig
+from asrlab.search.config import CtcBeamConfig
 
 REQUIRES = ((Capability.ATTENTION,), (Capability.CTC,))
 
 
-class Config(BeamConfig):
+class Config(CtcBeamConfig):
     """The section `searches.rescore` of the params."""
 
     attention_weight: float = option(

@@ -25,6 +25,7 @@ def run(job: Job) -> None:
         curves=paths.CURVES,
         training_summary=paths.TRAINING_SUMMARY,
         rejected=paths.REJECTED,
+        lm=paths.LM,
         manifest=paths.manifest,
         corpus_root=job.corpus_root,
     )

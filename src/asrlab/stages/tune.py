@@ -1,12 +1,13 @@
-"""The `tune` stage: choose each beam search's language-model weight and word bonus on dev."""
+"""The `tune` stage: choose each search's LM weight, word bonus and blank penalty on dev."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from asrlab.core import registry
+from asrlab.core.config import parse
 from asrlab.core.console import log
 from asrlab.core.files import write_json
 from asrlab.data.manifest import read_manifest
-from asrlab.search.base import is_beam_search
 from asrlab.search.config import DecodingConfig
 from asrlab.stages import paths
 from asrlab.stages.bundle import trained_bundle
@@ -17,19 +18,19 @@ SPEC = StageSpec(uses_torch=True, uses_device=True)
 
 
 def run(job: Job) -> None:
-    """Write `tune.json`, with an entry for each beam search whose params leave a value null."""
+    """Write `tune.json`, with an entry for each search whose params leave a value null."""
     from asrlab.runtime.acoustic import AcousticModel
     from asrlab.runtime.engine import Engine
     from asrlab.runtime.language_model import load_language_model
-    from asrlab.runtime.tuning import encode_tuning_clips, tune_search
+    from asrlab.runtime.tuning import encode_tuning_clips, open_settings, tune_search
 
     searches = job.param("searches")
     untuned = {}
-    for name in filter(is_beam_search, job.param("decoders")):
-        settings = searches.get(name, {})
-        given = (settings.get("lm_weight"), settings.get("word_bonus"))
-        if None in given:
-            untuned[name] = given
+    for name in job.param("decoders"):
+        schema = registry.load("search", name).Config
+        settings = parse(schema, searches.get(name, {}), f"searches.{name}")
+        if open_settings(settings):
+            untuned[name] = settings
     results = {}
     if untuned:
         config = job.settings("decoding", DecodingConfig)
@@ -38,8 +39,8 @@ def run(job: Job) -> None:
         lm = load_language_model(paths.LM)
         clips = read_manifest(paths.manifest("dev"))
         dev = encode_tuning_clips(acoustic, job.corpus_root, clips, config)
-        for name, given in untuned.items():
-            results[name] = tune_search(Engine(acoustic, name, lm), dev, *given)
+        for name, settings in untuned.items():
+            results[name] = tune_search(Engine(acoustic, name, lm), dev, settings)
         log.info("; ".join(_summary(name, result) for name, result in results.items()))
     write_json(paths.TUNING, results)
 
@@ -47,7 +48,6 @@ def run(job: Job) -> None:
 def _summary(name: str, result: Mapping[str, Any]) -> str:
     """Describe the entry of the search `name` in `tune.json`."""
     wer = min(point["wer"] for point in result["tried"])
-    return (
-        f"{name}: lm_weight {result['lm_weight']:g} and word_bonus {result['word_bonus']:g} "
-        f"give dev WER {wer:.2f}%, the best of {len(result['tried'])} tried"
-    )
+    values = ", ".join(f"{key} {value:g}" for key, value in result.items() if key != "tried")
+    values = values or "its settings"
+    return f"{name}: dev WER {wer:.2f}% with {values}, the best of {len(result['tried'])} tried"

@@ -17,10 +17,10 @@ from asrlab.search.algorithms.ctc_prefix import (
     search_frames,
 )
 from asrlab.search.base import PendingLists, Search, SearchContext
-from asrlab.search.config import BeamConfig
+from asrlab.search.config import BeamConfig, CtcBeamConfig
 from asrlab.search.fusion.tables import pruning_margin, rank
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.network import EncodedClip, Floats
+from asrlab.search.interface.network import EncodedClip, Floats, penalize_blank
 
 
 @dataclass
@@ -53,6 +53,10 @@ class CtcBeam(Search[CtcBeamState]):
         self._blank_id = context.tokenizer.blank_id
         self._text_margin = text_margin
         self._workers = context.workers
+        self._blank_penalty = 0.0
+        if isinstance(config, CtcBeamConfig):
+            self.takes_blank_penalty = True
+            self._blank_penalty = config.blank_penalty or 0.0
 
     def start(self, nbest: bool = False) -> CtcBeamState:
         nodes, beam, scores = empty_beam(self._config.size, self._blank_id, self._fusion.start)
@@ -97,6 +101,8 @@ class CtcBeam(Search[CtcBeamState]):
 
     def _advance(self, state: CtcBeamState, log_probs: Floats) -> CtcBeamState:
         tree = state.tree
+        if len(log_probs):
+            log_probs = penalize_blank(log_probs, self._blank_id, self._blank_penalty)
         # A token further down than the text margin would put its hypothesis beyond that margin.
         token_margin = min(float(self._config.margin), state.text_margin)
         tree.nodes, tree.size, beam, scores, final_scores = search_frames(

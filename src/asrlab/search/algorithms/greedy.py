@@ -20,7 +20,7 @@ from asrlab.search.interface.hypothesis import (
     Hypothesis,
     trace_back,
 )
-from asrlab.search.interface.network import EncodedClip, Floats, pad_arrays
+from asrlab.search.interface.network import EncodedClip, Floats, pad_arrays, penalize_blank
 
 
 def _on_device(
@@ -42,9 +42,16 @@ class CtcGreedyState(NamedTuple):
 class CtcGreedy(Search[CtcGreedyState]):
     """The best path of a CTC head: each step's likeliest id, without repeats and blanks."""
 
-    def __init__(self, context: SearchContext, head: str = "text") -> None:
+    takes_blank_penalty = True
+
+    def __init__(
+        self, context: SearchContext, head: str = "text", blank_penalty: float = 0.0
+    ) -> None:
         self._context = context
         self._head = head
+        self._blank_penalty = blank_penalty
+        if blank_penalty:  # the search on the device has none
+            self.host_heads = (head,)
         self._blank_id = context.tokenizers[head].blank_id
 
     def start(self, nbest: bool = False) -> CtcGreedyState:
@@ -57,6 +64,7 @@ class CtcGreedy(Search[CtcGreedyState]):
 
     def _advance(self, state: CtcGreedyState, chunk: EncodedClip) -> CtcGreedyState:
         log_probs, frames = chunk.ctc_scores(self._head)
+        log_probs = penalize_blank(log_probs, self._blank_id, self._blank_penalty)
         emission, last_id = state
         for token, frame in zip(log_probs.argmax(axis=1).tolist(), frames.tolist(), strict=True):
             if token != last_id and token != self._blank_id:
@@ -71,7 +79,7 @@ class CtcGreedy(Search[CtcGreedyState]):
     def search_clips(
         self, clips: Sequence[EncodedClip], nbest: bool = False
     ) -> list[list[Hypothesis]]:
-        if self._head != "text":
+        if self._head != "text" or self._blank_penalty:
             return super().search_clips(clips)
         return _on_device(self._context, clips, Capability.CTC) or super().search_clips(clips)
 
@@ -194,10 +202,10 @@ class TranslatorGreedy(WholeClipSearch):
         return results
 
 
-# Each case takes the context, and the most tokens that a transducer may emit per frame.
-GREEDY_SEARCHES = ByCapability[Callable[[SearchContext, int], Search[Any]]](
-    ctc=lambda context, _: CtcGreedy(context),
-    attention=lambda context, _: AttentionGreedy(context),
-    transducer=TransducerGreedy,
-    translator=lambda context, _: TranslatorGreedy(context),
+# Each case takes the context, a transducer's most tokens per frame, and CTC's blank penalty.
+GREEDY_SEARCHES = ByCapability[Callable[[SearchContext, int, float], Search[Any]]](
+    ctc=lambda context, _, penalty: CtcGreedy(context, blank_penalty=penalty),
+    attention=lambda context, *_: AttentionGreedy(context),
+    transducer=lambda context, max_symbols, _: TransducerGreedy(context, max_symbols),
+    translator=lambda context, *_: TranslatorGreedy(context),
 )

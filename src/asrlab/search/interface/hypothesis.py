@@ -8,6 +8,13 @@ MAX_SYMBOLS = 10  # the default for the most tokens that a transducer may emit i
 TOKENS_PER_FRAME = 2  # an attention decoder that never ends is stopped at this many per frame
 
 
+class SpokenWord(NamedTuple):
+    """A word that a search has found among phones."""
+
+    text: str
+    token_count: int  # how many of the hypothesis's tokens are its phones
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     """A sequence of token ids, without blank, start, prompt or end."""
@@ -20,6 +27,8 @@ class Hypothesis:
     # The weighted parts of the score, such as `acoustic` and `language`, in natural logarithms.
     # Greedy searches and partial results have none.
     scores: Mapping[str, float] = field(default_factory=dict)
+    # The words, if the tokens are phones. Any other tokens spell their text themselves.
+    words: list[SpokenWord] | None = None
 
     @property
     def score(self) -> float:
@@ -28,7 +37,7 @@ class Hypothesis:
     def with_score(self, name: str, score: float) -> Self:
         """Return the same tokens with the part `name` of the score set."""
         scores = {**self.scores, name: score}
-        return type(self)(self.tokens, self.frames, self.probabilities, scores)
+        return type(self)(self.tokens, self.frames, self.probabilities, scores, self.words)
 
     def truncated(self, count: int) -> Self:
         """Return the first `count` tokens, with the same scores."""

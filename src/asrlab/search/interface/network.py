@@ -28,6 +28,18 @@ class CtcScores(NamedTuple):
         return CtcScores(self.log_probs[steps], self.frames[steps])
 
 
+def penalize_blank(log_probs: Floats, blank_id: int, penalty: float) -> Floats:
+    """Return (steps, units) CTC scores in which the blank is worse by `penalty` nats.
+
+    A negative penalty lowers all other units instead, so that no score rises above 0.
+    """
+    if not penalty:
+        return log_probs
+    offsets = np.full(log_probs.shape[1], max(0.0, -penalty), np.float32)
+    offsets[blank_id] = max(0.0, penalty)
+    return log_probs - offsets
+
+
 class EncodedClip(Protocol):
     """The encoder's output for one clip, or for one chunk of a stream, without padding."""
 

@@ -1,0 +1,1 @@
+"""The parts of the search `lexicon`. They need numba, so import them late."""
