@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from functools import cache
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -16,11 +18,13 @@ PIECE_SPACE = "\u2581"  # SentencePiece's mark for a space
 
 _WORD = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
 _SPACE_BESIDE_HAN = re.compile(f"(?<=[{HAN}]) | (?=[{HAN}])")
-_APOSTROPHE_AT_WORD_EDGE = re.compile(r"(?<!\S)'+|'+(?!\S)")
+# Apostrophes after or before white space. Starting with the apostrophe makes the search fast.
+_APOSTROPHE_AT_WORD_EDGE = re.compile(r"'(?:(?<!\S')'*|'*(?!\S))")
 _CURLY_APOSTROPHE = "\u2019"
 _TAG = re.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s]{1,30}>")  # such as [laughs] or <noise>
 # Soft hyphen, zero-width space, the two direction marks, word joiner and byte-order mark.
-_DELETE_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+_SIGN = re.compile(r"[^\w \n]")  # with `_`, these include all characters that may become a space
 _CONTROL_CATEGORIES = ("Cc", "Cs")  # Unicode's control characters and surrogates
 _SPOKEN_SIGNS = "%&@#"  # Unicode files these under punctuation, but they stand for words
 
@@ -78,22 +82,70 @@ def normalize(text: str, config: TextConfig) -> str:
     Words have one space between them, and none beside a Han character. Combining marks always stay,
     and so does an apostrophe inside a word. Read `TextConfig` before changing a rule.
     """
-    text = text.translate(_DELETE_INVISIBLE)
-    text = unicodedata.normalize(config.unicode_form, text)
+    text = _apply_unicode_form(text, config)
+    text = _replace_tags_and_numbers(text, config)
+    text = _fold_case_and_punctuation(text, config)
+    return join_words(text.split())
+
+
+def normalized_words(lines: Sequence[str], config: TextConfig) -> list[list[str]]:
+    """Return `split_words(normalize(line, config))` for each line, several times as fast.
+
+    The rules that look no further than a word run on all lines at once. There must be at least one
+    line, and none may hold a line feed.
+    """
+    text = _apply_unicode_form("\n".join(lines), config)
+    if config.numbers or "[" in text or "<" in text:
+        text = "\n".join(_replace_tags_and_numbers(line, config) for line in text.split("\n"))
+    text = _fold_case_and_punctuation(text, config)
+    return [split_words(line) for line in text.split("\n")]
+
+
+def _apply_unicode_form(text: str, config: TextConfig) -> str:
+    """Delete invisible characters, and put the rest in the Unicode form of `config`."""
+    if text.isascii():
+        return text
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
+    return unicodedata.normalize(config.unicode_form, text)
+
+
+def _replace_tags_and_numbers(text: str, config: TextConfig) -> str:
+    """Remove tags and spell out numbers, as far as `config` asks for either."""
     if config.tags == "remove":
         text = _TAG.sub(_replace_tag, text)
     if config.numbers:
         text = spell_numbers(text, config.numbers)
+    return text
+
+
+def _fold_case_and_punctuation(text: str, config: TextConfig) -> str:
+    """Convert the case, and turn control codes and punctuation into spaces. Line feeds stay."""
     # A change of case can undo the Unicode form, which is therefore applied again.
     if config.case == "lower":
         text = unicodedata.normalize(config.unicode_form, text.lower())
     elif config.case == "upper":
         text = unicodedata.normalize(config.unicode_form, text.upper())
     text = text.replace(_CURLY_APOSTROPHE, "'")
-    text = "".join(" " if _becomes_space(character, config) else character for character in text)
+    if text.isascii():  # only then is `translate` fast
+        text = text.translate(_ascii_spaces(config.punctuation))
+    else:
+        for character in {"_", *_SIGN.findall(text)}:
+            if _becomes_space(character, config.punctuation):
+                text = text.replace(character, " ")
     if config.punctuation == "remove":
         text = _APOSTROPHE_AT_WORD_EDGE.sub("", text)
-    return join_words(text.split())
+    return text
+
+
+@cache
+def _ascii_spaces(punctuation: str) -> str:
+    """Return the table for `str.translate` that applies `_becomes_space` to an ASCII text."""
+    table = [chr(code) for code in range(128)]
+    for code, character in enumerate(table):
+        if character != "\n" and _becomes_space(character, punctuation):
+            table[code] = " "
+    return "".join(table)
 
 
 def _replace_tag(match: re.Match[str]) -> str:
@@ -104,12 +156,12 @@ def _replace_tag(match: re.Match[str]) -> str:
     return " "
 
 
-def _becomes_space(character: str, config: TextConfig) -> bool:
-    """Return whether a character is a control code, or punctuation that `config` removes."""
+def _becomes_space(character: str, punctuation: str) -> bool:
+    """Return whether a character is a control code, or punctuation that the setting removes."""
     category = unicodedata.category(character)
     if category in _CONTROL_CATEGORIES or character == PIECE_SPACE:
         return True
-    if config.punctuation == "keep" or character == "'" or character in _SPOKEN_SIGNS:
+    if punctuation == "keep" or character == "'" or character in _SPOKEN_SIGNS:
         return False
     return category.startswith("P")
 
