@@ -70,11 +70,13 @@ stages:
     deps:
       - data/scan/lm.json
       - data/manifests/train.jsonl
+      - data/manifests/dev.jsonl  # read only under lm.interpolate
     params:
       - text
       - lm
     outs:
       - data/lm/lm.arpa
+      - data/lm/lm.ngrams
       - .stamps/lm.json
 
   lexicon:
@@ -147,6 +149,7 @@ stages:
       - data/normalizer/mean_std.npz
       - data/vocab
       - data/lm/lm.arpa
+      - data/lm/lm.ngrams
       - data/lexicon
       - results/train/model.safetensors
       - results/train/config.json
@@ -167,6 +170,7 @@ stages:
       - data/normalizer/mean_std.npz
       - data/vocab
       - data/lm/lm.arpa
+      - data/lm/lm.ngrams
       - data/lexicon
       - results/train/model.safetensors
       - results/train/config.json

@@ -3,8 +3,10 @@ rule lm:
     input:
         "data/scan/lm.json",
         "data/manifests/train.jsonl",
+        "data/manifests/dev.jsonl",
     output:
         "data/lm/lm.arpa",
+        "data/lm/lm.ngrams",
         ".stamps/lm.json",
     log:
         "logs/lm.log",
@@ -73,6 +75,7 @@ rule tune:
         "data/normalizer/mean_std.npz",
         "data/vocab",
         "data/lm/lm.arpa",
+        "data/lm/lm.ngrams",
         "data/lexicon",
         "results/train/model.safetensors",
         "results/train/config.json",
@@ -94,6 +97,7 @@ rule bundle:
         "data/normalizer/mean_std.npz",
         "data/vocab",
         "data/lm/lm.arpa",
+        "data/lm/lm.ngrams",
         "data/lexicon",
         "results/train/model.safetensors",
         "results/train/config.json",

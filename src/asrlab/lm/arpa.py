@@ -6,7 +6,7 @@ order, and `\end\`. A line of a section is `LOG_PROB WORD... [BACKOFF]`.
 
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,12 @@ from asrlab.text.vocab import UNKNOWN as UNKNOWN
 START = "<s>"
 END = "</s>"
 LOG_ZERO = -99.0  # the format's stand-in for the logarithm of 0
+NGRAMS_PER_BLOCK = 50_000  # written at once, or read between two reports of progress
 
 _COUNT_LINE = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
 _FIELD_SEPARATOR = re.compile("[ \t]+")
 _OTHER_WHITE_SPACE = re.compile(r"[^\S \t]")  # such as a no-break space, which may be in a word
 _LOG_PROB_TOLERANCE = 1e-3  # rounding can put a log-probability this far above 0
-_NGRAMS_PER_BLOCK = 100_000  # written at once, or read between two reports of progress
 
 NumberedLine = tuple[int, str]
 
@@ -57,34 +57,49 @@ def is_special(word: str) -> bool:
 def write_arpa(path: Path, arpa: Arpa) -> None:
     """Write an ARPA file with seven significant digits. A back-off weight of 0 is left out."""
     counts = [len(ngrams.words) for ngrams in arpa.orders]
+    write_arpa_blocks(path, arpa.words, counts, [_blocks(ngrams) for ngrams in arpa.orders])
+
+
+def _blocks(ngrams: Ngrams) -> Iterator[Ngrams]:
+    """Yield the n-grams a block at a time, in the types that `write_arpa_blocks` takes."""
+    for start in range(0, len(ngrams.words), NGRAMS_PER_BLOCK):
+        block = slice(start, start + NGRAMS_PER_BLOCK)
+        yield Ngrams(
+            np.ascontiguousarray(ngrams.words[block], np.int32),
+            np.ascontiguousarray(ngrams.log_probs[block], np.float32),
+            np.ascontiguousarray(ngrams.backoffs[block], np.float32),
+        )
+
+
+def write_arpa_blocks(
+    path: Path, words: list[str], counts: list[int], sections: Iterable[Iterable[Ngrams]]
+) -> None:
+    """Write an ARPA file from blocks of n-grams with finite float32 scores.
+
+    For each order, `counts` has the number of n-grams, and `sections` has the blocks.
+    """
+    from asrlab.lm.formatting import format_lines  # imports numba, which reading can spare
+
+    encoded = [word.encode() for word in words]
+    spellings = np.frombuffer(b"".join(encoded), np.uint8)
+    first_byte = np.cumsum([0, *map(len, encoded)])
+    written = 0
     with (
         atomic(path) as partial,
-        partial.open("w", encoding="utf-8", newline="\n") as file,
+        partial.open("wb") as file,
         progress("writing the language model", sum(counts)) as report,
     ):
-        file.write("\\data\\\n")
+        file.write(b"\\data\\\n")
         for order, count in enumerate(counts, 1):
-            file.write(f"ngram {order}={count}\n")
-        for order, ngrams in enumerate(arpa.orders, 1):
-            file.write(f"\n\\{order}-grams:\n")
-            for start in range(0, len(ngrams.words), _NGRAMS_PER_BLOCK):
-                report(sum(counts[: order - 1]) + start)
-                block = slice(start, start + _NGRAMS_PER_BLOCK)
-                file.writelines(_format_ngrams(ngrams, block, arpa.words))
-        file.write("\n\\end\\\n")
-
-
-def _format_ngrams(ngrams: Ngrams, block: slice, words: list[str]) -> Iterator[str]:
-    """Yield the line of each n-gram in `block`. `words` spells the word ids."""
-    word_ids = ngrams.words[block].tolist()
-    log_probs = ngrams.log_probs[block].tolist()
-    backoffs = ngrams.backoffs[block].tolist()
-    for ids, log_prob, backoff in zip(word_ids, log_probs, backoffs, strict=True):
-        text = " ".join([words[i] for i in ids])
-        if backoff:
-            yield f"{log_prob:.7g}\t{text}\t{backoff:.7g}\n"
-        else:
-            yield f"{log_prob:.7g}\t{text}\n"
+            file.write(f"ngram {order}={count}\n".encode())
+        for order, blocks in enumerate(sections, 1):
+            file.write(f"\n\\{order}-grams:\n".encode())
+            for block in blocks:
+                scores = (block.log_probs, block.backoffs)
+                file.write(format_lines(block.words, *scores, spellings, first_byte).data)
+                written += len(block.words)
+                report(written)
+        file.write(b"\n\\end\\\n")
 
 
 def read_arpa(path: Path, highest: int | None = None) -> Arpa:
@@ -169,7 +184,7 @@ def _read_section(
             if isinstance(error, KeyError):
                 problem = f"{error} is not among the 1-grams"
             raise AsrlabError(f"{path}, line {number}: {problem}") from None
-        if number % _NGRAMS_PER_BLOCK == 0:
+        if number % NGRAMS_PER_BLOCK == 0:
             report(len(log_probs))
     raise _truncation_error(path)
 

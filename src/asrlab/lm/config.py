@@ -1,5 +1,6 @@
 """The `lm` section of `params.yaml`."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
@@ -18,7 +19,12 @@ class LmConfig(Settings):
     text_files: list[str] = option(
         [], "text to add to the transcripts, one sentence per line", tracked="file"
     )
+    interpolate: bool = option(False, "mix a model of each text, with weights chosen on dev")
     arpa_file: str | None = option(None, "ARPA model to import; null: estimate one", tracked="file")
+    download_url: str | None = option(
+        None, "ARPA model to download if text_files and arpa_file are empty"
+    )
+    download_sha256: str | None = option(None, "that download's SHA-256 sum; null: not checked")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -26,6 +32,10 @@ class LmConfig(Settings):
             raise ValueError(f"prune must not fall from one order to the next: {self.prune}")
         if self.arpa_file and self.text_files:
             raise ValueError("arpa_file is used as it is, so text_files must be empty")
+        if self.download_url and not self.download_url.startswith(("http://", "https://")):
+            raise ValueError("download_url must start with http:// or https://; or set arpa_file")
+        if self.download_sha256 and not re.fullmatch("[0-9a-f]{64}", self.download_sha256):
+            raise ValueError("download_sha256 must be 64 hexadecimal digits, in lower case")
         return self
 
     def threshold(self, order: int) -> int:

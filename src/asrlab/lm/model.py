@@ -19,11 +19,12 @@ Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
 Keys = NDArray[np.int64]  # for each n-gram: its context's node * vocabulary size + its last word
 
+LN_10 = np.float32(math.log(10))  # turns base-10 logarithms into natural ones
+
 _ROOT = 0
 _FIRST_UNIGRAM = 1
 _ABSENT = -1  # in place of a node, a label or a key
 _DEFAULT_UNKNOWN_LOG10_PROB = -10.0  # of <unk>, in a model that does not list it
-_LN_10 = np.float32(math.log(10))
 
 
 class Trie(NamedTuple):
@@ -119,8 +120,8 @@ def build_language_model(arpa: Arpa) -> LanguageModel:
         log_probs.append(ngrams.log_probs[by_key])
         backoffs.append(ngrams.backoffs[by_key])
     backoffs[-1][:] = 0  # an n-gram of the top order is no context, so leaving it costs nothing
-    log_prob = np.concatenate(log_probs, dtype=np.float32) * _LN_10
-    backoff = np.concatenate(backoffs, dtype=np.float32) * _LN_10
+    log_prob = np.concatenate(log_probs, dtype=np.float32) * LN_10
+    backoff = np.concatenate(backoffs, dtype=np.float32) * LN_10
     parents, labels = np.divmod(np.concatenate(sorted_keys), len(words))
     suffix = np.full(len(log_prob), _ROOT, np.int32)
     table = NgramTable(make_trie(parents, labels), log_prob, backoff, suffix)

@@ -4,17 +4,29 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from asrlab.core.errors import AsrlabError
-from asrlab.lm.arpa import read_arpa, write_arpa
-from asrlab.runtime.bundle import read_bundle, require_free, write_bundle
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.lm.arpa import read_arpa
+from asrlab.runtime.bundle import (
+    LM_FILE,
+    BundleConfig,
+    find_lexicon,
+    mapped_lm_path,
+    read_bundle,
+    require_free,
+    write_bundle,
+)
 
 
-def bundle_checkpoint(checkpoint: Path, out: Path, lm: Path | None) -> int:
+def bundle_checkpoint(
+    checkpoint: Path, out: Path, lm: Path | None, lexicon: Path | None = None
+) -> int:
     """Write the bundle `out`, and return the training step of its weights.
 
     `checkpoint` is a checkpoint, or a run's folder of them. The weights are their moving average
-    if the run keeps one. With `lm`, an ARPA file, the bundle's first decoder is beam search.
+    if the run keeps one. With `lm`, an ARPA file, the bundle's first decoder is beam search, and
+    with a `lexicon`'s folder as well it is the lexicon search.
     """
+    from asrlab.models.frame_loss import without_frame_loss
     from asrlab.nn.weights import write_weights
     from asrlab.training.checkpoint import PARTS, open_checkpoint
 
@@ -25,14 +37,46 @@ def bundle_checkpoint(checkpoint: Path, out: Path, lm: Path | None) -> int:
         raise AsrlabError(f"{checkpoint}: needs the folder `{PARTS}` that training put beside it")
     parts = read_bundle(run_folder / PARTS)
     lineage = [*progress.lineage, {"checkpoint_at_step": progress.step}]
-    decoders = ["beam", "greedy"] if lm else ["greedy"]
+    decoders = _decoders(parts.config, lm, lexicon)
     config = parts.config.model_copy(update={"lineage": lineage, "decoders": decoders})
     with tempfile.TemporaryDirectory(prefix="asrlab-") as temporary:
         weights = Path(temporary, "weights")
-        write_weights(weights, state.get("average", state["model"]))
+        write_weights(weights, without_frame_loss(state.get("average", state["model"])))
         arpa = None
         if lm:
-            arpa = Path(temporary, "lm")
-            write_arpa(arpa, read_arpa(lm))  # checks the file, and puts it in the bundle's form
-        write_bundle(out, replace(parts, config=config, weights=weights, lm=arpa))
+            arpa = Path(temporary, LM_FILE)
+            _copy_language_model(lm, arpa)
+        bundle = replace(parts, config=config, weights=weights, lm=arpa, lexicon=lexicon)
+        write_bundle(out, bundle)
     return progress.step
+
+
+def _decoders(config: BundleConfig, lm: Path | None, lexicon: Path | None) -> list[str]:
+    """Return the searches that a bundle with these files offers, the default one first."""
+    if lexicon:
+        if not find_lexicon(lexicon):
+            raise AsrlabError(f"{lexicon}: holds no lexicon. A run writes one to data/lexicon.")
+        if not lm:
+            raise AsrlabError("--lexicon needs --lm, the language model whose words it pronounces")
+        return ["lexicon", "greedy"]
+    if not lm:
+        return ["greedy"]
+    if config.vocab_unit == "phone":
+        raise AsrlabError("a model of phones needs --lexicon to use --lm; name data/lexicon")
+    return ["beam", "greedy"]
+
+
+def _copy_language_model(source: Path, target: Path) -> None:
+    """Check the ARPA file `source`, and write it to `target` with its memory-mapped form."""
+    from asrlab.lm.mapped import read_mapped
+    from asrlab.lm.storage import index_as_written, save_imported
+
+    mapped = mapped_lm_path(source)
+    if mapped.is_file() and read_mapped(mapped, source):  # the `lm` stage wrote both
+        target.symlink_to(source.resolve())
+        mapped_lm_path(target).symlink_to(mapped.resolve())
+        return
+    arpa = read_arpa(source)
+    with blame(source):
+        lm = index_as_written(arpa)
+    save_imported(arpa, lm, target, mapped_lm_path(target))

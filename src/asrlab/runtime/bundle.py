@@ -17,6 +17,7 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 NORMALIZER_FILE = "mean_std.npz"
 LM_FILE = "lm.arpa"
+MAPPED_LM_FILE = "lm.ngrams"
 LEXICON_FOLDER = "lexicon"
 EXPORT_FILE = "export.json"
 
@@ -51,9 +52,14 @@ class Bundle:
     weights: Path
     normalizer: Path
     vocab: Path  # a folder
-    lm: Path | None = None
+    lm: Path | None = None  # an ARPA file, which may have its memory-mapped form beside it
     export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
     lexicon: Path | None = None  # a folder of pronunciations, for the lexicon search
+
+
+def mapped_lm_path(arpa_path: Path) -> Path:
+    """Return where an ARPA file's memory-mapped form is, if it has one."""
+    return arpa_path.with_suffix(Path(MAPPED_LM_FILE).suffix)
 
 
 def find_lexicon(folder: Path) -> Path | None:
@@ -84,6 +90,8 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
         files[WEIGHTS_FILE] = bundle.weights
     if bundle.lm:
         files[LM_FILE] = bundle.lm
+        if mapped_lm_path(bundle.lm).is_file():  # the first release wrote none
+            files[MAPPED_LM_FILE] = mapped_lm_path(bundle.lm)
     if bundle.lexicon:
         for path in _lexicon_files(bundle.lexicon):
             files[f"{LEXICON_FOLDER}/{path.name}"] = path

@@ -5,14 +5,25 @@ from pathlib import Path
 from asrlab.core.console import log
 from asrlab.core.errors import blame, first_few
 from asrlab.lm.arpa import read_arpa
+from asrlab.lm.mapped import read_mapped
 from asrlab.lm.matching import common_words, match_spelling
 from asrlab.lm.model import LanguageModel, build_language_model
 from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.bundle import mapped_lm_path
 from asrlab.text.vocab import SPACE
 
 
 def load_language_model(path: Path) -> LanguageModel:
-    """Load an ARPA file that the `lm` stage wrote, and whose spelling is therefore the model's."""
+    """Load an ARPA file that the `lm` stage wrote, and whose spelling is therefore the model's.
+
+    Its memory-mapped form is opened in its place, if that lies beside it and was made from it.
+    """
+    mapped_path = mapped_lm_path(path)
+    if mapped_path.is_file():
+        lm = read_mapped(mapped_path, path)
+        if lm is not None:
+            return lm
+        log.warning("%s was made from another %s, so it is not used", mapped_path, path.name)
     arpa = read_arpa(path)
     with blame(path):
         return build_language_model(arpa)

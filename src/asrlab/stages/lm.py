@@ -1,74 +1,138 @@
 """The `lm` stage: an n-gram language model, estimated from text or imported from an ARPA file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.core.files import read_lines
+from asrlab.core.files import read_lines, remove
 from asrlab.data.manifest import read_manifest
-from asrlab.lm.arpa import Arpa, read_arpa, write_arpa
+from asrlab.lm.arpa import read_arpa
 from asrlab.lm.config import LmConfig
-from asrlab.lm.estimate import estimate
 from asrlab.lm.matching import match_spelling
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.lm_download import download_arpa
 from asrlab.stages.spec import StageSpec
-from asrlab.text.normalize import TextConfig, normalize, split_words
+from asrlab.text.normalize import TextConfig, normalized_words, split_words
 from asrlab.text.vocab import SPACE, split_units
+
+if TYPE_CHECKING:
+    from asrlab.lm.sorted_model import SortedModel
 
 SPEC = StageSpec()
 
 _MAX_OUT_OF_VOCABULARY_SHARE = 1 / 2  # of the training text, for an imported model
+_LINES_PER_BLOCK = 256  # normalised at once; so few that their words stay in a core's cache
 
 
 def run(job: Job) -> None:
-    """Write the language model in ARPA format."""
+    """Write the language model in ARPA format, and in its memory-mapped form."""
+    from asrlab.lm.storage import save_estimated
+
     config = job.settings("lm", LmConfig)
-    transcripts = [clip.text for clip in read_manifest(paths.manifest("train"))]
     if config.arpa_file:
-        arpa = _import_arpa(job, config.arpa_file, transcripts)
+        counts = _import_arpa(job, job.input_file(config.arpa_file), config.arpa_file)
+    elif config.download_url and not config.text_files:
+        counts = _import_download(job, config.download_url, config.download_sha256)
     else:
-        sentences = (split_words(text) for text in _training_text(job, config, transcripts))
-        if config.unit == "char":
-            sentences = (split_units(" ".join(words), "char") for words in sentences)
-        arpa = estimate(sentences, config)
-    write_arpa(paths.LM, arpa)
-    counts = (f"{len(ngrams.words):,} {n}-grams" for n, ngrams in enumerate(arpa.orders, 1))
-    log.info("language model: %s", ", ".join(counts))
+        model = _estimate(job, config)
+        save_estimated(model, paths.LM, paths.MAPPED_LM)
+        counts = model.counts
+    sizes = (f"{count:,} {order}-grams" for order, count in enumerate(counts, 1))
+    log.info("language model: %s", ", ".join(sizes))
 
 
-def _training_text(job: Job, config: LmConfig, transcripts: list[str]) -> Iterator[str]:
-    """Yield the transcripts, and then each normalised line of `lm.text_files`."""
-    yield from transcripts
+def _estimate(job: Job, config: LmConfig) -> "SortedModel":
+    """Estimate a model from the transcripts and `lm.text_files`, pooled or interpolated."""
+    from asrlab.lm.estimate import estimate_each
+    from asrlab.lm.interpolate import choose_weights, interpolate
+
     text_config = job.settings("text", TextConfig)
+    texts = [_in_units(map(split_words, _transcripts("train")), config)]
     for name in config.text_files:
-        sentences = (normalize(line, text_config) for _, line in read_lines(job.input_file(name)))
-        first_sentence = next((sentence for sentence in sentences if sentence), None)
-        if first_sentence is None:
-            raise AsrlabError(f"{name}: has no sentences")
-        yield first_sentence
+        sentences = _read_sentences(job.input_file(name), name, text_config)
+        texts.append(_in_units(sentences, config))
+    if not config.interpolate or len(texts) == 1:
+        (model,) = estimate_each([chain.from_iterable(texts)], config)
+        return model
+    models = estimate_each(texts, config)
+    dev = _in_units(map(split_words, _transcripts("dev")), config)
+    with blame("lm.interpolate: the dev set"):
+        weights = choose_weights(models, dev)
+    named_weights = zip(["the transcripts", *config.text_files], weights, strict=True)
+    shares = (f"{weight:.3f} for {name}" for name, weight in named_weights)
+    log.info("interpolation weights: %s", ", ".join(shares))
+    return interpolate(models, weights)
+
+
+def _transcripts(set_name: str) -> list[str]:
+    """Return the normalised transcripts of a set."""
+    return [clip.text for clip in read_manifest(paths.manifest(set_name))]
+
+
+def _in_units(sentences: Iterable[list[str]], config: LmConfig) -> Iterable[list[str]]:
+    """Turn sentences of words into sentences of the model's units."""
+    if config.unit == "char":
+        return (split_units(" ".join(words), "char") for words in sentences)
+    return sentences
+
+
+def _read_sentences(path: Path, name: str, config: TextConfig) -> Iterator[list[str]]:
+    """Yield the normalised words of each line of a text file, which the params call `name`."""
+    lines = (line for _, line in read_lines(path))
+    has_words = False
+    while block := list(islice(lines, _LINES_PER_BLOCK)):
+        sentences = normalized_words(block, config)
+        has_words = has_words or any(sentences)
         yield from sentences
+    if not has_words:
+        raise AsrlabError(f"{name}: has no sentences")
 
 
-def _import_arpa(job: Job, name: str, transcripts: list[str]) -> Arpa:
-    """Read the user's ARPA file, respell it like the transcripts, and check that it covers them."""
-    from asrlab.lm.model import build_language_model  # imports numba, which estimating can spare
+def _import_download(job: Job, url: str, sha256: str | None) -> list[int]:
+    """Download an ARPA file and import it. Return the number of n-grams of each order."""
+    path = download_arpa(url, sha256, job.home)
+    try:
+        return _import_arpa(job, path, url)
+    except AsrlabError:
+        if not sha256:  # the download may be what is wrong, so the next run repeats it
+            remove(path)
+        raise
 
-    arpa = read_arpa(job.input_file(name))
+
+def _import_arpa(job: Job, path: Path, name: str) -> list[int]:
+    """Respell an ARPA file like the transcripts, check that it covers them, and write it.
+
+    `name` is the file's in the params. Returns the number of n-grams of each order.
+    """
+    from asrlab.lm.storage import index_as_written, save_imported
+
+    transcripts = _transcripts("train")
+    arpa = read_arpa(path)
     alphabet = set("".join(transcripts))
     with blame(name):
         arpa = match_spelling(arpa, job.settings("text", TextConfig), alphabet)
-        known = set(build_language_model(arpa).words)
-        is_character_model = SPACE in known
-        units = []
-        for text in transcripts:
-            units += split_units(text, "char" if is_character_model else "word")
-        missing = [unit for unit in units if unit not in known]
-        if missing:
-            share = len(missing) / len(units)
-            examples = first_few(list(dict.fromkeys(missing)))
-            message = f"it lacks {share:.1%} of the training text: {examples}"
-            if share > _MAX_OUT_OF_VOCABULARY_SHARE:
-                raise AsrlabError(f"{message}. Is it in other units, or another language?")
-            log.warning("%s: %s", name, message)
-    return arpa
+        lm = index_as_written(arpa)
+        _check_coverage(set(lm.words), transcripts, name)
+    save_imported(arpa, lm, paths.LM, paths.MAPPED_LM)
+    return [len(ngrams.words) for ngrams in arpa.orders]
+
+
+def _check_coverage(known: set[str], transcripts: list[str], name: str) -> None:
+    """Warn if a model's `known` words lack some training text, and refuse if they lack most."""
+    is_character_model = SPACE in known
+    units = []
+    for text in transcripts:
+        units += split_units(text, "char" if is_character_model else "word")
+    missing = [unit for unit in units if unit not in known]
+    if not missing:
+        return
+    share = len(missing) / len(units)
+    examples = first_few(list(dict.fromkeys(missing)))
+    message = f"it lacks {share:.1%} of the training text: {examples}"
+    if share > _MAX_OUT_OF_VOCABULARY_SHARE:
+        raise AsrlabError(f"{message}. Is it in other units, or another language?")
+    log.warning("%s: %s", name, message)

@@ -8,6 +8,7 @@ NORMALIZER = Path("data/normalizer/mean_std.npz")  # the features' mean and devi
 VOCAB = Path("data/vocab")
 ALIGNMENTS = Path("data/align/train.jsonl")  # forced alignments of the training clips
 LM = Path("data/lm/lm.arpa")
+MAPPED_LM = Path("data/lm/lm.ngrams")  # the same model, in the form that opens at once
 LEXICON = Path("data/lexicon")  # pronunciations of the LM's words; empty if the run needs none
 PRETRAINED = Path("data/pretrained")  # the checkpoint that the family starts from, if any
 WEIGHTS = Path("results/train/model.safetensors")
