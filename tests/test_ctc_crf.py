@@ -10,7 +10,7 @@ import torch
 from asrlab import AsrlabError
 from asrlab.models.batch import pad_targets
 from asrlab.models.greedy import ctc_greedy
-from asrlab.nn.losses.crf import ctc_crf_loss, viterbi_path
+from asrlab.nn.losses.crf import _plain_denominators, ctc_crf_loss, log_denominators, viterbi_path
 from asrlab.nn.losses.crf_graph import DenominatorGraph, estimate_ngram
 from asrlab.training.config import CtcCrfConfig, TrainingConfig
 from asrlab.training.loss_checks import check_losses, require_few_units
@@ -73,6 +73,17 @@ def test_viterbi_finds_the_best_of_all_paths(order, units, blank):
     for path, clip, length in zip(found, log_probs, lengths, strict=True):
         paths, scores = all_paths(clip[:length], ngram, order, blank)
         assert path == [*paths[scores.argmax()], *[blank] * (6 - length)]
+
+
+def test_long_clips_and_wide_rows_give_the_results_of_the_plain_form():
+    torch.manual_seed(0)
+    graph = DenominatorGraph.from_ngram(random_ngram(35, 3), 3, 0, CPU)
+    log_probs = (5 * torch.randn(2, 200, 35)).log_softmax(dim=2).requires_grad_()
+    results = []
+    for compute in (log_denominators, _plain_denominators):
+        totals = compute(log_probs, torch.tensor([200, 90]), graph)
+        results.append([totals, *torch.autograd.grad(totals.sum(), log_probs)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-5)
 
 
 def test_scores_that_are_not_finite_give_such_a_loss():

@@ -6,10 +6,12 @@ tests/gpu/test_losses.py checks their results, in a process where Triton may be 
 import contextlib
 import re
 
+import numpy as np
 import pytest
 import torch
 
 from asrlab.nn.kernels.guard import MAX_TOKENS
+from asrlab.nn.losses.crf_graph import DenominatorGraph
 
 triton = pytest.importorskip("triton")
 
@@ -25,7 +27,7 @@ TYPES = {
 
 def record_launches(monkeypatch, tokens, units, dtype):
     """Return each launch that the losses make, as (kernel, arguments by name). None is run."""
-    from asrlab.nn.kernels import arcs, ctc, transducer
+    from asrlab.nn.kernels import arcs, crf, ctc, transducer
 
     launches = []
 
@@ -40,7 +42,9 @@ def record_launches(monkeypatch, tokens, units, dtype):
     ctc.ctc_losses(logits, counts, ids, counts, 0).sum().backward()
     arcs.arc_log_probs(logits, ids[:, :2], 0).sum().backward()
     transducer.forward_backward(*torch.zeros(2, 1, 2, tokens + 1), counts, counts)
-    assert len(launches) == 5
+    graph = DenominatorGraph.from_ngram(np.ones((41**2, 41)), 3, 0, logits.device)
+    crf.forward_backward(graph, torch.zeros(1, tokens, 41), counts, needs_gradient=True)
+    assert len(launches) == 7
     return launches
 
 

@@ -1,6 +1,6 @@
 """Setting up the losses that a run adds to any family's own: the frame loss and CTC-CRF."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -11,7 +11,7 @@ from asrlab.models.ctc_crf import CtcCrf
 from asrlab.models.frame_loss import FrameLoss, supervised_frames
 from asrlab.models.frame_states import FrameStates, StatePreparer
 from asrlab.models.preparation import BatchPreparer
-from asrlab.nn.losses.crf_graph import estimate_ngram
+from asrlab.nn.losses.crf_graph import DenominatorGraph, estimate_ngram
 from asrlab.training.config import CtcCrfConfig
 from asrlab.training.loader import seed_torch
 from asrlab.training.loss_checks import crf_head, require_few_units
@@ -48,7 +48,7 @@ def _frame_width(model: AsrModel, preparer: BatchPreparer) -> int:
 
 
 def build_ctc_crf(
-    model: AsrModel, config: CtcCrfConfig, vocab_sizes: dict[str, int], clips: Sequence[Example]
+    model: AsrModel, config: CtcCrfConfig, vocab_sizes: Mapping[str, int], clips: Sequence[Example]
 ) -> CtcCrf | None:
     """Return CTC-CRF with an n-gram of the targets of `clips`, or None if it is not enabled."""
     if not config.enabled:
@@ -58,4 +58,5 @@ def build_ctc_crf(
     blank_id = model.config.special_tokens(head).blank_id
     texts = (clip.targets[head] for clip in clips)
     ngram = estimate_ngram(texts, vocab_sizes[head], config.order, blank_id)
-    return CtcCrf(head, ngram, config.order, blank_id, config.ctc_weight, model.device)
+    graph = DenominatorGraph.from_ngram(ngram, config.order, blank_id, model.device)
+    return CtcCrf(head, graph, config.ctc_weight)

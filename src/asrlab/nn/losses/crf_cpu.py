@@ -1,253 +1,271 @@
 """Forward-backward and Viterbi over the denominator graph of CTC-CRF, compiled for a CPU.
 
 `crf_graph.py` explains histories, contexts and states. Scores are float32 probabilities, rescaled
-to a sum of 1 at each frame. A state below `MIN_SHARE` of that sum is dropped, which spares most
-rows of the table of arcs once the network has learnt something.
+to a sum of 1 at each frame. A state below `MIN_SHARE` of that sum is dropped, and the gradient is
+that of the paths that are left. A history that is kept costs one dense row of arcs in each pass.
 
-The inner loops add rows to a row, so they vectorise with the order of each sum fixed.
+Rows are padded to whole SIMD vectors. A cell is a history's index in such rows: its token is the
+column, and the tokens before that give the row.
 """
 
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch import Tensor
 
 from asrlab.core.compiled import compiled, inlined
 from asrlab.nn.losses.crf_graph import DenominatorGraph
+from asrlab.nn.losses.simd_rows import LANES, Floats, add_row, aligned_floats, dot_rows, max_row
 
-Floats = NDArray[np.float32]
+Indices = NDArray[np.uint32]
 
 MIN_SHARE = np.float32(1e-9)
 _ZERO = np.float32(0)
-_TOKEN = 0  # the two states of a history, on the first axis of a frame's scores
-_BLANK = 1
-_ROWS_AT_ONCE = 4  # of the table of arcs, in one pass over the sums
 
 
-class GraphArrays(NamedTuple):
-    """The fields of a `DenominatorGraph` that the compiled functions read."""
+class CellGraph(NamedTuple):
+    """A `DenominatorGraph` as flat arrays by cell."""
 
     blank_id: int
+    units: int
+    width: int  # of a padded row
     start: int
-    arcs: Floats
-    reversed_arcs: Floats
+    arcs: Floats  # a row for each cell
     repeats: Floats
-    repeat_targets: NDArray[np.int32]
     ends: Floats
+    next_rows: Indices  # the first cell of the row that a cell's arcs lead to
+    last_tokens: Indices
 
     @classmethod
     def of(cls, graph: DenominatorGraph) -> Self:
-        """Return the arrays of a graph on the CPU. They share its memory."""
-        tables = (graph.arcs, graph.reversed_arcs, graph.repeats, graph.repeat_targets, graph.ends)
-        arcs, reversed_arcs, repeats, targets, ends = (table.numpy() for table in tables)
-        return cls(graph.blank_id, graph.start, arcs, reversed_arcs, repeats, targets, ends)
+        """Lay out the tables of a graph on any device."""
+        histories, units = graph.arcs.shape
+        contexts = histories // units
+        padding = -units % LANES
+        width = units + padding
+
+        def by_cell(table: Tensor) -> Floats:
+            rows = table.cpu().view(contexts, units, -1)
+            return F.pad(rows, (0, 0, 0, padding)).flatten().numpy()
+
+        rows, last_tokens = np.divmod(np.arange(contexts * width, dtype=np.uint32), width)
+        return cls(
+            blank_id=graph.blank_id,
+            units=units,
+            width=width,
+            start=graph.start // units * width + graph.start % units,
+            arcs=by_cell(F.pad(graph.arcs, (0, padding))),
+            repeats=by_cell(graph.repeats),
+            ends=by_cell(graph.ends),
+            next_rows=(rows * units + last_tokens) % contexts * width,
+            last_tokens=last_tokens,
+        )
 
 
-@inlined
-def _weigh_rows(tables: Floats, weights: Floats, rows: NDArray[np.uint32], sums: Floats) -> None:
-    """Set `sums[context]` to `weights[context] @ tables[context]`, skipping weights of 0.
+class _Lattice(NamedTuple):
+    """The histories that the forward pass kept, as entries, one time after another.
 
-    `rows` is scratch space for `units + _ROWS_AT_ONCE` indices.
+    Time 0 is before the first frame. Its entries, and each later time's, end where the next start.
     """
-    contexts, units, _ = tables.shape
-    for context in range(contexts):
-        table = tables[context]
-        weight = weights[context]
-        total = sums[context]
-        count = 0
-        for row in range(units):
-            rows[count] = row
-            count += weight[row] != 0
-        for column in range(units):
-            total[column] = 0
-        for first in range(0, count - _ROWS_AT_ONCE + 1, _ROWS_AT_ONCE):
-            a, b, c, d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
-            weight_a, weight_b, weight_c, weight_d = weight[a], weight[b], weight[c], weight[d]
-            for column in range(units):
-                left = weight_a * table[a, column] + weight_b * table[b, column]
-                right = weight_c * table[c, column] + weight_d * table[d, column]
-                total[column] += left + right
-        for index in range(count - count % _ROWS_AT_ONCE, count):
-            a = rows[index]
-            weight_a = weight[a]
-            for column in range(units):
-                total[column] += weight_a * table[a, column]
+
+    starts: NDArray[np.uint64]  # (frames + 2,): each time's first entry
+    scales: Floats  # (frames,): what each frame's scores were divided by
+    cells: Indices  # by entry
+    tokens: Floats  # by entry: the score of the token state
+    blanks: Floats  # by entry: the score of the blank state
+
+
+def forward_backward(graph: CellGraph, probs: Floats, occupancy: Floats | None) -> float:
+    """Return the log of the score of all paths through one clip's `probs` (frames, units).
+
+    `occupancy`, of that shape and zero at first, gets each unit's share of that score at each
+    frame. That is the result's gradient by the log-probabilities.
+    """
+    lattice = _run_forward(graph, probs, takes_max=False)
+    last = slice(*lattice.starts[-2:])
+    ends = graph.ends[lattice.cells[last]]
+    final = ((lattice.tokens[last] + lattice.blanks[last]) * ends).sum()
+    if not final > 0:  # some score is not finite
+        return np.nan
+    if occupancy is not None:
+        _backward(graph, probs, lattice, np.float32(final), occupancy)
+        occupancy[:, graph.blank_id] = 1 - occupancy.sum(axis=1)
+    return float(np.log(final) + np.log(lattice.scales).sum(dtype=np.float64))
+
+
+def viterbi(graph: CellGraph, probs: Floats) -> NDArray[np.int64]:
+    """Return the units (frames,) of the best path through finite `probs` (frames, units)."""
+    lattice = _run_forward(graph, probs, takes_max=True)
+    last = slice(*lattice.starts[-2:])
+    cells = lattice.cells[last]
+    best = (np.maximum(lattice.tokens[last], lattice.blanks[last]) * graph.ends[cells]).argmax()
+    is_blank = lattice.blanks[last][best] > lattice.tokens[last][best]
+    path = np.empty(len(probs), np.int64)
+    _trace_back(graph, lattice, int(cells[best]), bool(is_blank), path)
+    return path
+
+
+def _run_forward(graph: CellGraph, probs: Floats, takes_max: bool) -> _Lattice:
+    """Return one clip's lattice. Its scores are sums over paths, or with `takes_max` the best's."""
+    frames = len(probs)
+    capacity = (frames + 1) * len(graph.ends)  # pages that no entry reaches take no memory
+    lattice = _Lattice(
+        starts=np.zeros(frames + 2, np.uint64),
+        scales=np.empty(frames, np.float32),
+        cells=np.empty(capacity, np.uint32),
+        tokens=np.empty(capacity, np.float32),
+        blanks=np.empty(capacity, np.float32),
+    )
+    lattice.starts[1] = 1
+    lattice.cells[0] = graph.start
+    lattice.tokens[0] = 0
+    lattice.blanks[0] = 1
+    padded = np.zeros((frames, graph.width), np.float32)
+    padded[:, : graph.units] = probs
+    _forward(graph, padded, lattice, takes_max)
+    return lattice
 
 
 @inlined
-def _rescale(scores: Floats, factor: np.float32) -> None:
-    """Multiply the flat `scores` by `factor`, and drop those that are then below `MIN_SHARE`."""
-    for state in range(len(scores)):
-        score = scores[state] * factor
-        scores[state] = _ZERO if score < MIN_SHARE else score
+def _merge(first: np.float32, second: np.float32, takes_max: bool) -> np.float32:
+    """Return the score of two sets of paths together."""
+    return max(first, second) if takes_max else first + second
 
 
 @compiled
-def _forward(graph: GraphArrays, probs: Floats, alphas: Floats, scales: Floats) -> None:
-    """Fill `alphas` (frames + 1, 2, histories), and the sums that they were divided by."""
-    contexts, units, _ = graph.arcs.shape
-    histories = contexts * units
-    either = np.empty(histories, np.float32)
-    entering = np.empty(histories, np.float32)
-    either_by_context = either.reshape(units, contexts).T
-    entering_by_context = entering.reshape(contexts, units)
-    rows = np.empty(units + _ROWS_AT_ONCE, np.uint32)
-    sums = np.empty(units, np.float32)
-    alphas[0] = 0
-    alphas[0, _BLANK, graph.start] = 1
+def _forward(graph: CellGraph, probs: Floats, lattice: _Lattice, takes_max: bool) -> None:
+    """Fill in the lattice after time 0, from `probs` (frames, width)."""
+    width = graph.width
+    cell_count = len(graph.ends)
+    # By cell, the paths that come to each state, before the frame's own probability.
+    to_token = aligned_floats(cell_count)
+    to_blank = aligned_floats(cell_count)
     for frame in range(len(probs)):
-        tokens, blanks = alphas[frame, _TOKEN], alphas[frame, _BLANK]
-        new_tokens, new_blanks = alphas[frame + 1, _TOKEN], alphas[frame + 1, _BLANK]
+        to_token.fill(0)
+        to_blank.fill(0)
+        blank_sum = _ZERO
+        for entry in range(lattice.starts[frame], lattice.starts[frame + 1]):
+            cell = lattice.cells[entry]
+            either = _merge(lattice.tokens[entry], lattice.blanks[entry], takes_max)
+            to_blank[cell] = either
+            blank_sum += either
+            if takes_max:
+                max_row(to_token, graph.next_rows[cell], graph.arcs, cell * width, either, width)
+            else:
+                add_row(to_token, graph.next_rows[cell], graph.arcs, cell * width, either, width)
+        # In a loop of its own, since loading a vector just after storing one of its lanes is slow.
+        for entry in range(lattice.starts[frame], lattice.starts[frame + 1]):
+            cell = lattice.cells[entry]
+            to_token[cell] = _merge(to_token[cell], lattice.tokens[entry], takes_max)
+            target = graph.next_rows[cell] + graph.last_tokens[cell]
+            repeated = lattice.blanks[entry] * graph.repeats[cell]
+            to_token[target] = _merge(to_token[target], repeated, takes_max)
+
         emitted = probs[frame]
+        scale = blank_sum * emitted[graph.blank_id]
+        for row in range(0, cell_count, width):
+            scale += dot_rows(to_token, row, emitted, 0, width)
+        lattice.scales[frame] = scale
+        _keep_likely(graph, lattice, frame, emitted, to_token, to_blank)
+
+
+@inlined
+def _keep_likely(
+    graph: CellGraph,
+    lattice: _Lattice,
+    frame: int,
+    emitted: Floats,
+    to_token: Floats,
+    to_blank: Floats,
+) -> None:
+    """Append a frame's entries to the lattice: rescaled, and without states below `MIN_SHARE`."""
+    first = lattice.starts[frame + 1]
+    end = first
+    scale = lattice.scales[frame]
+    if scale > 0:  # or else it is NaN, and no path goes on
+        factor = np.float32(1) / scale
         blank_prob = emitted[graph.blank_id]
-        for history in range(histories):
-            either[history] = tokens[history] + blanks[history]
-            new_blanks[history] = either[history] * blank_prob
-        _weigh_rows(graph.arcs, either_by_context, rows, entering_by_context)
-        for history in range(histories):
-            target = np.uint32(graph.repeat_targets[history])
-            entering[target] += blanks[history] * graph.repeats[history]
-        sums[:] = 0
-        for context in range(contexts):
-            first = np.uint64(context * units)
-            for unit in range(np.uint64(units)):
-                score = (tokens[first + unit] + entering[first + unit]) * emitted[unit]
-                new_tokens[first + unit] = score
-                sums[unit] += score + new_blanks[first + unit]
-        scales[frame] = sums.sum()
-        _rescale(new_tokens, np.float32(1) / scales[frame])
-        _rescale(new_blanks, np.float32(1) / scales[frame])
+        least = MIN_SHARE * scale
+        for row in range(0, len(to_token), graph.width):
+            for unit in range(np.uint64(graph.units)):
+                cell = np.uint64(row) + unit
+                lattice.cells[end] = cell  # no branch: the next cell overwrites an unlikely one
+                score = to_token[cell] * emitted[unit] + to_blank[cell] * blank_prob
+                end += np.uint64(score >= least)
+        for entry in range(first, end):
+            kept = lattice.cells[entry]
+            token = to_token[kept] * emitted[graph.last_tokens[kept]] * factor
+            blank = to_blank[kept] * blank_prob * factor
+            lattice.tokens[entry] = token * np.float32(token >= MIN_SHARE)
+            lattice.blanks[entry] = blank * np.float32(blank >= MIN_SHARE)
+    lattice.starts[frame + 2] = end
 
 
 @compiled
 def _backward(
-    graph: GraphArrays, probs: Floats, alphas: Floats, scales: Floats, occupancy: Floats
+    graph: CellGraph, probs: Floats, lattice: _Lattice, final: np.float32, occupancy: Floats
 ) -> None:
-    """Fill `occupancy` (frames, units), from `_forward`'s results and over the states it kept."""
-    contexts, units, _ = graph.arcs.shape
-    histories = contexts * units
-    final = _final_score(graph, alphas[len(probs)])
-    # What the rest of the clip adds to a path that is in a state after the present frame.
-    token_betas = graph.ends / np.float32(final)
-    blank_betas = token_betas.copy()
-    entering = np.empty(histories, np.float32)  # the same for a token state, with this frame
-    leaving = np.empty((contexts, units), np.float32)
-    entering_by_context = entering.reshape(contexts, units)
-    rows = np.empty(units + _ROWS_AT_ONCE, np.uint32)
-    for frame in range(len(probs) - 1, -1, -1):
-        tokens, blanks = alphas[frame + 1, _TOKEN], alphas[frame + 1, _BLANK]
-        emitted = probs[frame] / scales[frame]
-        shares = occupancy[frame]
-        shares[:] = 0
-        for context in range(contexts):
-            first = np.uint64(context * units)
-            for unit in range(np.uint64(units)):
-                alpha = tokens[first + unit]
-                beta = token_betas[first + unit]
-                shares[unit] += alpha * beta
-                entering[first + unit] = beta * emitted[unit] if alpha != 0 else _ZERO
-        shares[graph.blank_id] = 1 - shares.sum()
-        _weigh_rows(graph.reversed_arcs, entering_by_context, rows, leaving)
-        blank_prob = emitted[graph.blank_id]
-        for oldest in range(units):
-            first = np.uint64(oldest * contexts)
-            for context in range(np.uint64(contexts)):
-                token_betas[first + context] = leaving[context, oldest]
-        for history in range(histories):
-            to_blank = blank_betas[history] * blank_prob if blanks[history] != 0 else _ZERO
-            blank_betas[history] = token_betas[history] + to_blank
-            token_betas[history] = blank_betas[history] + entering[history]
-        for history in range(histories):
-            target = np.uint32(graph.repeat_targets[history])
-            blank_betas[history] += graph.repeats[history] * entering[target]
+    """Add the token states' shares to `occupancy`. `final` is the rescaled score of all paths."""
+    width = graph.width
+    cell_count = len(graph.ends)
+    frames = len(probs)
+    # By cell, the score of the rest of the clip for a path that comes to each state: from the next
+    # frame on, and from this one on.
+    later_token, from_token = aligned_floats(cell_count), aligned_floats(cell_count)
+    later_blank, from_blank = aligned_floats(cell_count), aligned_floats(cell_count)
+    for frame in range(frames - 1, -1, -1):
+        from_token.fill(0)
+        from_blank.fill(0)
+        factor = np.float32(1) / lattice.scales[frame]
+        blank_prob = probs[frame, graph.blank_id] * factor
+        for entry in range(lattice.starts[frame + 1], lattice.starts[frame + 2]):
+            kept = lattice.cells[entry]
+            unit = graph.last_tokens[kept]
+            if frame == frames - 1:
+                token_beta = blank_beta = graph.ends[kept] / final
+            else:
+                row = graph.next_rows[kept]
+                leaving = dot_rows(later_token, row, graph.arcs, kept * width, width)
+                leaving += later_blank[kept]
+                token_beta = leaving + later_token[kept]
+                blank_beta = leaving + graph.repeats[kept] * later_token[row + unit]
+            token = lattice.tokens[entry]
+            occupancy[frame, unit] += token * token_beta
+            from_token[kept] = token_beta * probs[frame, unit] * factor * np.float32(token > 0)
+            from_blank[kept] = blank_beta * blank_prob * np.float32(lattice.blanks[entry] > 0)
+        later_token, from_token = from_token, later_token
+        later_blank, from_blank = from_blank, later_blank
 
 
 @compiled
-def _final_score(graph: GraphArrays, scores: Floats) -> float:
-    """Return the sum of a frame's `scores` (2, histories), each times its probability of ending."""
-    total = 0.0
-    for history in range(len(graph.ends)):
-        total += (scores[_TOKEN, history] + scores[_BLANK, history]) * graph.ends[history]
-    return total
-
-
-@compiled
-def forward_backward(graph: GraphArrays, probs: Floats, occupancy: Floats) -> float:
-    """Return the log of the score of all paths through one clip's `probs` (frames, units).
-
-    `occupancy` gets each unit's share of that score at each frame, which is the result's gradient
-    by the log-probabilities. If it has no rows, the backward pass is left out.
-    """
-    alphas = np.empty((len(probs) + 1, 2, len(graph.ends)), np.float32)
-    scales = np.empty(len(probs), np.float32)
-    _forward(graph, probs, alphas, scales)
-    if len(occupancy):
-        _backward(graph, probs, alphas, scales, occupancy)
-    log_total = np.log(_final_score(graph, alphas[len(probs)]))
-    for scale in scales:
-        log_total += np.log(np.float64(scale))
-    return float(log_total)
-
-
-@compiled
-def viterbi(graph: GraphArrays, probs: Floats, path: NDArray[np.int64]) -> None:
-    """Fill `path` (frames,) with the units of the best path through `probs` (frames, units)."""
-    contexts, units, _ = graph.arcs.shape
-    scores = np.zeros((len(probs) + 1, 2, contexts * units), np.float32)
-    scores[0, _BLANK, graph.start] = 1
-    best = np.empty(units, np.float32)
-    for frame in range(len(probs)):
-        tokens, blanks = scores[frame, _TOKEN], scores[frame, _BLANK]
-        new_tokens, new_blanks = scores[frame + 1, _TOKEN], scores[frame + 1, _BLANK]
-        emitted = probs[frame]
-        new_tokens[:] = tokens
-        for oldest in range(units):
-            for context in range(contexts):
-                history = oldest * contexts + context
-                either = max(tokens[history], blanks[history])
-                if either == 0:
-                    continue
-                new_blanks[history] = either * emitted[graph.blank_id]
-                first = np.uint64(context * units)
-                for unit in range(np.uint64(units)):
-                    score = either * graph.arcs[context, oldest, unit]
-                    new_tokens[first + unit] = max(new_tokens[first + unit], score)
-                target = graph.repeat_targets[history]
-                repeated = blanks[history] * graph.repeats[history]
-                new_tokens[target] = max(new_tokens[target], repeated)
-        best[:] = 0
-        for context in range(contexts):
-            first = np.uint64(context * units)
-            for unit in range(np.uint64(units)):
-                new_tokens[first + unit] *= emitted[unit]
-                best[unit] = max(best[unit], new_tokens[first + unit], new_blanks[first + unit])
-        _rescale(new_tokens, np.float32(1) / best.max())
-        _rescale(new_blanks, np.float32(1) / best.max())
-    _trace_back(graph, scores, path)
-
-
-@compiled
-def _trace_back(graph: GraphArrays, scores: Floats, path: NDArray[np.int64]) -> None:
-    """Fill `path` from Viterbi's `scores`, by finding each state's best predecessor again."""
-    contexts, units, _ = graph.arcs.shape
-    state, history = divmod(np.argmax(scores[-1] * graph.ends), contexts * units)
+def _trace_back(
+    graph: CellGraph, lattice: _Lattice, cell: int, is_blank: bool, path: NDArray[np.int64]
+) -> None:
+    """Fill `path` from its last state, by finding each state's best predecessor again."""
     for frame in range(len(path) - 1, -1, -1):
-        before = scores[frame]
-        if state == _BLANK:
-            path[frame] = graph.blank_id
-            state = np.argmax(before[:, history])
-            continue
-        context, unit = divmod(history, units)
-        path[frame] = unit
-        target = history
-        best = before[_TOKEN, target]  # of staying in the token
-        for oldest in range(units):
-            source = oldest * contexts + context
-            for source_state in (_TOKEN, _BLANK):
-                arc = graph.arcs[context, oldest, unit]
-                if source_state == _BLANK and graph.repeat_targets[source] == target:
-                    arc = graph.repeats[source]
-                if before[source_state, source] * arc > best:
-                    best = before[source_state, source] * arc
-                    state = source_state
-                    history = source
+        unit = np.int64(graph.last_tokens[cell])
+        path[frame] = graph.blank_id if is_blank else unit
+        best = _ZERO
+        best_cell = cell
+        best_is_blank = False
+        for entry in range(lattice.starts[frame], lattice.starts[frame + 1]):
+            source = np.int64(lattice.cells[entry])
+            is_same = source == cell
+            has_arc = not is_blank and graph.next_rows[source] + unit == cell
+            if not is_same and not has_arc:
+                continue
+            arc = graph.arcs[source * graph.width + unit] if has_arc else _ZERO
+            token_arc = np.float32(1) if is_same else arc
+            blank_arc = np.float32(1) if is_blank else arc
+            if has_arc and graph.last_tokens[source] == unit:
+                blank_arc = graph.repeats[source]
+            by_token = lattice.tokens[entry] * token_arc
+            by_blank = lattice.blanks[entry] * blank_arc
+            if max(by_token, by_blank) > best:
+                best = max(by_token, by_blank)
+                best_cell = source
+                best_is_blank = by_blank > by_token
+        cell = best_cell
+        is_blank = best_is_blank

@@ -50,7 +50,7 @@ def estimate_ngram(
     return probabilities.clip(min=MIN_NGRAM_PROBABILITY)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DenominatorGraph:
     """The graph's arcs as dense float32 tables of probabilities, on one device."""
 
@@ -58,12 +58,11 @@ class DenominatorGraph:
     blank_id: int
     start: int  # the history before the first token
     log_ngram: Tensor  # (histories, units): log P(next token | history)
-    # (contexts, oldest, next): the arcs that leave both states of a history. Those are for all
-    # tokens but the history's last.
+    # (histories, units): the arcs that leave both states of a history. Those are for all tokens
+    # but the history's last.
     arcs: Tensor
-    reversed_arcs: Tensor  # the same as (contexts, next, oldest)
+    reversed_arcs: Tensor  # the same as (units, histories)
     repeats: Tensor  # (histories,): the arc for the last token again, from the blank state only
-    repeat_targets: Tensor  # (histories,) int32: the history that this arc leads to
     ends: Tensor  # (histories,): the probability that the text ends
 
     @classmethod
@@ -79,8 +78,6 @@ class DenominatorGraph:
         arcs[:, blank_id] = 0
         repeats = arcs[histories, last_tokens]
         arcs[histories, last_tokens] = 0
-        arcs = arcs.reshape(units, -1, units)
-        repeat_targets = (histories * units + last_tokens) % history_count
 
         def tensor(table: NDArray[np.generic]) -> Tensor:
             return torch.from_numpy(np.ascontiguousarray(table)).to(device)
@@ -90,10 +87,9 @@ class DenominatorGraph:
             blank_id=blank_id,
             start=sum(blank_id * units**place for place in range(order - 1)),
             log_ngram=tensor(np.log(ngram).astype(np.float32)),
-            arcs=tensor(arcs.transpose(1, 0, 2)),
-            reversed_arcs=tensor(arcs.transpose(1, 2, 0)),
+            arcs=tensor(arcs),
+            reversed_arcs=tensor(arcs.T),
             repeats=tensor(repeats),
-            repeat_targets=tensor(repeat_targets.astype(np.int32)),
             ends=tensor(ends),
         )
 
