@@ -122,6 +122,9 @@ class AugmentConfig(Settings):
     substitution_frames: int = option(30, "longest span that SpecSub overwrites", ge=1)
     join_share: Probability = option(0.0, "share of clips that get another clip appended")
     join_seconds: float = option(20.0, "longest clip that joining may make", gt=0, le=300)
+    cut_seconds: float | None = option(
+        None, "cut clips between words into pieces about this long; null: whole clips", ge=1
+    )
     splice_share: Probability = option(
         0.0, "share of clips replaced by ones spliced from words of other clips"
     )

@@ -25,7 +25,7 @@ _CHANCE_KEYS = {
     "impulse": "impulse",
     "specaug": "spectrum",
 }
-_KEPT_PARAM_PREFIXES = ("join_", "splice_")  # Paddle has nothing like these
+_KEPT_PARAM_PREFIXES = ("join_", "cut_", "splice_")  # Paddle has nothing like these
 
 # A range of speeds becomes a list of evenly spaced ones.
 _DEFAULT_SPEED_COUNT = 11

@@ -1,8 +1,10 @@
-"""Word splicing: new training clips from words that are cut out of the aligned ones.
+"""New training clips from the words of the aligned ones: spliced anew, or cut into pieces.
 
-On a small corpus this keeps a model from learning whole sentences by heart.
+On a small corpus, splicing keeps a model from learning whole sentences by heart. Cutting gives a
+batch more speakers, and attention fewer frames to compare.
 """
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +16,7 @@ from asrlab.audio.config import AugmentConfig
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.data.alignments import Alignment
-from asrlab.data.examples import Example, Excerpt, References, Targets
+from asrlab.data.examples import TEXT_HEAD, Example, Excerpt, References, Targets
 from asrlab.text.normalize import split_words
 
 # From a normalised text and the pronunciations that alignment picked for its words, if any.
@@ -23,6 +25,7 @@ Labeller = Callable[[str, tuple[str, ...]], tuple[References, Targets]]
 _MARGIN_SECONDS = 0.1  # of silence that a clip's first and last word keep
 _MIN_WORD_SECONDS = 0.1  # a word shorter than this is usually misaligned
 _MAX_GROWTH = 1.5  # no word is added once the clip is this many times as long as the original
+_CUT_JITTER = 0.35  # how far a cut may move from its even place, as a share of a piece
 _SILENCE_PROBABILITY = 0.5  # that a new clip keeps the original's silence, at each end
 
 
@@ -46,7 +49,7 @@ class Splicer:
     ) -> None:
         """`are_learnable` says, for each word, if it gives the model enough frames for its text."""
         self._config = config
-        self._silences: dict[str, tuple[Example, Example]] = {}  # before and after, by clip id
+        self._parts: dict[str, list[Example]] = {}  # by clip id: silence, each word, and silence
         self._words: list[Example] = []  # of all clips, in the order in which they are spoken
         cached_label = cache(label)
         spellings: list[str] = []
@@ -56,13 +59,13 @@ class Splicer:
                 continue
             alignment = alignments[example.utterance.id]
             before, *words, after = _cut_into_words(example, alignment, cached_label)
-            self._silences[example.utterance.id] = (before, after)
+            self._parts[example.utterance.id] = [before, *words, after]
             self._words += words
             spellings += split_words(example.utterance.text)
             long_enough += [end - start >= _MIN_WORD_SECONDS for start, end in alignment.words]
         learnable = are_learnable(self._words) if self._words else []
         self._usable = [all(checks) for checks in zip(long_enough, learnable, strict=True)]
-        if not any(self._usable):
+        if config.splice_share and not any(self._usable):
             raise AsrlabError("augment.splice_share: no training word is long enough to be cut out")
         log.debug("splicing from %d of %d words", sum(self._usable), len(self._words))
         self._pools = self._make_pools(spellings)
@@ -94,7 +97,7 @@ class Splicer:
         clip = example.utterance
         config = self._config
         rng = random.Random(seed)
-        if rng.random() >= config.splice_share or clip.id not in self._silences:
+        if rng.random() >= config.splice_share or clip.id not in self._parts:
             return [example]
         pool = self._pools[None]
         if rng.random() < config.splice_same_speaker:
@@ -109,12 +112,36 @@ class Splicer:
             parts += phrase
             seconds_left -= sum(word.audio.duration for word in phrase)
 
-        before, after = self._silences[clip.id]
+        before, *_, after = self._parts[clip.id]
         if rng.random() < _SILENCE_PROBABILITY:
             parts.insert(0, before)
         if rng.random() < _SILENCE_PROBABILITY:
             parts.append(after)
         return parts
+
+    def cut(self, parts: list[Example], seed: int) -> list[list[Example]]:
+        """Divide the result of `draw` into pieces of about `cut_seconds`, at random word ends.
+
+        A clip that is short, or has no alignment, stays whole.
+        """
+        seconds = sum(part.audio.duration for part in parts)
+        count = round(seconds / (self._config.cut_seconds or math.inf))
+        if count < 2:
+            return [parts]
+        if parts[0].excerpt is None:  # a whole clip
+            parts = self._parts.get(parts[0].utterance.id, parts)
+        ends = list(accumulate(part.audio.duration for part in parts))
+        word_indices = [index for index, part in enumerate(parts) if part.references[TEXT_HEAD]]
+        allowed = word_indices[1:]  # a piece may start at these, so that each has a word
+        if not allowed:
+            return [parts]
+        rng = random.Random(seed)
+        starts = {0}
+        for number in range(1, count):
+            time = (number + rng.uniform(-_CUT_JITTER, _CUT_JITTER)) * seconds / count
+            distances = [abs(ends[index - 1] - time) for index in allowed]
+            starts.add(allowed[distances.index(min(distances))])
+        return [parts[start:end] for start, end in pairwise([*sorted(starts), len(parts)])]
 
     def _phrase_from(self, first: int, max_words: int) -> list[Example]:
         """Return word number `first` and the usable words that directly follow it in its clip."""

@@ -67,7 +67,9 @@ class Params(Settings):
     continue_from: str | None = option(
         None, "a checkpoint to resume, from a run with other params or code", tracked="bundle"
     )
-    align: bool = option(False, "force-align the training clips, for splicing or a frame loss")
+    align: bool = option(
+        False, "force-align the training clips, for cutting, splicing or a frame loss"
+    )
     sample_rate: int = option(
         16000, "all audio is resampled to this rate, in Hz", ge=4000, le=96000
     )
@@ -86,7 +88,9 @@ class Params(Settings):
     augment: AugmentConfig = option(AugmentConfig(), "Random changes to the training clips")
     optimizer: OptimizerConfig = option(OptimizerConfig(), "How gradients update the weights")
     schedule: ScheduleConfig = option(ScheduleConfig(), "How the learning rate changes over a run")
-    training: TrainingConfig = option(TrainingConfig(), "Training's memory, speed, frozen parts and added losses")
+    training: TrainingConfig = option(
+        TrainingConfig(), "Training's memory, speed, frozen parts and added losses"
+    )
     selection: SelectionConfig = option(SelectionConfig(), "Which weights become the model")
     lm: LmConfig = option(LmConfig(), "The n-gram language model of the beam searches")
     decoding: DecodingConfig = option(DecodingConfig(), "How the scored sets are decoded")
@@ -112,8 +116,9 @@ def parse_params(values: Mapping[str, Any]) -> Params:
         registry.require("search", decoder, "decoders")
     if len(set(params.decoders)) < len(params.decoders):
         raise AsrlabError("decoders: a name is listed twice")
-    if params.augment.splice_share and not params.align:
-        raise AsrlabError("augment.splice_share: needs word times, so set align to true")
+    for key in ("splice_share", "cut_seconds"):
+        if getattr(params.augment, key) and not params.align:
+            raise AsrlabError(f"augment.{key}: needs word times, so set align to true")
     _require_known_entries(params)
     return params
 

@@ -82,7 +82,7 @@ def load_training_data(
     )
     preparer = model.batch_preparer(context)
     splicer = None
-    if augment.splice_share:
+    if augment.splice_share or augment.cut_seconds:
         learnable = partial(can_be_spliced, fastest_speed=speed, model=model, frontend=frontend)
         splicer = Splicer(train, alignments(), augment, labeller.label, learnable)
 

@@ -77,7 +77,7 @@ class ManifestSource:
         """Return the global batches of an epoch, counted from 0."""
         settings = self._settings
         with progress(f"planning epoch {epoch + 1}", None):
-            items = [self._draw_item(example, epoch) for example in self.examples]
+            items = [item for example in self.examples for item in self._draw_items(example, epoch)]
             items = self._preparer.pack(items, derive_seed(settings.seed, "pack", epoch))
             durations = [item.seconds for item in items]
             batches = plan_epoch(durations, settings.batching, settings.seed, epoch)
@@ -86,16 +86,22 @@ class ManifestSource:
     def _split(self, batch: Sequence[TrainingItem]) -> PlannedStep:
         return split_batch(batch, self._distributed.rank, self._distributed.size)
 
-    def _draw_item(self, example: Example, epoch: int) -> TrainingItem:
-        """Return what a clip becomes in an epoch: perhaps spliced, perhaps joined to another."""
-        augment = self._settings.augment.config
+    def _draw_items(self, example: Example, epoch: int) -> list[TrainingItem]:
+        """Return what a clip becomes in an epoch: perhaps spliced, cut into pieces, or joined."""
         variant = epoch
         if self._preparer.augmentation_variants:
             variant = epoch % self._preparer.augmentation_variants
         seed = derive_seed(self._settings.seed, variant, example.utterance.id)
-        parts = [example]
-        if self._splicer:
-            parts = self._splicer.draw(example, derive_seed(seed, "splice"))
+        if not self._splicer:
+            return [self._make_item([example], seed)]
+        parts = self._splicer.draw(example, derive_seed(seed, "splice"))
+        pieces = self._splicer.cut(parts, derive_seed(seed, "cut"))
+        seeds = [seed, *(derive_seed(seed, "piece", number) for number in range(1, len(pieces)))]
+        return list(map(self._make_item, pieces, seeds))
+
+    def _make_item(self, parts: list[Example], seed: int) -> TrainingItem:
+        """Return the item of `parts`, perhaps with another clip joined to them."""
+        augment = self._settings.augment.config
         if augment.join_share and derive_seed(seed, "join") < augment.join_share * _SEED_RANGE:
             partner = self.examples[derive_seed(seed, "partner") % len(self.examples)]
             seconds = sum(part.audio.duration for part in parts) + partner.utterance.duration

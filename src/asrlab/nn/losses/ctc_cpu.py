@@ -118,7 +118,7 @@ def _subtract_occupancies(
     labels: NDArray[np.int64],
     gradient: NDArray[np.float32],
 ) -> bool:
-    """Run the backward pass over `alphas` (frames, margin + states). Returns if the range sufficed."""
+    """Run the backward pass over the padded `alphas`. Returns whether the range sufficed."""
     frames, states = emissions.shape
     after = np.zeros(states + _MARGIN)  # the next frame's betas, times its emissions
     after[states - 1] = 1.0
