@@ -11,7 +11,8 @@ processes: auto               # processes that share each batch; auto: one per G
 precision: auto               # arithmetic: fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
 init_from: null               # a bundle whose weights to fine-tune; null: none
 continue_from: null           # a checkpoint to resume, from a run with other params or code
-align: false                  # force-align the training clips, for splicing or a frame loss
+# force-align the training clips, for cutting, splicing or a frame loss
+align: false
 sample_rate: 16000            # all audio is resampled to this rate, in Hz
 format_version: 1             # version of this file's format; do not edit
 
@@ -39,7 +40,7 @@ text:
 
 # The tokens that the model writes text with
 vocab:
-  unit: char                  # kind of token: char, word, bpe, unigram
+  unit: char                  # kind of token: char, word, bpe, unigram, phone
   size: null                  # number of tokens: needed for bpe and unigram, else a cap
   alphabet: null              # exact characters of a char vocabulary, which then has no <unk>
   vocab_file: null            # token list to import; null: build one from the transcripts
@@ -47,9 +48,17 @@ vocab:
 
 # Pronunciations, for phone heads and alignment
 phones:
-  source: auto                # espeak, pinyin, lexicon, none; auto: pinyin for Han, else espeak
+  # espeak, cmudict, pinyin, lexicon, none; auto: pinyin for Han, else espeak
+  source: auto
   language: en-us             # espeak-ng voice that gives the pronunciations
   lexicon_file: null          # pronunciation lexicon, relative to the project or the corpus
+  # espeak gives the words that lexicon_file lacks; with cmudict it always does
+  espeak_fallback: false
+  stress: false               # cmudict's vowels keep their stress digits
+  # all, main: pronunciations that align picks among; auto: all with cmudict only
+  variants: auto
+  # none, final, all: phones that are marked with their place in the word
+  word_positions: none
 
 # The acoustic features that the model reads
 features:
@@ -108,6 +117,8 @@ augment:
   substitution_frames: 30     # longest span that SpecSub overwrites
   join_share: 0.0             # share of clips that get another clip appended
   join_seconds: 20.0          # longest clip that joining may make
+  # cut clips between words into pieces about this long; null: whole clips
+  cut_seconds: null
   splice_share: 0.0           # share of clips replaced by ones spliced from words of other clips
   splice_words: 2             # most consecutive words that splicing takes from one clip
   splice_same_speaker: 0.5    # share of spliced clips whose words all come from one speaker
@@ -146,7 +157,7 @@ schedule:
   milestones: [50, 100]       # step: epochs after which lr changes
   factors: [0.5, 0.2]         # step: factor on the initial lr after each milestone
 
-# Training's memory, speed and frozen parts
+# Training's memory, speed, frozen parts and added losses
 training:
   nodes: 1                    # machines that train, each with `processes` processes
   accumulate: 1               # micro-batches that each process splits its share of a batch into
@@ -155,10 +166,21 @@ training:
   compile: false              # compile each block of the model with torch.compile
   strict: false               # deterministic kernels: slower, but a GPU run repeats exactly
   freeze: []                  # parts that do not learn, as `asrlab summary` names them
+  frame_weight: 0.0           # weight of a loss on each frame's phone state; needs align; 0: none
+  ctc_crf:                    # Sequence training with CTC-CRF
+    enabled: false            # train a CTC head over phones or characters with CTC-CRF
+    # share of the run's steps that keep plain CTC; 0: CTC-CRF from the first
+    start: 0.5
+    ctc_weight: 0.05          # weight of the plain CTC that is added to CTC-CRF
+    order: 3                  # order of the denominator's n-gram of the training targets
+    # the head to train: text, phone, or auto (phone if the model has that head)
+    head: auto
 
 # Which weights become the model
 selection:
   evaluate: epoch             # when to evaluate on dev: epoch, never, or every so many steps
+  # size of the dev sample to evaluate on; all; auto: 5% of train, at least 15
+  dev_minutes: auto
   metric: wer                 # dev figure that ranks the weights: wer, cer, loss
   average: 0                  # average this many best weights; 0: take the last weights
   ema: null                   # evaluate and keep a moving average of the weights, with this decay
@@ -170,7 +192,10 @@ lm:
   order: 3                    # length of the longest n-grams
   prune: [0]                  # drop 2-grams, 3-grams... seen at most this often
   text_files: []              # text to add to the transcripts, one sentence per line
+  interpolate: false          # mix a model of each text, with weights chosen on dev
   arpa_file: null             # ARPA model to import; null: estimate one
+  download_url: null          # ARPA model to download if text_files and arpa_file are empty
+  download_sha256: null       # that download's SHA-256 sum; null: not checked
 
 # How the scored sets are decoded
 decoding:
@@ -205,11 +230,26 @@ searches:
     word_bonus: null          # score added for each word; null: tuned on dev
     known_words: false        # allow only the language model's words, and hotwords
     hotword_bonus: 1.5        # score added per character of a matched hotword
+    # CTC: taken off the blank's score; null: tuned with a null weight or bonus
+    blank_penalty: null
     text_margin: 10.0         # CTC, transducer: drop hypotheses this far below the best, in nats
     max_symbols: 10           # most tokens that a transducer emits per frame
-  ctc_greedy: {}
+  ctc_greedy:
+    blank_penalty: 0.0        # CTC: taken off the blank's score; null: tuned on dev
   greedy:
+    blank_penalty: 0.0        # CTC: taken off the blank's score; null: tuned on dev
     max_symbols: 10           # most tokens that a transducer emits per frame
+  lexicon:
+    size: 1000                # beam size: hypotheses kept at each step
+    margin: 12.0              # skip phones this far below the likeliest unit, in nats
+    lm_weight: null           # weight of the LM's score; null: tuned on dev
+    word_bonus: null          # score added for each word; null: tuned on dev
+    known_words: true         # always: only the LM's words, and hotwords
+    hotword_bonus: 1.5        # score added per character of a matched hotword
+    # CTC: taken off the blank's score; null: tuned with a null weight or bonus
+    blank_penalty: null
+    text_margin: 14.0         # drop hypotheses this far below the best, in nats
+    list_size: 16             # most texts in an n-best list
   rescore:
     size: 16                  # beam size: hypotheses kept at each step
     margin: 15.0              # skip tokens this far below the likeliest one, in nats
@@ -217,6 +257,8 @@ searches:
     word_bonus: null          # score added for each word; null: tuned on dev
     known_words: false        # allow only the language model's words, and hotwords
     hotword_bonus: 1.5        # score added per character of a matched hotword
+    # CTC: taken off the blank's score; null: tuned with a null weight or bonus
+    blank_penalty: null
     attention_weight: 0.5     # the attention decoders' share of the score; CTC has the rest
 
 # Settings of each corpus; `corpus` says which is used
@@ -248,6 +290,7 @@ corpora:
       least_score: 0.6        # reject a cut clip if 1 - the aligner's CER on it is lower
   librispeech:
     subsets: []               # subsets to download and read; empty: those on disk, or all
+    mini: false               # with no subsets named, download Mini LibriSpeech and test-clean
   synthetic:
     language: en              # language of the commands: en, zh (Mandarin)
     train_clips: 1000         # number of training clips to synthesise
@@ -272,6 +315,7 @@ models:
       conv_expansion: 1       # factor by which the convolution's output is widened
       positions: none         # positional encoding: none, absolute, relative
       blocks: 3               # Conformer blocks in the encoder
+      subsampling: 4          # feature frames per encoder frame: 2, 3, 4, 6
       subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
       middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
     window: 36                # earlier frames that attention sees, in every block
@@ -299,6 +343,7 @@ models:
       conv_expansion: 1       # factor by which the convolution's output is widened
       positions: none         # positional encoding: none, absolute, relative
       blocks: 4               # Conformer blocks in the encoder
+      subsampling: 4          # feature frames per encoder frame: 2, 3, 4, 6
       subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
       middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
     ctc_units: text           # what CTC predicts: text, or phone (a translator then gives the text)
@@ -366,6 +411,7 @@ models:
       conv_expansion: 1       # factor by which the convolution's output is widened
       positions: none         # positional encoding: none, absolute, relative
       blocks: 4               # Conformer blocks in the encoder
+      subsampling: 4          # feature frames per encoder frame: 2, 3, 4, 6
       subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
       middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
     chunk: null               # to stream: encoder frames per attention chunk; null: the whole clip
@@ -395,6 +441,7 @@ models:
       conv_expansion: 1       # factor by which the convolution's output is widened
       positions: none         # positional encoding: none, absolute, relative
       blocks: 4               # Conformer blocks in the encoder
+      subsampling: 4          # feature frames per encoder frame: 2, 3, 4, 6
       subsampling_channels: [16, 32]  # channels of the two subsampling convolutions
       middle_block: 2         # intermediate CTC reads this block's output; null: no such loss
     # to stream: train on attention chunks of random sizes; needs encoder.causal

@@ -40,7 +40,7 @@ def test_phones_alone_are_judged_and_chosen_by_phone_error(tmp_path, form):
 )
 def test_params_that_cannot_give_phones_alone_are_refused(changes, message):
     with pytest.raises(AsrlabError, match=message):
-        parse_entries(parse_params({"vocab": {"unit": "phone"}} | changes))
+        parse_entries(parse_params({"vocab": {"unit": "phone"}, "decoders": ["lexicon"]} | changes))
 
 
 @pytest.mark.parametrize(

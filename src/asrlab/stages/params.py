@@ -151,7 +151,7 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
         names = registry.names(package)
         entries[section] = {name: parse_entry(params, section, name) for name in names}
     model_config = entries["models"][params.model]
-    check_decoders(params.decoders, params.model, model_config, "decoders")
+    check_decoders(params.decoders, params.model, model_config, "decoders", params.vocab.unit)
     if params.decoding.stream:
         with blame("decoding.stream"):
             stream_chunk(params.model, model_config, params.features)
