@@ -120,7 +120,7 @@ def our_search(task: Task, known_words: bool = False) -> Search:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silence standard error, where KenLM draws a progress bar each time that it loads a model."""
     usual = os.dup(2)
     with open(os.devnull, "w") as nowhere:
@@ -143,7 +143,7 @@ def _pyctcdecode(task: Task) -> Search:
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
     labels = [label.replace(UNKNOWN, "\u2047") for label in _labels(task.vocabulary)]
-    with _quiet():
+    with quiet():
         decoder = build_ctcdecoder(labels, str(task.arpa), alpha=task.weight, beta=task.bonus)
     return lambda log_probs: str(decoder.decode(log_probs.numpy(), BEAM))
 
@@ -160,7 +160,7 @@ def _flashlight(task: Task, folder: Path) -> Search:
     elif task.vocabulary.unit == "word":
         spell = "\u2581{}".format
     (folder / "lexicon").write_text("".join(f"{w} {spell(w)}\n" for w in known), encoding="utf-8")
-    decoder = _quiet()(ctc_decoder)(
+    decoder = quiet()(ctc_decoder)(
         *(str(folder / "lexicon"), labels, str(task.arpa)),
         beam_size=BEAM,
         beam_size_token=min(BEAM, len(labels)),
