@@ -17,6 +17,7 @@ import_stage("train", MachineConfig().thread_count())
 from speed import (  # noqa: E402
     basics,
     growth,
+    language_model,
     launches,
     lexicon,
     loader,
@@ -56,6 +57,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "beam": _generated_beam_rows,
     "an4": _an4_rows,
     "transducer_beam": _transducer_beam_rows,
+    "lm": language_model.lm_rows,
     "lexicon": lexicon.lexicon_rows,
     "features": basics.feature_rows,
     "scoring": basics.scoring_rows,

@@ -107,7 +107,9 @@ def compare_searches(task: Task) -> Row:
     ours(size=1)()  # compiles
     flashlight = _Flashlight(task)
     # flashlight can sum the paths of a text or take the best, and gets whichever serves it better.
-    both_ways = [partial(flashlight.search, log_add=log_add) for log_add in (False, True)]
+    both_ways: list[Callable[..., Decode]] = [
+        partial(flashlight.search, log_add=log_add) for log_add in (False, True)
+    ]
     middling = {"tokens": 14, "threshold": 12.0, "size": 250}
     theirs = min(both_ways, key=lambda build: _try("flashlight", build, middling, task).wer)
 

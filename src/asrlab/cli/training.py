@@ -44,12 +44,15 @@ def bundle(
     checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a run's folder of them.")],
     out: NewFolder,
     lm: Annotated[Path | None, typer.Option(help="An ARPA file; adds beam search.")] = None,
+    lexicon: Annotated[
+        Path | None, typer.Option(help="A folder such as data/lexicon; adds lexicon search.")
+    ] = None,
 ) -> None:
     """Make a checkpoint into a bundle that transcribes. Training can go on meanwhile."""
     with progress("writing the bundle", None):
         from asrlab.project.snapshot import bundle_checkpoint
 
-        step = bundle_checkpoint(checkpoint, out, lm)
+        step = bundle_checkpoint(checkpoint, out, lm, lexicon)
     print(f"{out} has the weights of step {step}.")
 
 

@@ -113,7 +113,7 @@ class AcousticModel:
         self.vocabularies: Mapping[str, Tokenizer] = self.family.load_tokenizers(
             bundle.vocab, config.vocab_unit
         )
-        self.vocab = self.vocabularies["text"]
+        self.vocab: Tokenizer = self.vocabularies["text"]
         self.gives_only_phones = config.vocab_unit == "phone"  # its text head's tokens are phones
         self._lexicon_folder = bundle.lexicon
         module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])

@@ -153,13 +153,15 @@ def _search_frame(
         if counters.links + 2 * settings.max_successors > len(candidates.links):
             return False
         source = beam[i]
-        for label in (settings.blank, np.int64(source.label)):  # a blank, or the same phone again
+        label = settings.blank  # and then the same phone again
+        while True:
             score = scores[i] + frame[label]
             if score > counters.cutoff:
                 hotword_node = source.hotword_node
                 _add(candidates, source.state, label, hotword_node, source.history, score, settings)
-            if source.label == settings.blank:
+            if label == source.label:
                 break
+            label = source.label
         may_extend = scores[i] + best_gain > counters.cutoff
         if may_extend and not _extend(frame, graph, source, scores[i], candidates, settings):
             return False
@@ -180,7 +182,7 @@ def _extend(
     """Add the successors of a hypothesis that begin a phone. Returns False if `graph` is full."""
     counters = candidates.counters[0]
     state = graph.states[source.state]
-    if state.first_arc == NONE and not expand(graph, np.int64(source.state)):
+    if state.first_arc == NONE and not expand(graph, source.state):
         return False
     credit = graph.tree.hotword_credit
     score -= settings.lm_weight * state.inner_look_ahead
@@ -198,7 +200,7 @@ def _extend(
         if not entered + lent > counters.cutoff or arc.label == source.label:
             continue  # the same phone twice needs a blank between
         target = graph.states[arc.target]
-        if target.first_arc == NONE and not expand(graph, np.int64(arc.target)):
+        if target.first_arc == NONE and not expand(graph, arc.target):
             return False
         entered -= settings.lm_weight * target.look_ahead
         inside = entered + lent + settings.lm_weight * target.inner_look_ahead
