@@ -22,7 +22,7 @@ from asrlab.data.manifest import Utterance, write_manifest
 from asrlab.lm.config import LmConfig
 from asrlab.stages import lm, paths
 from asrlab.stages.job import Job
-from asrlab.text.normalize import TextConfig, normalized_words
+from asrlab.text.normalize import TextConfig, normalize_lines
 from speed.timing import Row, seconds
 
 ORDERS = (3, 5)
@@ -67,8 +67,9 @@ def _write_inputs(text: Path, folder: Path) -> Sentences:
     ):
         print(transcript, file=normalized)
         while block := dict(islice(numbered_lines, LINES_PER_BLOCK)):
-            sentences = normalized_words(list(block.values()), TextConfig())
-            for (number, line), words in zip(block.items(), sentences, strict=True):
+            sentences = normalize_lines(list(block.values()), TextConfig()).split("\n")
+            for (number, line), sentence in zip(block.items(), sentences, strict=True):
+                words = sentence.split()
                 if number % HELD_OUT_STRIDE == 0:
                     held_out.append(words)
                 elif words:

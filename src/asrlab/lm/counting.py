@@ -5,11 +5,8 @@ sorting stably by that word alone, gives the sorted occurrences of the next orde
 costs one counting sort, as in building a suffix array.
 """
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,17 +14,13 @@ from numpy.typing import NDArray
 from asrlab.core.compiled import compiled
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import progress
-from asrlab.lm.arpa import END, START, UNKNOWN
 from asrlab.lm.sorted_model import Ints, SortedNgrams
+from asrlab.lm.word_ids import END_ID, WordIds
 from asrlab.text.vocab import SPACE
-
-UNKNOWN_ID = 0
-START_ID = 1
-END_ID = 2
 
 _MAX_INDEX = np.iinfo(np.int32).max
 
-Sentences = Iterable[Sequence[str]]  # each a list of words or of characters
+Text = Iterable[str]  # blocks of whole lines; a line is a sentence, with spaces between its tokens
 Offsets = NDArray[np.int64]  # (words + 1,): where the part of each first word starts in an array
 
 
@@ -40,7 +33,7 @@ class Counts:
     by_text: list[list[Ints]]  # for each text and order: the occurrences, as (n-grams,)
 
 
-def count_ngrams(texts: Sequence[Sentences], max_order: int, of_characters: bool) -> Counts:
+def count_ngrams(texts: Sequence[Text], max_order: int, of_characters: bool) -> Counts:
     """Count the n-grams of each order from 1, up to `max_order` or the longest sentence."""
     words, tokens, text_ends = _encode(texts, of_characters)
     word_ids = np.arange(len(words), dtype=np.int32)
@@ -74,42 +67,25 @@ def _require_indexable(size: int, things: str) -> None:
         )
 
 
-def _encode(texts: Sequence[Sentences], of_characters: bool) -> tuple[list[str], Ints, Offsets]:
+def _encode(texts: Sequence[Text], of_characters: bool) -> tuple[list[str], Ints, Offsets]:
     """Return the words by id, all texts as (tokens,) ids, and where each text ends, as (texts,)."""
-    ids: dict[str, int] = defaultdict(count().__next__)  # a new word gets the next id
-    for token in (UNKNOWN, START, END):
-        ids[token]
+    ids = WordIds()
     if of_characters:
-        ids[SPACE]  # readers know a character model by this token
-    with progress("reading the language model's text", None):
-        encoded = [_encode_text(sentences, ids) for sentences in texts]
-    text_ends = np.cumsum([len(tokens) for tokens in encoded])
-    if not text_ends[-1]:
+        ids.encode(SPACE)  # readers know a character model by this token
+    blocks = []
+    text_ends = []
+    size = 0
+    with progress("reading the language model's text, tokens", None) as report:
+        for text in texts:
+            for lines in text:
+                blocks.append(ids.encode(lines))
+                size += len(blocks[-1])
+                report(size)
+            text_ends.append(size)
+    if not size:
         raise AsrlabError("there is no text to estimate a language model from")
-    _require_indexable(text_ends[-1], "tokens")
-    return list(ids), np.concatenate(encoded), text_ends
-
-
-def _encode_text(sentences: Sentences, ids: dict[str, int]) -> Ints:
-    """Return a text as (tokens,) ids, each sentence in `<s>` and `</s>`. Others of those go."""
-    lengths = array("q")
-
-    def pieces() -> Iterator[Sequence[str]]:
-        for sentence in filter(None, sentences):
-            lengths.append(len(sentence) + 2)
-            yield (START,)
-            yield sentence
-            yield (END,)
-
-    # No Python code runs for a single word, since there are many millions.
-    tokens = np.fromiter(map(ids.__getitem__, chain.from_iterable(pieces())), np.int32)
-    ends = np.cumsum(lengths)
-    is_wanted = (tokens != START_ID) & (tokens != END_ID)
-    is_wanted[ends - lengths] = True
-    is_wanted[ends - 1] = True
-    if is_wanted.all():
-        return tokens
-    return tokens[is_wanted]
+    _require_indexable(size, "tokens")
+    return ids.words, np.concatenate(blocks), np.array(text_ends)
 
 
 @compiled

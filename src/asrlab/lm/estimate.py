@@ -7,7 +7,7 @@ back-off weight is the probability that discounting and pruning have freed, so e
 to 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,10 @@ from asrlab.core.console import log
 from asrlab.core.progress import progress
 from asrlab.lm.arpa import LOG_ZERO, Arpa
 from asrlab.lm.config import LmConfig
-from asrlab.lm.counting import START_ID, Sentences, count_ngrams
+from asrlab.lm.counting import Text, count_ngrams
 from asrlab.lm.formatting import as_written
 from asrlab.lm.sorted_model import Floats, Ints, Scores, SortedModel, SortedNgrams
+from asrlab.lm.word_ids import START_ID
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for counts of 1, 2, and 3 or more
 _TOP_DISCOUNTED_COUNT = len(FALLBACK_DISCOUNTS)  # higher counts share the discount of this one
@@ -28,13 +29,13 @@ Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-def estimate(sentences: Sentences, config: LmConfig) -> Arpa:
+def estimate(sentences: Iterable[Sequence[str]], config: LmConfig) -> Arpa:
     """Estimate a back-off model from sentences, each a list of words or of characters."""
-    (model,) = estimate_each([sentences], config)
+    (model,) = estimate_each([map(" ".join, sentences)], config)
     return model.to_arpa()
 
 
-def estimate_each(texts: Sequence[Sentences], config: LmConfig) -> list[SortedModel]:
+def estimate_each(texts: Sequence[Text], config: LmConfig) -> list[SortedModel]:
     """Estimate a model from each text. All have the words and list the n-grams of all the texts.
 
     Where a model lists an n-gram that its own text lacks, that has its backed-off probability.

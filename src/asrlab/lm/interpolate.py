@@ -4,7 +4,7 @@ A listed n-gram gets exactly the weighted sum of the models' probabilities. Any 
 with weights that make each context sum to 1 again. This is the usual static interpolation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from asrlab.core.compiled import compiled
 from asrlab.core.errors import AsrlabError
 from asrlab.lm.arpa import LOG_ZERO
-from asrlab.lm.counting import END_ID, START_ID, UNKNOWN_ID, Sentences
 from asrlab.lm.formatting import all_as_written
 from asrlab.lm.sorted_model import Floats, Ints, Scores, SortedModel, SortedNgrams
+from asrlab.lm.word_ids import END_ID, START_ID, UNKNOWN_ID
 
 Doubles = NDArray[np.float64]
 
@@ -24,7 +24,7 @@ _MIN_MASS = 1e-7  # probability that is left over; less than this is rounding er
 _ABSENT = -1
 
 
-def choose_weights(models: Sequence[SortedModel], sentences: Sentences) -> Doubles:
+def choose_weights(models: Sequence[SortedModel], sentences: Iterable[Sequence[str]]) -> Doubles:
     """Return the weights, as (models,), under which the mixture finds `sentences` likeliest.
 
     They are found by expectation maximisation. Words that no model knows take no part.
@@ -62,7 +62,7 @@ def interpolate(models: Sequence[SortedModel], weights: Doubles) -> SortedModel:
     return SortedModel(models[0].words, orders, scores)
 
 
-def _encode(sentences: Sentences, words: list[str]) -> Ints:
+def _encode(sentences: Iterable[Sequence[str]], words: list[str]) -> Ints:
     """Return a text as (tokens,) ids, each sentence in `<s>` and `</s>`. It adds no word."""
     ids = {word: i for i, word in enumerate(words)}
     tokens = []

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -12,18 +13,23 @@ from asrlab.lm.arpa import Arpa, is_special, read_arpa
 from asrlab.text.normalize import PIECE_SPACE, TextConfig, is_han, split_words
 from asrlab.text.vocab import SPACE
 
+if TYPE_CHECKING:
+    from asrlab.lm.model import LanguageModel
+
+Model = TypeVar("Model", Arpa, "LanguageModel")
+
 # How character models write the gap between two words. The first that a model has is used.
 _SPACE_TOKENS = (SPACE, "<sp>", "|", PIECE_SPACE, "_")
 _MAX_SUBWORD_SHARE = 0.1  # of a model's words; a few may look like pieces by chance
 
 
-def match_spelling(arpa: Arpa, text: TextConfig, alphabet: Collection[str]) -> Arpa:
+def match_spelling(model: Model, text: TextConfig, alphabet: Collection[str]) -> Model:
     """Return the model with the recogniser's letter case and, if it is over characters, `<space>`.
 
     `alphabet` is the characters that the recogniser can write. A model over other units or another
     script is refused, with a message before which the caller puts the file's name.
     """
-    words = _convert_case(arpa.words, text)
+    words = _convert_case(model.words, text)
     ordinary_words = [word for word in words if not is_special(word)]
     is_over_characters = len(ordinary_words) > 1 and all(len(word) == 1 for word in ordinary_words)
     if is_over_characters:
@@ -34,7 +40,7 @@ def match_spelling(arpa: Arpa, text: TextConfig, alphabet: Collection[str]) -> A
             raise AsrlabError(f"it is over characters, but has no {SPACE} to put between words")
     _check_units(ordinary_words)
     _check_script(ordinary_words, alphabet)
-    return replace(arpa, words=words)
+    return replace(model, words=words)
 
 
 def common_words(path: Path, count: int = 100) -> list[str]:

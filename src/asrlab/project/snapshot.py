@@ -67,14 +67,13 @@ def _decoders(config: BundleConfig, lm: Path | None, lexicon: Path | None) -> li
 
 
 def _copy_language_model(source: Path, target: Path) -> None:
-    """Check the ARPA file `source`, and write it to `target` with its memory-mapped form."""
-    from asrlab.lm.mapped import read_mapped
+    """Check the ARPA file `source`, and put it and its memory-mapped form at `target`."""
     from asrlab.lm.storage import index_as_written, save_imported
+    from asrlab.runtime.language_model import open_mapped_form
 
-    mapped = mapped_lm_path(source)
-    if mapped.is_file() and read_mapped(mapped, source):  # the `lm` stage wrote both
+    if open_mapped_form(source):  # the `lm` stage wrote both
         target.symlink_to(source.resolve())
-        mapped_lm_path(target).symlink_to(mapped.resolve())
+        mapped_lm_path(target).symlink_to(mapped_lm_path(source).resolve())
         return
     arpa = read_arpa(source)
     with blame(source):

@@ -18,15 +18,23 @@ def load_language_model(path: Path) -> LanguageModel:
 
     Its memory-mapped form is opened in its place, if that lies beside it and was made from it.
     """
-    mapped_path = mapped_lm_path(path)
-    if mapped_path.is_file():
-        lm = read_mapped(mapped_path, path)
-        if lm is not None:
-            return lm
-        log.warning("%s was made from another %s, so it is not used", mapped_path, path.name)
+    mapped = open_mapped_form(path)
+    if mapped:
+        return mapped
     arpa = read_arpa(path)
     with blame(path):
         return build_language_model(arpa)
+
+
+def open_mapped_form(arpa_path: Path) -> LanguageModel | None:
+    """Open the memory-mapped form beside an ARPA file, if there is one that was made from it."""
+    path = mapped_lm_path(arpa_path)
+    if not path.is_file():
+        return None
+    lm = read_mapped(path, arpa_path)
+    if lm is None:
+        log.warning("%s was made from another %s, so it is not used", path, arpa_path.name)
+    return lm
 
 
 def load_external_language_model(
@@ -36,14 +44,17 @@ def load_external_language_model(
 
     Warns if it lacks most of the commonest words of `bundled`, the bundle's own ARPA file.
     """
-    arpa = read_arpa(path)
+    model = open_mapped_form(path) or read_arpa(path)
     common = common_words(bundled) if bundled else []
     vocab = acoustic.vocab
     alphabet = {character for token in vocab.tokens for character in vocab.spell(token)}
     if acoustic.config.vocab_unit == "phone":  # its tokens spell nothing, so any script may do
-        alphabet = set("".join(common or arpa.words))
+        alphabet = set("".join(common or model.words))
     with blame(path):
-        lm = build_language_model(match_spelling(arpa, acoustic.config.text, alphabet))
+        if isinstance(model, LanguageModel):
+            lm = match_spelling(model, acoustic.config.text, alphabet)
+        else:
+            lm = build_language_model(match_spelling(model, acoustic.config.text, alphabet))
     if SPACE in lm.words:  # a model of characters has no words to compare
         return lm
     known = set(lm.words)

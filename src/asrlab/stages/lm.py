@@ -1,7 +1,7 @@
 """The `lm` stage: an n-gram language model, estimated from text or imported from an ARPA file."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.lm_download import download_arpa
 from asrlab.stages.spec import StageSpec
-from asrlab.text.normalize import TextConfig, normalized_words, split_words
+from asrlab.text.normalize import TextConfig, normalize_lines, split_words
 from asrlab.text.vocab import SPACE, split_units
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SPEC = StageSpec()
 
 _MAX_OUT_OF_VOCABULARY_SHARE = 1 / 2  # of the training text, for an imported model
-_LINES_PER_BLOCK = 256  # normalised at once; so few that their words stay in a core's cache
+_BLOCK_CHARACTERS = 50_000  # of text that is normalised at once
 
 
 def run(job: Job) -> None:
@@ -51,15 +51,15 @@ def _estimate(job: Job, config: LmConfig) -> "SortedModel":
     from asrlab.lm.interpolate import choose_weights, interpolate
 
     text_config = job.settings("text", TextConfig)
-    texts = [_in_units(map(split_words, _transcripts("train")), config)]
+    texts = [_in_units(_spaced_transcripts("train"), config)]
     for name in config.text_files:
-        sentences = _read_sentences(job.input_file(name), name, text_config)
-        texts.append(_in_units(sentences, config))
+        blocks = _read_normalized(job.input_file(name), name, text_config)
+        texts.append(_in_units(blocks, config))
     if not config.interpolate or len(texts) == 1:
         (model,) = estimate_each([chain.from_iterable(texts)], config)
         return model
     models = estimate_each(texts, config)
-    dev = _in_units(map(split_words, _transcripts("dev")), config)
+    dev = [line.split() for line in _in_units(_spaced_transcripts("dev"), config)]
     with blame("lm.interpolate: the dev set"):
         weights = choose_weights(models, dev)
     named_weights = zip(["the transcripts", *config.text_files], weights, strict=True)
@@ -73,23 +73,45 @@ def _transcripts(set_name: str) -> list[str]:
     return [clip.text for clip in read_manifest(paths.manifest(set_name))]
 
 
-def _in_units(sentences: Iterable[list[str]], config: LmConfig) -> Iterable[list[str]]:
-    """Turn sentences of words into sentences of the model's units."""
-    if config.unit == "char":
-        return (split_units(" ".join(words), "char") for words in sentences)
-    return sentences
+def _spaced_transcripts(set_name: str) -> list[str]:
+    """Return the transcripts of a set with a space between any two words, also Han ones."""
+    return [" ".join(split_words(text)) for text in _transcripts(set_name)]
 
 
-def _read_sentences(path: Path, name: str, config: TextConfig) -> Iterator[list[str]]:
-    """Yield the normalised words of each line of a text file, which the params call `name`."""
-    lines = (line for _, line in read_lines(path))
+def _in_units(blocks: Iterable[str], config: LmConfig) -> Iterator[str]:
+    """Yield blocks of lines of words as they are, or for a character model spelt out."""
+    for block in blocks:
+        if config.unit == "word":
+            yield block
+            continue
+        lines = (" ".join(line.split()) for line in block.split("\n"))
+        yield "\n".join(" ".join(split_units(line, "char")) for line in lines)
+
+
+def _read_normalized(path: Path, name: str, config: TextConfig) -> Iterator[str]:
+    """Yield the normalised lines of a text file in blocks. The params call the file `name`."""
     has_words = False
-    while block := list(islice(lines, _LINES_PER_BLOCK)):
-        sentences = normalized_words(block, config)
-        has_words = has_words or any(sentences)
-        yield from sentences
+    for lines in _read_in_blocks(path):
+        block = normalize_lines(lines, config)
+        has_words = has_words or bool(block.strip())
+        yield block
     if not has_words:
         raise AsrlabError(f"{name}: has no sentences")
+
+
+def _read_in_blocks(path: Path) -> Iterator[list[str]]:
+    """Yield the lines of a text file, in lists of about `_BLOCK_CHARACTERS`."""
+    lines = []
+    characters = 0
+    for _, line in read_lines(path):
+        lines.append(line)
+        characters += len(line)
+        if characters >= _BLOCK_CHARACTERS:
+            yield lines
+            lines = []
+            characters = 0
+    if lines:
+        yield lines
 
 
 def _import_download(job: Job, url: str, sha256: str | None) -> list[int]:

@@ -88,17 +88,19 @@ def normalize(text: str, config: TextConfig) -> str:
     return join_words(text.split())
 
 
-def normalized_words(lines: Sequence[str], config: TextConfig) -> list[list[str]]:
-    """Return `split_words(normalize(line, config))` for each line, several times as fast.
+def normalize_lines(lines: Sequence[str], config: TextConfig) -> str:
+    """Return a line of words for each of `lines`, none of which may hold a line feed.
 
-    The rules that look no further than a word run on all lines at once. There must be at least one
-    line, and none may hold a line feed.
+    The words are those of `split_words(normalize(line, config))`, with one or more spaces between
+    them. This is several times as fast, since most rules run on all lines at once.
     """
     text = _apply_unicode_form("\n".join(lines), config)
     if config.numbers or "[" in text or "<" in text:
         text = "\n".join(_replace_tags_and_numbers(line, config) for line in text.split("\n"))
     text = _fold_case_and_punctuation(text, config)
-    return [split_words(line) for line in text.split("\n")]
+    if text.isascii():  # all other white space of ASCII is control codes, which are spaces by now
+        return text
+    return "\n".join(" ".join(split_words(line)) for line in text.split("\n"))
 
 
 def _apply_unicode_form(text: str, config: TextConfig) -> str:
