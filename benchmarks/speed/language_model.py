@@ -142,7 +142,7 @@ def _our_perplexity(arpa: Path, sentences: Sentences) -> float:
 
 def _kenlm_perplexity(arpa: Path, sentences: Sentences) -> float:
     """Return the same figure for an ARPA file, as KenLM computes it."""
-    import kenlm
+    import kenlm  # type: ignore[import-not-found]
 
     config = kenlm.Config()
     config.show_progress = False

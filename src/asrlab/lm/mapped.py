@@ -162,7 +162,7 @@ def _first_children(contexts: NDArray[np.int32], parents: slice) -> NDArray[np.i
     low, high = contexts.searchsorted(np.array([parents.start, parents.stop], np.int32))
     size = parents.stop - parents.start
     child_counts = np.bincount(contexts[low:high] - parents.start, minlength=size)
-    return (low + np.cumsum(child_counts) - child_counts).astype(np.int32)
+    return np.asarray(low + np.cumsum(child_counts) - child_counts, np.int32)
 
 
 def _blocks(size: int) -> Iterator[slice]:
