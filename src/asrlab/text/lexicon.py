@@ -75,6 +75,9 @@ class Lexicon:
         """Return the stored variants of a word, or else generate them."""
         if word not in self._lines:
             word = normalize(word, self._text)
+        is_cmudict = self._rules.source == "cmudict"  # whose words have no capitals
+        if is_cmudict and word not in self._lines and word.lower() in self._lines:
+            word = word.lower()
         if word in self._lines:
             return [tuple(phones.split()) for phones in self._lines[word].split("\t")]
         if word in _NOT_SPOKEN or len(split_words(word)) != 1:

@@ -2,8 +2,10 @@
 
 import importlib.metadata
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
 from asrlab.text.normalize import TextConfig, normalize
@@ -12,7 +14,8 @@ Pronunciation = tuple[str, ...]  # a word's phones
 Entries = dict[str, list[Pronunciation]]  # by normalised word: its variants, the main one first
 
 _VARIANT_NUMBER = re.compile(r"\(\d+\)$")  # as in CMUdict's `READ(2)`
-_PROBABILITY = re.compile(r"\d*\.\d+")  # the second field of Kaldi's lexiconp.txt
+_PROBABILITY = re.compile(r"\d*\.\d+|\d(\.\d+)?[eE][-+]\d+")  # field 2 of Kaldi's lexiconp.txt
+_DECIMAL = re.compile(r"\d+[.,]\d+")
 _DELETE_STRESS = str.maketrans("", "", "012")  # ARPAbet's digits, as in `AH0`
 
 
@@ -33,19 +36,24 @@ def read_lexicon(path: Path, text: TextConfig, remove_stress: bool = False) -> E
     """
     entries: Entries = {}
     respelt: list[tuple[str, Pronunciation]] = []
+    first_phones: dict[str, int] = {}  # with the line that each first starts a pronunciation on
     for number, line in read_lines(path):
         if line.startswith((";;;", "#")):
             continue
         word, phones = _split_entry(line, remove_stress)
         if not phones:
             raise AsrlabError(f"{path}, line {number}: expected a word and its phones, with spaces")
+        first_phones.setdefault(phones[0], number)
         normalized = _normalize_word(word, text)
         if normalized.casefold() == word.casefold():
             _add_variant(entries, normalized, phones)
         elif normalized and " " not in normalized:
             respelt.append((normalized, phones))
-    if not entries:
+    if not first_phones:
         raise AsrlabError(f"{path}: the lexicon is empty")
+    if not entries:
+        raise AsrlabError(f"{path}: has no plain word; remove quotes and marks around the words")
+    _warn_of_numbers(path, first_phones)
     for word, phones in respelt:
         _add_variant(entries, word, phones)
     return entries
@@ -62,6 +70,20 @@ def _split_entry(line: str, remove_stress: bool) -> tuple[str, Pronunciation]:
     if word.endswith(")"):
         word = _VARIANT_NUMBER.sub("", word)
     return word, tuple(phones)
+
+
+def _warn_of_numbers(path: Path, first_phones: Mapping[str, int]) -> None:
+    """Warn of the first phone that may be a probability. X-SAMPA does have a phone `1`."""
+    for phone, number in first_phones.items():
+        if phone == "1" or _DECIMAL.fullmatch(phone):
+            log.warning(
+                "%s, line %d: '%s' is read as a phone. If it is a probability, keep one such "
+                "column and write it with a point, as in 1.0.",
+                path,
+                number,
+                phone,
+            )
+            return
 
 
 def _normalize_word(word: str, text: TextConfig) -> str:

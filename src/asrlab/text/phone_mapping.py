@@ -24,6 +24,7 @@ _MAX_CHUNK = 2  # phones of the lexicon for one of espeak's
 _MAX_PHONES = 12  # longer words are not learnt from, since all words are padded to the longest
 _ITERATIONS = 5
 _FIRST_WEIGHT_OF_ODD_CHUNKS = 0.1  # of chunks of no or two phones, against those of one
+_MAX_SKIPPED_SHARE = 1 / 3  # of a word's phones, that may be left out for want of a rule
 _MIN_GAIN = 2  # phones of the shared words that an exception must put right
 
 
@@ -35,18 +36,22 @@ class PhoneMapping:
         self._chunks: dict[Context, Pronunciation | None] = {}  # a cache
 
     def __call__(self, espeak_phones: Sequence[str]) -> Pronunciation:
-        """Return a word's phones in the lexicon's set, or none if one of them has no rule.
+        """Return a word's phones in the lexicon's set. `espeak_phones` have their stress marks.
 
-        `espeak_phones` have their stress marks.
+        A phone without a rule is left out. If that is too many of them, the word has no phones.
         """
         phones: list[str] = []
+        skipped = 0
         for context in _contexts(espeak_phones):
             if context not in self._chunks:
                 self._chunks[context] = self._look_up(context)
             chunk = self._chunks[context]
             if chunk is None:
-                return ()
-            phones += chunk
+                skipped += 1
+            else:
+                phones += chunk
+        if skipped > _MAX_SKIPPED_SHARE * len(espeak_phones):
+            return ()
         return tuple(phones)
 
     def _look_up(self, context: Context) -> Pronunciation | None:
@@ -72,10 +77,18 @@ def learn_mapping(pairs: Sequence[Pair]) -> PhoneMapping:
     return PhoneMapping(_learn_rules(examples))
 
 
+def phone_error(mapping: PhoneMapping, pairs: Sequence[Pair]) -> float:
+    """Return the edits that make the mapped phones into the lexicon's, per phone of the lexicon."""
+    from kaldialign import edit_distance
+
+    edits: int = sum(edit_distance(target, mapping(source))["total"] for source, target in pairs)
+    return edits / sum(len(target) for _, target in pairs)
+
+
 def _can_align(source: Sequence[str], target: Pronunciation) -> bool:
-    return len(source) <= _MAX_PHONES and 0 < len(target) <= min(
-        _MAX_PHONES, _MAX_CHUNK * len(source)
-    )
+    if max(len(source), len(target)) > _MAX_PHONES:
+        return False
+    return len(target) <= _MAX_CHUNK * len(source)
 
 
 def _contexts(phones: Sequence[str]) -> list[Context]:

@@ -9,10 +9,12 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, first_few
 from asrlab.text.espeak import espeak
 from asrlab.text.lexicon_file import Entries, Pronunciation, cmudict_path, read_lexicon
 from asrlab.text.normalize import HAN, TextConfig, split_words
-from asrlab.text.phone_mapping import PhoneMapping, learn_mapping
+from asrlab.text.phone_mapping import PhoneMapping, learn_mapping, phone_error
 from asrlab.text.phone_symbols import WordPositions, mark_positions
 from asrlab.text.vocab import UNKNOWN
 
@@ -22,6 +24,8 @@ _HAN_RUN = re.compile(f"([{HAN}]+)")
 _ESPEAK_SOURCES = ("auto", "espeak")
 _PINYIN_SOURCES = ("auto", "pinyin")
 _MAPPING_WORDS = 6000  # of a lexicon, that the mapping from espeak's phones is learnt from
+_CHECKED_WORDS = 500  # of those, that its error is measured on
+_MAX_MAPPING_ERROR = 0.15  # of their phones, above which the voice is probably the wrong one
 _MAX_WEAK_FORM_PHONES = 4  # longer words are seldom function words, which have weak forms
 _NEXT_WORDS = ("lomo", "amlo")  # a consonant and a vowel for a word to stand before
 
@@ -53,6 +57,8 @@ class PhoneConfig(Settings):
             raise ValueError("source is lexicon, so lexicon_file must name a pronunciation file")
         if self.source not in ("lexicon", "cmudict") and self.lexicon_file:
             raise ValueError("lexicon_file is set but would not be read; set source to lexicon")
+        if self.espeak_fallback and self.source not in ("lexicon", "cmudict"):
+            raise ValueError("espeak_fallback is true, but there is no lexicon; set it to false")
         if self.stress and self.source != "cmudict":
             raise ValueError("stress is true, but only source cmudict reads it; set it to false")
         return self
@@ -82,7 +88,10 @@ class Phonemizer:
         if config.source == "cmudict":
             self.entries = read_lexicon(cmudict_path(), text, remove_stress)
         if lexicon:
-            self.entries |= read_lexicon(lexicon, text, remove_stress)
+            own_entries = read_lexicon(lexicon, text, remove_stress)
+            if self.entries:
+                _check_phones(own_entries, self.entries, lexicon)
+            self.entries |= own_entries
         # CMUdict is in lower case, so it would otherwise miss each word with a capital.
         self._tries_lower_case = config.source == "cmudict" and text.case == "keep"
 
@@ -135,9 +144,17 @@ class Phonemizer:
         words = sorted(self.entries)
         sample = words[:: len(words) // _MAPPING_WORDS + 1]
         voice = self.config.language
-        return learn_mapping(
-            [(espeak().stressed_phones(word, voice), self.entries[word][0]) for word in sample]
-        )
+        pairs = [(_espeak_source(word, voice), self.entries[word][0]) for word in sample]
+        mapping = learn_mapping(pairs)
+        error = phone_error(mapping, pairs[:: len(pairs) // _CHECKED_WORDS + 1])
+        if error > _MAX_MAPPING_ERROR:
+            log.warning(
+                "espeak gets %.0f%% of the lexicon's phones wrong, so the words that it adds will "
+                "be poor. Check that phones.language, %s, is the lexicon's language.",
+                100 * error,
+                voice,
+            )
+        return mapping
 
     def _unmarked_variants(self, word: str) -> list[Pronunciation]:
         """Return a word's variants from the lexicon, or else generate them, once."""
@@ -177,7 +194,7 @@ def generate_variants(
     `mapping` rewrites espeak's phones as a lexicon's, if espeak is to fill the gaps of one.
     """
     if mapping:
-        variants = [mapping(espeak().stressed_phones(word, language))]
+        variants = [mapping(_espeak_source(word, language))]
     elif source in _PINYIN_SOURCES and _HAN_RUN.fullmatch(word):
         variants = _pinyin_variants(word)
     elif source in _ESPEAK_SOURCES:
@@ -185,6 +202,25 @@ def generate_variants(
     else:
         variants = []
     return [variant for variant in dict.fromkeys(variants) if variant and UNKNOWN not in variant]
+
+
+def _check_phones(own_entries: Entries, cmudict: Entries, path: Path) -> None:
+    """Refuse entries, read from `path`, that would add phones to those of CMUdict."""
+
+    def phones_of(entries: Entries) -> set[str]:
+        return {phone for variants in entries.values() for phones in variants for phone in phones}
+
+    foreign = sorted(phones_of(own_entries) - phones_of(cmudict))
+    if foreign:
+        raise AsrlabError(
+            f"{path}: has phones that CMUdict lacks: {first_few(foreign)}. Write them as in "
+            "`T AH0 M EY1 T OW2`, or set phones.source to lexicon."
+        )
+
+
+def _espeak_source(word: str, voice: str) -> list[str]:
+    """Return the phones that a `PhoneMapping` reads. espeak would spell out a word in capitals."""
+    return espeak().stressed_phones(word.lower(), voice)
 
 
 def _espeak_variants(word: str, voice: str) -> list[Pronunciation]:
@@ -202,8 +238,12 @@ def _pinyin_in_context(han: str) -> list[Pronunciation]:
     """
     from pypinyin import Style, lazy_pinyin
 
-    # `errors` gets each run of characters that pypinyin cannot read, and keeps them apart.
-    syllables = lazy_pinyin(han, style=Style.TONE3, errors=list, neutral_tone_with_five=True)
+    syllables = lazy_pinyin(
+        han,
+        style=Style.TONE3,
+        errors=list,  # type: ignore[arg-type]  # keeps unreadable characters apart, as documented
+        neutral_tone_with_five=True,
+    )
     return [_split_syllable(syllable) for syllable in syllables]
 
 
