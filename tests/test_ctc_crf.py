@@ -10,8 +10,8 @@ import torch
 from asrlab import AsrlabError
 from asrlab.models.batch import pad_targets
 from asrlab.models.greedy import ctc_greedy
+from asrlab.nn.crf_graph import DenominatorGraph, estimate_ngram
 from asrlab.nn.losses.crf import _plain_denominators, ctc_crf_loss, log_denominators, viterbi_path
-from asrlab.nn.losses.crf_graph import DenominatorGraph, estimate_ngram
 from asrlab.training.config import CtcCrfConfig, TrainingConfig
 from asrlab.training.loss_checks import check_losses, require_few_units
 from crf_oracle import all_paths, brute_force_loss, collapse, random_ngram

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.kernels.guard import MAX_TOKENS
-from asrlab.nn.losses.crf_graph import DenominatorGraph
 
 triton = pytest.importorskip("triton")
 

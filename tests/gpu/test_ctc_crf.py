@@ -5,8 +5,8 @@ import torch
 
 import simulated_gpu
 from asrlab.models.batch import pad_targets
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.losses import crf
-from asrlab.nn.losses.crf_graph import DenominatorGraph
 from crf_oracle import brute_force_loss, random_ngram
 
 GPU = torch.device("cuda")

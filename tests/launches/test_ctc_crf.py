@@ -6,9 +6,9 @@ import torch
 
 from asrlab.data.alignments import Alignment
 from asrlab.models.batch import pad_targets
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.kernels import guard
 from asrlab.nn.losses import crf
-from asrlab.nn.losses.crf_graph import DenominatorGraph
 from asrlab.training.config import CtcCrfConfig
 from asrlab.training.distributed import DistributedContext
 from crf_oracle import random_ngram

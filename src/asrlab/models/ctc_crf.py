@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.losses.crf import ctc_crf_loss, viterbi_path
-from asrlab.nn.losses.crf_graph import DenominatorGraph
 from asrlab.nn.losses.ctc import Tokens
 
 

@@ -11,7 +11,7 @@ from asrlab.models.ctc_crf import CtcCrf
 from asrlab.models.frame_loss import FrameLoss, supervised_frames
 from asrlab.models.frame_states import FrameStates, StatePreparer
 from asrlab.models.preparation import BatchPreparer
-from asrlab.nn.losses.crf_graph import DenominatorGraph, estimate_ngram
+from asrlab.nn.crf_graph import DenominatorGraph, estimate_ngram
 from asrlab.training.config import CtcCrfConfig
 from asrlab.training.loader import seed_torch
 from asrlab.training.loss_checks import crf_head, require_few_units

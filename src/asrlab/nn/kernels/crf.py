@@ -1,6 +1,6 @@
 """The denominator of CTC-CRF as two Triton kernels: the forward and the backward recursion.
 
-`losses/crf_graph.py` explains histories, contexts and states. A program runs one clip. Scores are
+`nn/crf_graph.py` explains histories, contexts and states. A program runs one clip. Scores are
 float32 probabilities, rescaled at each frame, and no state is dropped. A frame's states may be more
 than a block of threads holds, so they pass to the next frame through memory, behind a barrier.
 """
@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from asrlab.nn.losses.crf_graph import DenominatorGraph
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.masks import valid_mask
 
 _LARGEST_BLOCK = 2048  # histories at a time

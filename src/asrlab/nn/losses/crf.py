@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from asrlab.nn.crf_graph import MIN_LOG_PROB, DenominatorGraph, estimate_ngram
 from asrlab.nn.devices import send
 from asrlab.nn.kernels.guard import KernelGuard
 from asrlab.nn.losses import crf_cpu
-from asrlab.nn.losses.crf_graph import MIN_LOG_PROB, DenominatorGraph, estimate_ngram
 from asrlab.nn.losses.ctc import Tokens, ctc_loss
 from asrlab.nn.masks import valid_mask
 
@@ -36,7 +36,7 @@ def ctc_crf_loss(
     clip with too few frames for its target counts as zero.
     """
     ctc = ctc_loss(log_probs, lengths, targets, graph.blank_id)
-    normalizers = log_denominators(log_probs, lengths, graph) - graph.text_log_probs(targets)
+    normalizers = log_denominators(log_probs, lengths, graph) - graph.text_log_probs(*targets)
     fits = _frames_needed(targets) <= lengths
     return (1 + ctc_weight) * ctc + (normalizers * fits).mean()
 

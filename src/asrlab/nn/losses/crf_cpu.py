@@ -1,8 +1,8 @@
 """Forward-backward and Viterbi over the denominator graph of CTC-CRF, compiled for a CPU.
 
-`crf_graph.py` explains histories, contexts and states. Scores are float32 probabilities, rescaled
-to a sum of 1 at each frame. A state below `MIN_SHARE` of that sum is dropped, and the gradient is
-that of the paths that are left. A history that is kept costs one dense row of arcs in each pass.
+`nn/crf_graph.py` explains histories, contexts and states. Scores are float32 probabilities,
+rescaled to a sum of 1 at each frame. A state below `MIN_SHARE` of that sum is dropped, and the
+gradient is that of the paths that are left. Each pass reads a row of arcs for each kept history.
 
 Rows are padded to whole SIMD vectors. A cell is a history's index in such rows: its token is the
 column, and the tokens before that give the row.
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from asrlab.core.compiled import compiled, inlined
-from asrlab.nn.losses.crf_graph import DenominatorGraph
+from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.losses.simd_rows import LANES, Floats, add_row, aligned_floats, dot_rows, max_row
 
 Indices = NDArray[np.uint32]

@@ -19,7 +19,6 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asrlab.nn.losses.ctc import Tokens
 from asrlab.nn.masks import valid_mask
 
 # Floors that keep every product of the recursions within the normal range of float32.
@@ -93,14 +92,14 @@ class DenominatorGraph:
             ends=tensor(ends),
         )
 
-    def text_log_probs(self, texts: Tokens) -> Tensor:
-        """Return the n-gram's log-probability (batch,) of each text, with its end."""
+    def text_log_probs(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        """Return the n-gram's log-probability (batch,) of padded texts (batch, n), with ends."""
         units = self.log_ngram.shape[1]
-        size = texts.ids.shape[1]
-        ids = texts.ids.masked_fill(~valid_mask(texts.lengths, size), self.blank_id)
+        size = ids.shape[1]
+        ids = ids.masked_fill(~valid_mask(lengths, size), self.blank_id)
         padded = F.pad(ids, (self.order - 1, 1), value=self.blank_id)
         ngrams = padded[:, : size + 1]
         for place in range(1, self.order):
             ngrams = ngrams * units + padded[:, place : place + size + 1]
         scores = self.log_ngram.flatten()[ngrams]
-        return (scores * valid_mask(texts.lengths + 1, size + 1)).sum(dim=1)
+        return (scores * valid_mask(lengths + 1, size + 1)).sum(dim=1)
