@@ -168,3 +168,18 @@ def test_aishell_unpacks_its_speakers(mirror, monkeypatch):
     assert [f.relative_to(root).as_posix() for f in root.glob("data_aishell/**/*.*")] == [
         "data_aishell/wav/train/S1/a.wav"
     ]
+
+
+def test_the_mini_recipe_fetches_its_two_subsets_and_test_clean(mirror, serve, monkeypatch):
+    for subset in ["train-clean-5", "dev-clean-2"]:
+        content = pack({f"LibriSpeech/{subset}/1/2/1-2.trans.txt": b""})
+        mirror.files[f"{subset}.tar.gz"] = content
+        monkeypatch.setitem(librispeech.MINI_MD5, subset, hashlib.md5(content).hexdigest())
+    serve("test-clean")
+    apply_recipe("mini_librispeech", [])
+    project_corpus.prepare(project := Project())
+    subsets = {folder.name for folder in (project.corpus_root / "LibriSpeech").iterdir()}
+    assert subsets == {"train-clean-5", "dev-clean-2", "test-clean"}
+    assert len(mirror.requests) == 3
+    urls = [archive.url for archive in librispeech.archives(librispeech.Config(mini=True))]
+    assert [url.split("/")[-2] for url in urls] == ["12", "31", "31"]
