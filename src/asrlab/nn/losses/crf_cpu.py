@@ -6,6 +6,8 @@ gradient is that of the paths that are left. Each pass reads a row of arcs for e
 
 Rows are padded to whole SIMD vectors. A cell is a history's index in such rows: its token is the
 column, and the tokens before that give the row.
+
+The compiled functions allocate nothing, so that `inlined` can turn off numba's reference counting.
 """
 
 from typing import NamedTuple, Self
@@ -15,7 +17,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asrlab.core.compiled import compiled, inlined
+from asrlab.core.compiled import inlined
 from asrlab.nn.crf_graph import DenominatorGraph
 from asrlab.nn.losses.simd_rows import LANES, Floats, add_row, aligned_floats, dot_rows, max_row
 
@@ -90,7 +92,8 @@ def forward_backward(graph: CellGraph, probs: Floats, occupancy: Floats | None) 
     if not final > 0:  # some score is not finite
         return np.nan
     if occupancy is not None:
-        _backward(graph, probs, lattice, np.float32(final), occupancy)
+        scratch = aligned_floats(4, len(graph.ends))
+        _backward(graph, probs, lattice, np.float32(final), occupancy, scratch)
         occupancy[:, graph.blank_id] = 1 - occupancy.sum(axis=1)
     return float(np.log(final) + np.log(lattice.scales).sum(dtype=np.float64))
 
@@ -124,7 +127,7 @@ def _run_forward(graph: CellGraph, probs: Floats, takes_max: bool) -> _Lattice:
     lattice.blanks[0] = 1
     padded = np.zeros((frames, graph.width), np.float32)
     padded[:, : graph.units] = probs
-    _forward(graph, padded, lattice, takes_max)
+    _forward(graph, padded, lattice, takes_max, aligned_floats(2, len(graph.ends)))
     return lattice
 
 
@@ -134,17 +137,20 @@ def _merge(first: np.float32, second: np.float32, takes_max: bool) -> np.float32
     return max(first, second) if takes_max else first + second
 
 
-@compiled
-def _forward(graph: CellGraph, probs: Floats, lattice: _Lattice, takes_max: bool) -> None:
+@inlined
+def _forward(
+    graph: CellGraph, probs: Floats, lattice: _Lattice, takes_max: bool, scratch: Floats
+) -> None:
     """Fill in the lattice after time 0, from `probs` (frames, width)."""
     width = graph.width
     cell_count = len(graph.ends)
     # By cell, the paths that come to each state, before the frame's own probability.
-    to_token = aligned_floats(cell_count)
-    to_blank = aligned_floats(cell_count)
+    to_token = scratch[0]
+    to_blank = scratch[1]
     for frame in range(len(probs)):
-        to_token.fill(0)
-        to_blank.fill(0)
+        for index in range(cell_count):
+            to_token[index] = 0
+            to_blank[index] = 0
         blank_sum = _ZERO
         for entry in range(lattice.starts[frame], lattice.starts[frame + 1]):
             cell = lattice.cells[entry]
@@ -203,9 +209,14 @@ def _keep_likely(
     lattice.starts[frame + 2] = end
 
 
-@compiled
+@inlined
 def _backward(
-    graph: CellGraph, probs: Floats, lattice: _Lattice, final: np.float32, occupancy: Floats
+    graph: CellGraph,
+    probs: Floats,
+    lattice: _Lattice,
+    final: np.float32,
+    occupancy: Floats,
+    scratch: Floats,
 ) -> None:
     """Add the token states' shares to `occupancy`. `final` is the rescaled score of all paths."""
     width = graph.width
@@ -213,11 +224,12 @@ def _backward(
     frames = len(probs)
     # By cell, the score of the rest of the clip for a path that comes to each state: from the next
     # frame on, and from this one on.
-    later_token, from_token = aligned_floats(cell_count), aligned_floats(cell_count)
-    later_blank, from_blank = aligned_floats(cell_count), aligned_floats(cell_count)
+    later_token, from_token = scratch[0], scratch[1]
+    later_blank, from_blank = scratch[2], scratch[3]
     for frame in range(frames - 1, -1, -1):
-        from_token.fill(0)
-        from_blank.fill(0)
+        for cell in range(cell_count):
+            from_token[cell] = 0
+            from_blank[cell] = 0
         factor = np.float32(1) / lattice.scales[frame]
         blank_prob = probs[frame, graph.blank_id] * factor
         for entry in range(lattice.starts[frame + 1], lattice.starts[frame + 2]):
@@ -239,7 +251,7 @@ def _backward(
         later_blank, from_blank = from_blank, later_blank
 
 
-@compiled
+@inlined
 def _trace_back(
     graph: CellGraph, lattice: _Lattice, cell: int, is_blank: bool, path: NDArray[np.int64]
 ) -> None:

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from asrlab.core.compiled import compiled, inlined
+from asrlab.core.compiled import inlined
 
 Floats = NDArray[np.float32]
 
@@ -25,12 +25,11 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FLOAT_BYTES = 4
 
 
-@compiled
-def aligned_floats(size: int) -> Floats:
-    """Return uninitialised floats that start at a cache line, so no vector straddles two."""
-    floats = np.empty(size + LANES, np.float32)
-    skipped = LANES - np.int64(floats.ctypes.data) // _FLOAT_BYTES % LANES
-    return floats[skipped : skipped + size]
+def aligned_floats(rows: int, size: int) -> Floats:
+    """Return uninitialised floats (rows, size) that start at a cache line, which loads faster."""
+    floats = np.empty(rows * size + LANES, np.float32)
+    skipped = -floats.ctypes.data // _FLOAT_BYTES % LANES
+    return floats[skipped : skipped + rows * size].reshape(rows, size)
 
 
 @inlined
