@@ -18,7 +18,7 @@ from asrlab.search.algorithms import lexicon_beam
 from asrlab.search.base import SearchContext
 from asrlab.search.capabilities import Capability
 from asrlab.search.interface.network import ArrayClip, CtcScores
-from asrlab.search.pronunciation import graph
+from asrlab.search.pronunciation import cache
 from asrlab.text.vocab import Vocabulary
 from test_lm import log_probs
 
@@ -138,8 +138,8 @@ def test_chunks_threads_and_small_arrays_change_no_result(size, monkeypatch):
     settings = WEIGHTED | {"size": size, "text_margin": 8.0}
     wanted = make_search(language_model(), **settings).search_clips(clips, nbest=True)
 
-    monkeypatch.setattr(graph, "_INITIAL_ROOM", 1)
-    monkeypatch.setattr(graph, "_MAX_CACHE_BYTES", 0)
+    monkeypatch.setattr(cache, "_INITIAL_ROOM", 1)
+    monkeypatch.setattr(cache, "_MAX_CACHE_BYTES", 0)
     monkeypatch.setattr(lexicon_beam, "_INITIAL_LINKS", 1)
     search = make_search(language_model(), workers=2, **settings)
     assert search.search_clips(clips, nbest=True) == wanted

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from asrlab.lm.model import LanguageModel
     from asrlab.search.fusion.scoring import Fusion
     from asrlab.search.interface.network import EncodedClip, Network
-    from asrlab.search.pronunciation.graph import GraphPool
+    from asrlab.search.pronunciation.cache import GraphPool
 
 State = TypeVar("State")
 PendingLists = Callable[[], list[list[Hypothesis]]]  # waits for a batch's n-best lists
@@ -89,7 +89,7 @@ class SearchContext:
     def lexicon_graphs(self) -> "GraphPool":
         """The pronunciation tree of the LM's words and the hotwords, composed with the LM."""
         from asrlab.lm.model import no_model
-        from asrlab.search.pronunciation.graph import GraphPool
+        from asrlab.search.pronunciation.cache import GraphPool
         from asrlab.search.pronunciation.tree import build_pronunciations
 
         if self.variants is None:

@@ -14,7 +14,8 @@ from asrlab.search.config import UNTUNED_LM_WEIGHT, CtcBeamConfig
 from asrlab.search.fusion.hotwords import START_NODE, build_hotwords
 from asrlab.search.interface.hypothesis import Hypothesis, SpokenWord
 from asrlab.search.interface.network import EncodedClip, Floats
-from asrlab.search.pronunciation.graph import NONE, GraphCache, Records, with_room
+from asrlab.search.pronunciation.cache import GraphCache, with_room
+from asrlab.search.pronunciation.graph import NONE, Records
 from asrlab.search.pronunciation.lattice import LINK, best_path, best_texts
 from asrlab.search.pronunciation.token_passing import (
     HYPOTHESIS,

@@ -12,26 +12,20 @@ Scores are natural logarithms. No setting of the search is in the graph, so tuni
 """
 
 import math
-import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.core.compiled import compiled
-from asrlab.lm.model import Ints, NgramTable, advance
+from asrlab.lm.model import Ints, NgramTable
 from asrlab.search.fusion.scoring import MIN_UNKNOWN_LOG_PROB
 from asrlab.search.pronunciation._internal import internal
-from asrlab.search.pronunciation.tree import Pronunciations, Tree
+from asrlab.search.pronunciation.tree import Tree
 
 Records = NDArray[Any]  # a structured array, whose fields compiled code reads as attributes
 
 NONE = -1  # in place of an index
-_INITIAL_ROOM = 1 << 16  # rows of each array, which doubles when it is full
-_MAX_CACHE_BYTES = 128 << 20  # a larger graph is given no further utterance
 _LEAST_PROBABILITY = math.exp(MIN_UNKNOWN_LOG_PROB)  # keeps every look-ahead finite
 
 STATE = np.dtype(
@@ -40,7 +34,8 @@ STATE = np.dtype(
         ("node", np.int32),  # of the tree
         ("backoff_state", np.int32),  # the same node in a shorter context; NONE for 1-grams
         ("backoff", np.float32),  # the sum of the back-off weights on the way to that context
-        ("first_ngram", np.int32),  # of the linked list of n-grams whose words are below the node
+        ("first_ngram", np.int32),  # the context's n-grams whose words are at or below the node
+        ("end_ngram", np.int32),
         ("first_arc", np.int32),  # NONE until the state is expanded. Phone arcs come first.
         ("first_word_arc", np.int32),
         ("end_arc", np.int32),
@@ -51,12 +46,13 @@ STATE = np.dtype(
 ARC = np.dtype(
     [
         ("label", np.int32),  # a phone; for a word arc, which takes no frame, a pronunciation
-        ("target", np.int32),  # a state; for a word arc, one at the tree's root
+        ("target", np.int32),  # a state; for a word arc, the n-gram that scores its word
         ("log_prob", np.float32),  # of the words that the arc leads to, in its source's context
     ]
 )
-_NGRAM = np.dtype([("pronunciation", np.int32), ("probability", np.float32), ("next", np.int32)])
-_SIZES = np.dtype([("states", np.int64), ("arcs", np.int64), ("ngrams", np.int64)])
+# An n-gram of the table, with one pronunciation of its last word.
+NGRAM = np.dtype([("node", np.int32), ("pronunciation", np.int32), ("probability", np.float32)])
+SIZES = np.dtype([("states", np.int64), ("arcs", np.int64), ("ngrams", np.int64)])
 
 
 class Graph(NamedTuple):
@@ -67,81 +63,9 @@ class Graph(NamedTuple):
     ngrams: Records
     sizes: Records  # (1,): the rows in use of those three
     roots: Ints  # for each context, 1 + its state at the tree's root; 0 if it has none yet
+    owners: Ints  # (pronunciations,): scratch space for sorting n-grams
     tree: Tree
     table: NgramTable
-
-
-class GraphCache:
-    """A `Graph` that grows as it is searched. Hold `lock` while using it."""
-
-    def __init__(self, tree: Tree, table: NgramTable) -> None:
-        self.lock = threading.Lock()
-        self.graph = Graph(
-            states=np.empty(_INITIAL_ROOM, STATE),
-            arcs=np.empty(_INITIAL_ROOM, ARC),
-            ngrams=np.empty(_INITIAL_ROOM, _NGRAM),
-            sizes=np.zeros(1, _SIZES),
-            roots=np.zeros(len(table.suffix), np.int32),
-            tree=tree,
-            table=table,
-        )
-        self.make_room()
-        unigram_node = tree.start_word + 1
-        self.start_state, self.start_log_prob = _start(self.graph, unigram_node)
-
-    @property
-    def used_bytes(self) -> int:
-        """The size of the states, arcs and n-gram lists that have been built."""
-        states, arcs, ngrams = self.graph.sizes.item(0)
-        return int(states * STATE.itemsize + arcs * ARC.itemsize + ngrams * _NGRAM.itemsize)
-
-    def make_room(self) -> None:
-        """Enlarge the arrays, so that any one state can be expanded."""
-        graph = self.graph
-        states, arcs, ngrams = graph.sizes.item(0)
-        most_arcs = graph.tree.max_children + graph.tree.max_homophones
-        self.graph = graph._replace(
-            states=with_room(graph.states, states, most_arcs + 1),
-            arcs=with_room(graph.arcs, arcs, most_arcs),
-            ngrams=with_room(graph.ngrams, ngrams, len(graph.tree.variants)),
-        )
-
-
-class GraphPool:
-    """The graphs of one lexicon and language model: one for each thread that searches at a time.
-
-    A graph is only a cache, so no result depends on which one an utterance gets.
-    """
-
-    def __init__(self, pronunciations: Pronunciations, table: NgramTable) -> None:
-        self.pronunciations = pronunciations
-        self._table = table
-        self._idle: deque[GraphCache] = deque()
-
-    @contextmanager
-    def borrow(self) -> Iterator[GraphCache]:
-        """Lend a graph to start an utterance in. It stays valid after it is given back."""
-        try:
-            cache = self._idle.pop()
-        except IndexError:
-            cache = None
-        if cache is None or cache.used_bytes > _MAX_CACHE_BYTES:
-            cache = GraphCache(self.pronunciations.tree, self._table)
-        yield cache
-        self._idle.append(cache)
-
-    def clear(self) -> None:
-        """Forget all that has been built."""
-        self._idle.clear()
-
-
-def with_room(array: Records, used: int, wanted: int) -> Records:
-    """Return `array`, or a longer copy of its `used` rows, with room for `wanted` more."""
-    if used + wanted <= len(array):
-        return array
-    longer = np.empty(2 * (used + wanted), array.dtype)
-    longer[:used].view(np.uint8)[:] = array[:used].view(np.uint8)  # faster than field by field
-    return longer
 
 
 @compiled
@@ -154,7 +78,8 @@ def expand(graph: Graph, index: int) -> bool:
         if (
             sizes.states + most_arcs + 1 > len(states)
             or sizes.arcs + most_arcs > len(graph.arcs)
-            or sizes.ngrams + len(graph.tree.variants) > len(graph.ngrams)
+            # A root state's n-grams, and a copy to sort them from.
+            or sizes.ngrams + 2 * len(graph.tree.variants) > len(graph.ngrams)
         ):
             return False
         state = states[index]
@@ -172,9 +97,9 @@ def expand(graph: Graph, index: int) -> bool:
 
 
 @compiled
-def _start(graph: Graph, ngram: int) -> tuple[int, float]:
-    """Call `_enter_context` from Python."""
-    return _enter_context(graph, ngram)
+def start_state(graph: Graph, ngram: int) -> tuple[int, float]:
+    """Return `enter_context` of the n-gram <s>, for a caller in Python."""
+    return enter_context(graph, ngram)
 
 
 @internal
@@ -185,7 +110,8 @@ def _new_state(graph: Graph, context: int, node: int) -> int:
     state.context = context
     state.node = node
     state.backoff_state = NONE
-    state.first_ngram = NONE
+    state.first_ngram = 0
+    state.end_ngram = 0
     state.first_arc = NONE
     state.look_ahead = 0.0
     state.inner_look_ahead = 0.0
@@ -201,10 +127,11 @@ def _root_state(graph: Graph, context: int) -> int:
 
 
 @internal
-def _enter_context(graph: Graph, ngram: int) -> tuple[int, float]:
+def enter_context(graph: Graph, ngram: int) -> tuple[int, float]:
     """Return the root state after an n-gram, and the back-off weights that are due on the way.
 
     Its context is the longest suffix of the n-gram that begins a longer one: the minimal LM state.
+    `graph` must have room for one more state.
     """
     table = graph.table
     backoff = 0.0
@@ -220,6 +147,7 @@ def _list_ngrams(graph: Graph, state: Any) -> None:
     tree = graph.tree
     table = graph.table
     sizes = graph.sizes[0]
+    state.first_ngram = sizes.ngrams
     for node in range(table.trie.first[state.context], table.trie.first[state.context + 1]):
         word = table.trie.label[node]
         probability = max(math.exp(table.log_prob[node]), _LEAST_PROBABILITY)
@@ -227,9 +155,9 @@ def _list_ngrams(graph: Graph, state: Any) -> None:
             ngram = graph.ngrams[sizes.ngrams]
             ngram.pronunciation = tree.variants[variant]
             ngram.probability = probability
-            ngram.next = state.first_ngram
-            state.first_ngram = sizes.ngrams
+            ngram.node = node
             sizes.ngrams += 1
+    state.end_ngram = sizes.ngrams
 
 
 @internal
@@ -261,30 +189,62 @@ def _add_phone_arcs(graph: Graph, state: Any) -> None:
 
 @internal
 def _hand_down_ngrams(graph: Graph, state: Any, first_child: int, child_count: int) -> None:
-    """Move each of a state's n-grams to a new state for the child that its word is below.
+    """Share a state's n-grams among new states for the children that their words are below.
 
-    The `look_ahead` of each new state is left as the sum of its n-grams' probabilities.
+    This is a counting sort. The state keeps the n-grams of the words that end at its node. The
+    `look_ahead` of each new state is left as the sum of its n-grams' probabilities.
     """
-    first_below = graph.tree.first_pronunciation
-    index = state.first_ngram
-    while index != NONE and child_count:
+    first_below = graph.tree.first_pronunciation[first_child : first_child + child_count]
+    count = state.end_ngram - state.first_ngram
+    copies = graph.ngrams[graph.sizes[0].ngrams :]
+    state.end_ngram = state.first_ngram
+    moving = 0
+    for index in range(state.first_ngram, state.first_ngram + count):
         ngram = graph.ngrams[index]
-        next_index = ngram.next
-        if ngram.pronunciation >= first_below[first_child]:  # or else it ends at the node itself
-            child = first_child
-            remaining = child_count
-            while remaining > 1:  # binary search
-                half = remaining // 2
-                child += half * (first_below[child + half] <= ngram.pronunciation)
-                remaining -= half
-            arc = graph.arcs[state.first_arc + child - first_child]
-            if arc.target == NONE:
-                arc.target = _new_state(graph, state.context, child)
-            target = graph.states[arc.target]
-            target.look_ahead += ngram.probability
-            ngram.next = target.first_ngram
-            target.first_ngram = index
-        index = next_index
+        if not child_count or ngram.pronunciation < first_below[0]:
+            _copy_ngram(ngram, graph.ngrams[state.end_ngram])
+            state.end_ngram += 1
+            continue
+        child = _last_at_most(first_below, ngram.pronunciation)
+        arc = graph.arcs[state.first_arc + child]
+        if arc.target == NONE:
+            arc.target = _new_state(graph, state.context, first_child + child)
+        target = graph.states[arc.target]
+        target.look_ahead += ngram.probability
+        target.end_ngram += 1  # a count, for now
+        _copy_ngram(ngram, copies[moving])
+        graph.owners[moving] = arc.target
+        moving += 1
+    start = state.end_ngram
+    for index in range(state.first_arc, state.first_arc + child_count):
+        if graph.arcs[index].target != NONE:
+            target = graph.states[graph.arcs[index].target]
+            target.first_ngram = start
+            start += target.end_ngram
+            target.end_ngram = target.first_ngram
+    for index in range(moving):
+        target = graph.states[graph.owners[index]]
+        _copy_ngram(copies[index], graph.ngrams[target.end_ngram])
+        target.end_ngram += 1
+
+
+@internal
+def _copy_ngram(source: Any, target: Any) -> None:
+    target.node = source.node
+    target.pronunciation = source.pronunciation
+    target.probability = source.probability
+
+
+@internal
+def _last_at_most(values: Ints, limit: int) -> int:
+    """Return the index of the last of the rising `values` that is at most `limit`."""
+    index = 0
+    remaining = len(values)
+    while remaining > 1:
+        half = remaining // 2
+        index += half * (values[index + half] <= limit)
+        remaining -= half
+    return index
 
 
 @internal
@@ -306,16 +266,22 @@ def _back_off(graph: Graph, state: Any, arc: Any, shorter_index: int) -> None:
 @internal
 def _add_word_arcs(graph: Graph, state: Any) -> None:
     """Add an arc for each word that ends at the state's node, with its exact n-gram score."""
-    tree = graph.tree
-    homophones = tree.homophones[state.node]
-    for i in range(homophones):
-        arc = graph.arcs[state.first_word_arc + i]
-        arc.label = tree.first_pronunciation[state.node] + i
-        word = tree.lm_word[arc.label]
-        log_prob, ngram = advance(graph.table, state.context, word)
-        if word == tree.unknown_word:
-            log_prob = max(log_prob, MIN_UNKNOWN_LOG_PROB)
-        arc.target, backoff = _enter_context(graph, ngram)
-        arc.log_prob = log_prob + backoff
+    first_pronunciation = graph.tree.first_pronunciation[state.node]
+    homophones = graph.tree.homophones[state.node]
+    if state.backoff_state != NONE:
+        for i in range(homophones):
+            arc = graph.arcs[state.first_word_arc + i]
+            shorter = graph.arcs[graph.states[state.backoff_state].first_word_arc + i]
+            arc.label = shorter.label
+            arc.target = shorter.target
+            arc.log_prob = state.backoff + shorter.log_prob
+    for index in range(state.first_ngram, state.end_ngram):
+        ngram = graph.ngrams[index]
+        arc = graph.arcs[state.first_word_arc + ngram.pronunciation - first_pronunciation]
+        arc.label = ngram.pronunciation
+        arc.target = ngram.node
+        arc.log_prob = graph.table.log_prob[ngram.node]
+        if graph.tree.lm_word[arc.label] == graph.tree.unknown_word:
+            arc.log_prob = max(arc.log_prob, MIN_UNKNOWN_LOG_PROB)
     state.end_arc = state.first_word_arc + homophones
     graph.sizes[0].arcs = state.end_arc

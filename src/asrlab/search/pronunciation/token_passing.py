@@ -15,7 +15,7 @@ from asrlab.core.compiled import compiled
 from asrlab.lm.model import Floats, Ints, advance
 from asrlab.search.fusion.hotwords import START_NODE, Hotwords, match_hotwords
 from asrlab.search.pronunciation._internal import internal
-from asrlab.search.pronunciation.graph import NONE, Graph, Records, expand
+from asrlab.search.pronunciation.graph import NONE, Graph, Records, enter_context, expand
 
 Scores = NDArray[np.float64]
 
@@ -202,6 +202,8 @@ def _extend(
         target = graph.states[arc.target]
         if target.first_arc == NONE and not expand(graph, arc.target):
             return False
+        if graph.sizes[0].states + graph.tree.max_homophones > len(graph.states):
+            return False  # each word that ends may need a state
         entered -= settings.lm_weight * target.look_ahead
         inside = entered + lent + settings.lm_weight * target.inner_look_ahead
         if target.first_word_arc > target.first_arc and inside > counters.cutoff:
@@ -230,12 +232,16 @@ def _end_words(
         if settings.hotword_bonus:
             gain, hotword_node = _match_word(graph, settings, source.hotword_node, arc.label)
             ended += gain
+        if not ended > counters.cutoff:
+            continue
+        root, backoff = enter_context(graph, arc.target)
+        ended += settings.lm_weight * backoff
         if ended > counters.cutoff:
             history = counters.links
             counters.links += 1
             candidates.links[history].previous = source.history
             candidates.links[history].pronunciation = arc.label
-            _add(candidates, arc.target, phone_arc.label, hotword_node, history, ended, settings)
+            _add(candidates, root, phone_arc.label, hotword_node, history, ended, settings)
 
 
 @internal
