@@ -61,6 +61,7 @@ def an4_task(project: Path, corpus: Path) -> Task:
     tuned = read_json(project / paths.TUNING)["beam"]
     texts = [clip.text for clip in clips]
     weights = tuned["lm_weight"], tuned["word_bonus"]
+    assert isinstance(acoustic.vocab, Vocabulary)  # the recipe spells with characters
     return Task("AN4", acoustic.vocab, project / paths.LM, log_probs, texts, *weights)
 
 

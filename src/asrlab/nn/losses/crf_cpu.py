@@ -277,7 +277,7 @@ def _trace_back(
             by_blank = lattice.blanks[entry] * blank_arc
             if max(by_token, by_blank) > best:
                 best = max(by_token, by_blank)
-                best_cell = source
+                best_cell = int(source)
                 best_is_blank = by_blank > by_token
         cell = best_cell
         is_blank = best_is_blank

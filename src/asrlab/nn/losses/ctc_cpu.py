@@ -107,7 +107,7 @@ def _clip_loss(emissions: Table, labels: NDArray[np.int64], gradient: NDArray[np
     log_likelihood += np.log(alphas[frames, -2:].sum())
     if not _subtract_occupancies(alphas[1:], emissions, may_skip, labels, gradient):
         return math.nan
-    return -log_likelihood
+    return float(-log_likelihood)
 
 
 @compiled

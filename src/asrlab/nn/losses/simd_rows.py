@@ -34,7 +34,12 @@ def aligned_floats(rows: int, size: int) -> Floats:
 
 @inlined
 def add_row(
-    target: Floats, target_start: int, source: Floats, source_start: int, weight: float, width: int
+    target: Floats,
+    target_start: int,
+    source: Floats,
+    source_start: int,
+    weight: np.float32,
+    width: int,
 ) -> None:
     """Add `weight` times a row of `source` to a row of `target`."""
     _merge_sum(target, target_start, source, source_start, np.float32(weight), width)
@@ -42,7 +47,12 @@ def add_row(
 
 @inlined
 def max_row(
-    target: Floats, target_start: int, source: Floats, source_start: int, weight: float, width: int
+    target: Floats,
+    target_start: int,
+    source: Floats,
+    source_start: int,
+    weight: np.float32,
+    width: int,
 ) -> None:
     """Raise a row of `target` to `weight` times a row of `source`, wherever that is larger."""
     _merge_max(target, target_start, source, source_start, np.float32(weight), width)
