@@ -2,14 +2,19 @@
 corpus: librispeech
 corpora: {librispeech: {mini: true}}
 lr: 0.01
-epochs: 10
+epochs: 30
 decoders: [lexicon]
 align: true
 vocab: {unit: phone}
-phones: {source: cmudict}
+phones: {source: cmudict, word_positions: final}
 features: {normalize: utterance_mean}
-batching: {size: 40}
-augment: {cut_seconds: 4, splice_share: 0.3}
+batching: {size: 60}
+augment:
+  cut_seconds: 4
+  splice_share: 0.3
+  speeds: [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
+  freq_mask_bins: 8
+  time_masks: 3
 schedule: {warmup_steps: 100}
 training: {frame_weight: 0.1, ctc_crf: {enabled: true}}
 decoding: {tune_clips: 200}
