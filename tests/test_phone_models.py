@@ -13,6 +13,8 @@ from asrlab.lm.arpa import write_arpa
 from asrlab.lm.config import LmConfig
 from asrlab.lm.estimate import estimate
 from asrlab.lm.model import build_language_model
+from asrlab.nn.weights import read_weights
+from asrlab.project.snapshot import bundle_checkpoint
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle, write_bundle
 from asrlab.runtime.engine import Engine
@@ -23,6 +25,7 @@ from asrlab.text.lexicon import write_lexicon
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig, Phonemizer
 from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
+from asrlab.training.checkpoint import PARTS, RunState, save_checkpoint
 from helpers import join_clips, packets
 from untrained import untrained_bundle
 
@@ -162,3 +165,28 @@ def test_what_cannot_give_words_is_refused(model, sound, tmp_path):
     spelling = untrained_bundle("jasper", FeatureConfig(), sound, tmp_path)
     with pytest.raises(AsrlabError, match="needs a model that gives phones"):
         Recognizer.load(spelling, decoder="lexicon")
+
+
+def checkpoint_of(model, folder):
+    """Write a checkpoint with the weights of a bundle, and return its path."""
+    bundle = replace(read_bundle(model), lm=None, lexicon=None)
+    write_bundle(folder / PARTS, bundle, with_weights=False)
+    path = folder / "step.safetensors"
+    save_checkpoint(path, {"model": read_weights(bundle.weights)}, RunState())
+    return path
+
+
+def test_a_checkpoint_s_bundle_lists_only_searches_that_suit_it(model, sound, hear, tmp_path):
+    files = (model / "lm.arpa", model / "lexicon")
+    checkpoint = checkpoint_of(model, tmp_path / "phones")
+    bundle_checkpoint(checkpoint, tmp_path / "whole", *files)
+    assert read_bundle(tmp_path / "whole").config.decoders == ["lexicon"]
+    hear("m iː - s iː -")
+    assert Recognizer.load(tmp_path / "whole").transcribe(sound) == "me see"
+
+    bundle_checkpoint(checkpoint, tmp_path / "bare", None)
+    with pytest.raises(AsrlabError, match="give `asrlab bundle` a --lexicon"):
+        Recognizer.load(tmp_path / "bare")
+    spelling = untrained_bundle("jasper", FeatureConfig(), sound, tmp_path)
+    with pytest.raises(AsrlabError, match="--lexicon needs a model that gives phones"):
+        bundle_checkpoint(checkpoint_of(spelling, tmp_path / "letters"), tmp_path / "no", *files)

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.lm.arpa import read_arpa
 from asrlab.runtime.bundle import (
@@ -53,17 +54,23 @@ def bundle_checkpoint(
 
 def _decoders(config: BundleConfig, lm: Path | None, lexicon: Path | None) -> list[str]:
     """Return the searches that a bundle with these files offers, the default one first."""
+    gives_only_phones = config.vocab_unit == "phone"
     if lexicon:
+        if not gives_only_phones and "phone" not in config.heads:
+            raise AsrlabError("--lexicon needs a model that gives phones, and this one does not")
         if not find_lexicon(lexicon):
             raise AsrlabError(f"{lexicon}: holds no lexicon. A run writes one to data/lexicon.")
         if not lm:
             raise AsrlabError("--lexicon needs --lm, the language model whose words it pronounces")
+    if gives_only_phones:
+        if lm and not lexicon:
+            raise AsrlabError("a model of phones needs --lexicon to use --lm; name data/lexicon")
+        if not lexicon:
+            log.warning("without --lm and --lexicon, a model of phones serves only init_from")
+        return ["lexicon"]
+    if lexicon:
         return ["lexicon", "greedy"]
-    if not lm:
-        return ["greedy"]
-    if config.vocab_unit == "phone":
-        raise AsrlabError("a model of phones needs --lexicon to use --lm; name data/lexicon")
-    return ["beam", "greedy"]
+    return ["beam", "greedy"] if lm else ["greedy"]
 
 
 def _copy_language_model(source: Path, target: Path) -> None:
