@@ -86,6 +86,16 @@ def test_librispeech(corpus):
     assert rejected == {"9-7-1": "no audio file"}
 
 
+def test_mini_librispeech_is_read_without_the_whole_corpus_beside_it(corpus):
+    subsets = ["train-clean-5", "dev-clean-2", "test-clean", "train-clean-100", "dev-clean"]
+    for speaker, subset in enumerate(subsets):
+        chapter = corpus / f"LibriSpeech/{subset}/{speaker}/7"
+        write_noise(chapter / f"{speaker}-7-0.flac")
+        (chapter / f"{speaker}-7.trans.txt").write_text(f"{speaker}-7-0 HERE\n")
+    sets, _ = build("librispeech", corpus, mini=True)
+    assert [list(sets[split]) for split in SPLITS] == [["0-7-0"], ["1-7-0"], ["2-7-0"]]
+
+
 def test_aishell(corpus):
     for number, split in enumerate([*SPLITS, "train"]):
         write_noise(corpus / f"wav/{split}/S{number}/W{number}.wav")

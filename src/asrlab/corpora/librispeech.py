@@ -28,6 +28,7 @@ MINI_MD5 = {
     "train-clean-5": "5df7d4e78065366204ca6845bb08f490",
     "dev-clean-2": "6d7ab67ac6a1d2c993d050e16d61080d",
 }
+_MINI_SUBSETS = (*MINI_MD5, "test-clean")
 
 
 class Config(Settings):
@@ -50,6 +51,16 @@ def _subsets_on_disk(root: Path) -> list[str]:
     return [folder.name for folder in folders if any(folder.glob("*/*/*.trans.txt"))]
 
 
+def _default_subsets(on_disk: list[str], config: Config) -> list[str]:
+    """Return the subsets to read if the params name none.
+
+    Downloads share one folder, so Mini LibriSpeech may lie beside the subsets that it is from.
+    """
+    if not config.mini or not MINI_MD5.keys() <= set(on_disk):
+        return on_disk
+    return [subset for subset in on_disk if subset in _MINI_SUBSETS or subset not in MD5]
+
+
 def recognises(root: Path) -> bool:
     """Tell whether `root` holds a subset in LibriSpeech's layout."""
     return bool(_subsets_on_disk(root))
@@ -57,7 +68,7 @@ def recognises(root: Path) -> bool:
 
 def archives(config: Config) -> list[Archive]:
     """List an archive for each subset that the params name, or for all if they name none."""
-    all_subsets = [*MINI_MD5, "test-clean"] if config.mini else list(MD5)
+    all_subsets = _MINI_SUBSETS if config.mini else tuple(MD5)
     subsets = config.subsets or all_subsets
     wanted = []
     for site, md5_sums in [(_SITE, MD5), (_MINI_SITE, MINI_MD5)]:
@@ -74,7 +85,7 @@ def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
     on_disk = _subsets_on_disk(root)
     if not on_disk:
         raise AsrlabError(f"corpus_dir: {top} has no LibriSpeech subset, such as train-clean-100")
-    for subset in config.subsets or on_disk:
+    for subset in config.subsets or _default_subsets(on_disk, config):
         if subset not in on_disk:
             raise AsrlabError(
                 f"corpora.librispeech.subsets: {top} has no {subset}; {suggest(subset, on_disk)}"
