@@ -158,6 +158,14 @@ def test_a_narrow_beam_finds_the_best_path_of_a_long_clip():
     assert [best.score for (best,) in pruned] == pytest.approx([best.score for (best,) in exact])
 
 
+def test_the_widest_margin_still_fills_the_beam():
+    search = make_search(language_model(), size=20, text_margin=1000.0)
+    (state,) = search.advance([search.start()], [clip(random_scores(0, 40))])
+    assert 15 <= len(state.beam) <= 20
+    with pytest.raises(ValueError, match="text_margin"):
+        lexicon.Config(text_margin=1e6)
+
+
 def test_half_a_word_is_left_out():
     search = make_search(None, ["ab", "kab"])
     (state,) = search.advance([search.start()], [clip(spikes("A B K A"))])

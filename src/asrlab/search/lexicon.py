@@ -17,7 +17,10 @@ class Config(CtcBeamConfig):
     size: int = option(1000, "beam size: hypotheses kept at each step", ge=1, le=100_000)
     margin: float = option(12.0, "skip phones this far below the likeliest unit, in nats", gt=0)
     known_words: Literal[True] = option(True, "always: only the LM's words, and hotwords")
-    text_margin: float = option(14.0, "drop hypotheses this far below the best, in nats", gt=0)
+    # Pruning bisects this range a fixed number of times, so a much wider one would empty the beam.
+    text_margin: float = option(
+        14.0, "drop hypotheses this far below the best, in nats", gt=0, le=1000
+    )
     list_size: int = option(16, "most texts in an n-best list", ge=1, le=1000)
 
 
