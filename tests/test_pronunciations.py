@@ -109,6 +109,12 @@ def test_a_file_s_variants_keep_their_order_and_respelt_entries_come_last(tmp_pa
     }
 
 
+def test_a_word_with_a_separate_accent_is_not_a_respelt_one(tmp_path):
+    decomposed = "cafe\u0301 K AE F EY\n"
+    assert with_lexicon(tmp_path, decomposed).entries == {"café": [("K", "AE", "F", "EY")]}
+    assert with_lexicon(tmp_path, f"{decomposed}café K AH F EY\n")("café") == "K AE F EY"
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [(";;; none\n", "is empty"), ("a AH\nb\n", "line 2"), ('"a" "AH"\n', "remove quotes")],

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def read_lexicon(path: Path, text: TextConfig, remove_stress: bool = False) -> E
             raise AsrlabError(f"{path}, line {number}: expected a word and its phones, with spaces")
         first_phones.setdefault(phones[0], number)
         normalized = _normalize_word(word, text)
-        if normalized.casefold() == word.casefold():
+        if normalized.casefold() == unicodedata.normalize(text.unicode_form, word).casefold():
             _add_variant(entries, normalized, phones)
         elif normalized and " " not in normalized:
             respelt.append((normalized, phones))
