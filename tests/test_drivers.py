@@ -223,6 +223,31 @@ def test_a_list_of_audio_elsewhere_is_tracked_and_further_sets_are_scored(fresh)
     assert re.match(r"manifests +inputs changed: corpus", fresh.run("asrlab status"))
 
 
+def test_a_run_on_phones_alone_gives_words_and_a_new_lm_does_not_retrain(fresh):
+    fresh.set(
+        "vocab.unit=phone",
+        "phones.source=cmudict",
+        "phones.word_positions=final",
+        "decoders=[lexicon]",
+        "searches.lexicon={size: 20, lm_weight: 0.1, word_bonus: 6, blank_penalty: 4}",
+        "align=true",
+        "augment.cut_seconds=1",
+        "augment.splice_share=0.3",
+        "training.frame_weight=0.1",
+        "training.ctc_crf.enabled=true",
+    )
+    fresh.run(SNAKEMAKE)
+    rows = read_rows(fresh / "results/decode/dev-lexicon/hyp.jsonl")
+    words = {word for row in rows for word in row["text"].split()}
+    assert words
+    assert words <= set(" ".join(SENTENCES).split())
+    fresh.set("lm.order=2")
+    executed = fresh.executed(SNAKEMAKE)
+    assert {"lm", "decode@dev-lexicon"} <= executed
+    assert "train" not in executed
+    fresh.assert_nothing_to_do()
+
+
 def test_returning_to_an_earlier_lr_restores_it(finished):
     project = finished()
     project.commit()
