@@ -3,8 +3,9 @@
 `asrlab`, `dvc`, `snakemake`, `git` and `cd` run as written, with these differences:
 
 - Training would take minutes, so each new `params.yaml` gets one epoch of a tiny corpus.
-- Tests download nothing, so AN4 and the pretrained encoder are miniatures on disk.
-- `PATH` and `DIR` stand for a corpus and a new folder, and each audio file is a spoken sentence.
+- Tests download nothing, so the corpora and the pretrained encoder are miniatures on disk.
+- `PATH`, `MINI` and `DIR` stand for a corpus, Mini LibriSpeech and a new folder, and each audio
+  file is a spoken sentence.
 
 The others would install 6 GB or start the tests again, so they are substituted:
 
@@ -35,6 +36,7 @@ SMALL = [
     "corpora.synthetic={train_clips: 16, dev_clips: 2, test_clips: 2}",
     "corpora.an4.dev_speakers=1",
     "models.pretrained.frozen_layers=1",
+    "searches.lexicon.size=20",
 ]
 
 
@@ -55,6 +57,19 @@ def parts_of(line):
     return re.sub(r"(^|\s)#.*", "", line).split("&&")
 
 
+def write_mini_librispeech(root, speech):
+    """Three voices of `speech` as Mini LibriSpeech's subsets, and a text for the language model."""
+    voices = {"train-clean-5": "train/m1", "dev-clean-2": "train/f1", "test-clean": "test/f3"}
+    for speaker, (subset, voice) in enumerate(voices.items()):
+        chapter = root / f"LibriSpeech/{subset}/{speaker}/1"
+        chapter.mkdir(parents=True)
+        for number, file in enumerate(sorted((speech / "wav" / voice).iterdir())):
+            soundfile.write(chapter / f"{speaker}-1-{number}.flac", *soundfile.read(file))
+        lines = [f"{speaker}-1-{n} {text.upper()}\n" for n, text in enumerate(SENTENCES)]
+        (chapter / f"{speaker}-1.trans.txt").write_text("".join(lines))
+    (root / "books.txt").write_text("It was a dark and stormy night.\n")
+
+
 class Reader:
     """Someone who types the commands."""
 
@@ -66,6 +81,7 @@ class Reader:
         for name in ("Makefile", "pyproject.toml", "constraints.txt"):
             shutil.copyfile(REPOSITORY / name, self.project / name)
         write_checkpoint(top / "encoder")
+        write_mini_librispeech(top / "mini", speech)
         (top / "own").mkdir()
         for split in ("train", "test"):
             for line in (speech / f"etc/an4_{split}.transcription").read_text().splitlines():
@@ -84,6 +100,7 @@ class Reader:
         if re.fullmatch(r"[\w-]+\.(wav|mp3|flac|ogg)", word):
             soundfile.write(self.project / word, join_clips(self.speech, 0.5)[0][:48000], 16000)
         word = re.sub(r"\bPATH\b", str(self.top / "own"), word)
+        word = re.sub(r"\bMINI\b", str(self.top / "mini"), word)
         return re.sub(r"\bDIR\b", str(self.top / "new"), word)
 
     def type(self, words):

@@ -4,6 +4,7 @@ from itertools import combinations, product
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import soundfile
 
 from asrlab.audio.config import AugmentConfig
@@ -16,7 +17,7 @@ from asrlab.models.preparation import BatchPreparer
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig, Phonemizer
-from asrlab.training.aligner import Aligner, best_path
+from asrlab.training.aligner import Aligner, best_path, phone_durations
 from asrlab.training.corpus_alignment import align_clips
 from asrlab.training.labelling import Labeller
 
@@ -89,6 +90,25 @@ def test_the_variant_that_was_spoken_is_found_and_stored(tmp_path):
     assert stored_choices(variants="all", word_positions="all") == truth
     assert stored_choices() == dict.fromkeys(truth, ())
     assert "pronunciations" not in (tmp_path / "a.jsonl").read_text()  # as in released files
+
+
+def test_a_phone_lasts_for_its_three_states_and_a_repeated_one_counts_twice():
+    states = np.array([0, 0, 1, 1, 2, 3, 1, 2, 3, 0, 4, 5, 5, 5, 6, 0])
+    assert phone_durations(states).tolist() == [4, 3, 5]
+
+
+@pytest.mark.parametrize(("repeats", "warns"), [(1, False), (5, True)])
+def test_texts_that_are_squeezed_into_their_clips_get_a_warning(tmp_path, caplog, repeats, warns):
+    times = np.arange(RATE // 6) / RATE
+    tones = [0.3 * np.sin(2 * np.pi * frequency * times) for frequency in TONES.values()]
+    samples = np.pad(np.concatenate(tones), 800)
+    noise = np.random.default_rng(0).normal(0, 1e-2, len(samples))
+    soundfile.write(tmp_path / "a.wav", samples + noise, RATE)
+    text = " ".join(["ab cd"] * repeats)
+    clips = [Utterance(key, "a.wav", text, "", None, len(samples) / RATE) for key in "abcde"]
+    phonemizer = Phonemizer(lexicon_config(tmp_path), TextConfig(), tmp_path / "words.dic")
+    assert len(list(align_clips(tmp_path, clips, phonemizer, RATE, 1))) == 5
+    assert ("alignments are probably wrong" in caplog.text) == warns
 
 
 def test_whole_spliced_and_joined_clips_have_the_phones_that_were_picked(tmp_path, caplog):

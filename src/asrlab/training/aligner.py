@@ -19,7 +19,7 @@ from asrlab.core.progress import progress
 Features = NDArray[np.float32]  # (frames, dimension); the first column grows with loudness
 StatePath = NDArray[np.int64]  # for each frame, its index in a `TextGraph`
 
-_STATES_PER_PHONE = 3
+STATES_PER_PHONE = 3
 _SILENCE = 0  # its state
 _NO_WORD = -1
 _ITERATIONS = 12
@@ -56,8 +56,8 @@ class Aligner:
     """The HMM for a set of phones. Call `fit` before `align`."""
 
     def __init__(self, phones: Sequence[str]) -> None:
-        self._first_states = {phone: 1 + n * _STATES_PER_PHONE for n, phone in enumerate(phones)}
-        self._state_count = 1 + len(phones) * _STATES_PER_PHONE
+        self._first_states = {phone: 1 + n * STATES_PER_PHONE for n, phone in enumerate(phones)}
+        self._state_count = 1 + len(phones) * STATES_PER_PHONE
 
     def text_graph(self, words: Sequence[Sequence[Sequence[str]]]) -> TextGraph:
         """Return the graph of a text, given the phones of each variant of each word.
@@ -73,7 +73,7 @@ class Aligner:
                 arcs += [(end, len(nodes)) for end in ends]
                 for phone in phones:
                     first = self._first_states[phone]
-                    nodes += [(first + n, word, variant) for n in range(_STATES_PER_PHONE)]
+                    nodes += [(first + n, word, variant) for n in range(STATES_PER_PHONE)]
                 variant_ends.append(len(nodes) - 1)
             arcs += [(end, len(nodes)) for end in variant_ends]
             ends = [len(nodes), *variant_ends]
@@ -121,6 +121,15 @@ class Aligner:
     def _best_path(self, moments: Features, text: TextGraph) -> StatePath:
         """Score each frame under every state's Gaussian, and return the text's Viterbi path."""
         return best_path(moments @ self._weights.T, text)
+
+
+def phone_durations(states: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the frames of each phone, given the state of each frame of an aligned clip."""
+    spoken = states[states != _SILENCE]
+    is_first_state = spoken % STATES_PER_PHONE == 1
+    is_new_state = np.diff(spoken, prepend=_SILENCE) != 0
+    starts = np.flatnonzero(is_first_state & is_new_state)
+    return np.diff(starts, append=len(spoken))
 
 
 def _moments(features: Features) -> Features:

@@ -19,9 +19,18 @@ from asrlab.nn.features import FeatureExtractor
 from asrlab.text.lexicon_file import Entries
 from asrlab.text.normalize import split_words
 from asrlab.text.phones import Phonemizer
-from asrlab.training.aligner import AlignedFrames, Aligner, Features, TextGraph
+from asrlab.training.aligner import (
+    STATES_PER_PHONE,
+    AlignedFrames,
+    Aligner,
+    Features,
+    TextGraph,
+    phone_durations,
+)
 
 _FITTED_SECONDS = 2 * 3600  # of audio that the HMM is trained on; more would not improve it
+# Share of phones with the least duration. AN4 has 6%, read books 17%, and failed alignments 60%.
+_MOST_SQUEEZED = 0.45
 
 
 class _AlignerFrontend:
@@ -72,18 +81,30 @@ def align_clips(
 
     aligner.fit(map_in_threads(prepare, _sample(clips), threads, "reading clips for the aligner"))
     failed = 0
+    phone_count = 0
+    squeezed_count = 0
     prepared = map_in_threads(prepare, clips, threads, "aligning")
     for clip, (features, text) in zip(clips, prepared, strict=True):
         aligned = aligner.align(features, text)
         if not len(aligned.states):
             failed += 1
             continue
+        durations = phone_durations(aligned.states)
+        phone_count += len(durations)
+        squeezed_count += int(np.sum(durations == STATES_PER_PHONE))
         chosen: tuple[str, ...] = ()
         if phonemizer.config.picks_variants:
             chosen = _chosen_pronunciations(clip.text, aligned, entries)
         times = frontend.word_times(aligned)
         yield clip.id, Alignment(times, aligned.states.astype(np.int16), chosen)
     log.info("aligned %d clips; %d are too short for their text", len(clips) - failed, failed)
+    if squeezed_count > _MOST_SQUEEZED * phone_count:
+        log.warning(
+            "the alignments are probably wrong: %.0f%% of the phones are as short as can be. "
+            "Strong reverberation, or texts that differ from the speech, can cause that. "
+            "Cutting, splicing and the frame loss would then harm training, so try without them.",
+            100 * squeezed_count / phone_count,
+        )
 
 
 def _pronunciations(clips: Sequence[Utterance], phonemizer: Phonemizer) -> Entries:
