@@ -113,6 +113,7 @@ stages:
       - data/pretrained
     params:
       - seed
+      - language
       - model
       - models.${model}
       - lr

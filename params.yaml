@@ -2,6 +2,7 @@
 seed: 1                       # seed of every random draw
 corpus: synthetic             # the speech to use: a name from `corpora` below
 corpus_dir: null              # the corpus's folder or list; null: download or generate it
+language: null                # the language that is spoken, such as nl; null: not stated
 model: conformer_ctc          # the model family: a name from `models` below
 lr: 0.01                      # learning rate, which `schedule` scales at each step
 epochs: 12                    # passes over the training set

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from asrlab.cli.arguments import Language
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
 from asrlab.core.progress import progress
@@ -31,6 +32,7 @@ def transcribe(
     audio: Annotated[list[str], typer.Argument(help="Files, folders and .jsonl manifests.")],
     format_name: FormatName = "text",
     output_dir: OutputDir = None,
+    language: Language = None,
     decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
     nbest: Annotated[
         int, typer.Option(min=1, help="Hypotheses to print, up to the beam's size.")
@@ -81,7 +83,7 @@ def transcribe(
     given = {key: value for key, value in search_options.items() if value is not None}
     with progress("loading the model", None):
         phrases = _read_hotwords(hotwords)
-        engine = load_engine(model, device, decoder, lm, phrases, precision, **given)
+        engine = load_engine(model, device, decoder, lm, phrases, precision, language, **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
     if reads_standard_input:

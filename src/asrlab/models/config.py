@@ -27,6 +27,9 @@ class RunParams(Protocol):
     def align(self) -> bool: ...
 
     @property
+    def language(self) -> str | None: ...
+
+    @property
     def sample_rate(self) -> int: ...
 
     @property

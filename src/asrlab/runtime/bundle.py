@@ -33,6 +33,7 @@ class BundleConfig(Settings):
     sample_rate: int = option(16000, ge=4000)
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
+    language: str | None = None  # a code such as `nl`; None: not stated
     decoders: list[str] = option(["greedy"], min_length=1)
     searches: dict[str, Any] = option({})
     has_lm: bool = False

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
 from asrlab.runtime.transcript import Transcript
 from asrlab.search.base import check_decoders, is_beam_search
 from asrlab.search.config import DecodingConfig
+from asrlab.text.language import check_language
 
 PathLike = str | os.PathLike[str]
 Audio = PathLike | ArrayLike
@@ -31,13 +33,18 @@ def load_engine(
     lm: Path | None = None,
     hotwords: Iterable[str] = (),
     precision: str = "auto",
+    language: str | None = None,
     **settings: Any,
 ) -> Engine:
     """Load the bundle or export in `folder` with a search, by default the first that it lists.
 
-    `lm` is an ARPA file to use in place of the bundle's. `settings` override the search's.
+    `lm` is an ARPA file to use in place of the bundle's. `language` takes the place of the
+    bundle's, and `settings` override the search's.
     """
+    check_language(language)
     bundle = read_bundle(folder)
+    if language:
+        bundle = replace(bundle, config=bundle.config.model_copy(update={"language": language}))
     acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
     check_decoders(
@@ -77,6 +84,7 @@ class Recognizer:
         lm: PathLike | None = None,
         hotwords: Iterable[str] | None = None,
         precision: str = "auto",
+        language: str | None = None,
         **search: Any,
     ) -> Self:
         """Load a model's folder: a PyTorch bundle, such as `results/model`, or its ONNX export.
@@ -85,13 +93,15 @@ class Recognizer:
         by default the first that the folder's config.json lists. `lm`, an ARPA file, and `hotwords`
         need a beam search. Other keywords override the settings that the folder holds for that
         search, as in `size=8` or `lm_weight=0`. `precision` is the encoder's on a GPU: auto, fp32,
-        bf16 or fp16.
+        bf16 or fp16. `language`, a code such as `nl`, is for a model that knows several.
         """
         if isinstance(hotwords, str):
             hotwords = [hotwords]
         arpa_file = None if lm is None else Path(lm)
         phrases = hotwords or ()
-        engine = load_engine(Path(bundle), device, decoder, arpa_file, phrases, precision, **search)
+        engine = load_engine(
+            Path(bundle), device, decoder, arpa_file, phrases, precision, language, **search
+        )
         return cls(engine)
 
     def transcribe(

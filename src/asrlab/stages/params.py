@@ -15,6 +15,7 @@ from asrlab.lm.config import LmConfig
 from asrlab.report.config import ReportConfig
 from asrlab.search.config import BeamConfig, DecodingConfig
 from asrlab.text.estimate import VocabConfig
+from asrlab.text.language import check_language
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
 from asrlab.training.config import (
@@ -44,6 +45,7 @@ class Params(Settings):
     corpus_dir: str | None = option(
         None, "the corpus's folder or list; null: download or generate it", is_path=True
     )
+    language: str | None = option(None, "the language that is spoken, such as nl; null: not stated")
     model: str = option("conformer_ctc", "the model family: a name from `models` below")
     lr: float = option(0.01, "learning rate, which `schedule` scales at each step", gt=0)
     epochs: int = option(12, "passes over the training set", ge=0)
@@ -110,6 +112,7 @@ def parse_params(values: Mapping[str, Any]) -> Params:
             "migrates params.yaml, and keeps its values and comments."
         )
     params = parse(Params, values)
+    check_language(params.language)
     registry.require("corpora", params.corpus, "corpus")
     registry.require("models", params.model, "model")
     for decoder in params.decoders:

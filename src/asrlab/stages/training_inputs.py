@@ -78,6 +78,7 @@ def describe_model(job: Job) -> tuple[ModelConfig, BundleConfig]:
         sample_rate=rate,
         features=features,
         text=job.settings("text", TextConfig),
+        language=job.param("language"),
     )
     return config, description
 
