@@ -63,7 +63,7 @@ phones:
 
 # The acoustic features that the model reads
 features:
-  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform
+  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform, whisper_mel
   mels: 40                    # number of mel filters
   window_ms: 25.0             # length of the analysis window
   hop_ms: 10.0                # time from one frame to the next
@@ -453,3 +453,13 @@ models:
     ctc_weight: 0.5           # share of CTC in the loss; the decoders have the rest; 0: no CTC head
     reverse_weight: 0.3       # share of the right-to-left decoder in the decoders' loss and scores
     label_smoothing: 0.1      # probability that the decoders' targets spread over other tokens
+  whisper:
+    source: openai/whisper-base  # the checkpoint: a Hugging Face id or a folder
+    revision: main            # the branch, tag or commit of a Hugging Face id
+    # the language token; null: that of the param `language`, or else detected
+    language: null
+    # decode with time tokens: long (recordings of over one window), always, never
+    time_tokens: long
+    architecture: {}          # filled in from the checkpoint's config.json
+    generation: {}            # changes to the checkpoint's generation_config.json
+    vocabulary: {}            # filled in from the checkpoint's tokenizer

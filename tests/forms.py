@@ -15,7 +15,8 @@ from asrlab.models.config import family_config
 from asrlab.search.base import reads_phones
 
 CPU = torch.device("cpu")
-FAMILIES = registry.names("models")
+# Whisper has tokens and features of its own, and is tested on `tiny_whisper.py`.
+FAMILIES = [name for name in registry.names("models") if name != "whisper"]
 TINY_ENCODER = {
     "hidden_size": 48,
     "intermediate_size": 64,

@@ -12,8 +12,8 @@ MIN_BINS = 7  # two unpadded 3x3 stride-2 convolutions need this many
 class FeatureConfig(Settings):
     """How a waveform becomes feature frames. Each `rate` below is a sample rate in Hz."""
 
-    kind: Literal["fbank", "mel", "spectrogram", "mfcc", "waveform"] = option(
-        "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform"
+    kind: Literal["fbank", "mel", "spectrogram", "mfcc", "waveform", "whisper_mel"] = option(
+        "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform, whisper_mel"
     )
     mels: int = option(40, "number of mel filters", ge=MIN_BINS, le=512)
     window_ms: float = option(25.0, "length of the analysis window", ge=5, le=200)
@@ -36,6 +36,11 @@ class FeatureConfig(Settings):
             raise ValueError(f"cepstra ({self.cepstra}) can be at most mels ({self.mels})")
         return self
 
+    @property
+    def needs_statistics(self) -> bool:
+        """Whether CMVN applies. Raw samples and Whisper's features have a scale of their own."""
+        return self.kind not in ("waveform", "whisper_mel")
+
     def window_samples(self, rate: int) -> int:
         return int(rate * self.window_ms / 1000)
 
@@ -47,6 +52,7 @@ class FeatureConfig(Settings):
         static_size = {
             "fbank": self.mels,
             "mel": self.mels,
+            "whisper_mel": self.mels,
             "spectrogram": self.window_samples(rate) // 2 + 1,
             "mfcc": self.cepstra,
             "waveform": self.hop_samples(rate),  # a frame is one hop of raw samples

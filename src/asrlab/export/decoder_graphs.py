@@ -29,6 +29,7 @@ def decoder_graphs(model: AsrModel, encoded: Encoded) -> dict[str, Graph]:
         attention=_attention_graphs,
         transducer=_transducer_graphs,
         translator=_translator_graphs,
+        multitask=lambda model, encoded: {},  # `export_bundle` refuses such a model
     )
     graphs: dict[str, Graph] = {}
     for build in builders.each(model.config.capabilities()):

@@ -39,6 +39,7 @@ class DecoderParity:
             attention=self._attention_calls,
             transducer=self._transducer_calls,
             translator=self._translator_calls,
+            multitask=lambda batch: iter(()),  # such a model has no export
         ).each(capabilities)
 
     def compare(

@@ -24,6 +24,7 @@ from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
 from asrlab.runtime.onnx_config import ExportConfig
 from asrlab.search.base import stream_chunk
+from asrlab.search.capabilities import Capability
 
 _DETAIL_CHARACTERS = 400  # of a library's error message that are passed on
 
@@ -36,6 +37,11 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     require_free(out)
     bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
+    if Capability.MULTITASK in source.capabilities:
+        raise AsrlabError(
+            f"{model}: a {bundle.config.model} model has no ONNX export, since its searches run in "
+            "PyTorch. Use the bundle itself."
+        )
     assert isinstance(source.backend, TorchBackend)  # since `read_bundle` has refused an export
     encoder = source.backend.encoder
     chunk = _default_chunk(source)

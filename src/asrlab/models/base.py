@@ -27,6 +27,8 @@ from asrlab.nn.layers import Output
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
 from asrlab.search.capabilities import Capability
+from asrlab.search.interface.hypothesis import Hypothesis
+from asrlab.search.interface.windows import WindowOptions
 from asrlab.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:  # it imports numba, which a model that only transcribes does not need
@@ -92,6 +94,14 @@ class Translator(Protocol):
 
         A slot holds one token. The tokenizer's end token ends a text.
         """
+
+
+@runtime_checkable
+class Multitask(Protocol):
+    """A model whose decoder reads a window of fixed length, with language and time tokens."""
+
+    def search_windows(self, encoded: Encoded, options: WindowOptions) -> list[list[Hypothesis]]:
+        """Return each window's hypotheses, best first, under the model's own rules of decoding."""
 
 
 @runtime_checkable

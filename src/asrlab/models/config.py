@@ -96,6 +96,14 @@ class ModelConfig(Settings):
         """Return the ways in which the model gives text. Greedy search uses the first."""
         return (Capability.CTC,)
 
+    def with_language(self, language: str | None) -> Self:
+        """Return the settings for speech in `language`, if the model can be told. None: as now."""
+        return self
+
+    def window_seconds(self) -> float | None:
+        """Return the length of the window that the encoder reads, if every clip must fit one."""
+        return None
+
     def stream_chunk(self) -> int:
         """Return the default chunk of a stream, in encoder frames.
 

@@ -15,13 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
+from asrlab.models.base import AsrModel, Attention, Ctc, Multitask, Transducer, Translator
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.losses.ctc import Tokens, best_path, move_to_front
 from asrlab.nn.masks import valid_mask, with_trailing_axes
 from asrlab.nn.shapes import size_to_hold
 from asrlab.search.capabilities import ByCapability
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, TOKENS_PER_FRAME, Hypothesis
+from asrlab.search.interface.windows import WindowOptions
 
 if TYPE_CHECKING:
     from asrlab.models.ctc_crf import CtcCrf
@@ -205,6 +206,13 @@ def _translator_greedy(
     return _until_end(best_ids, options.end_id)
 
 
+def _multitask_greedy(
+    model: AsrModel, encoded: Encoded, options: GreedyOptions
+) -> list[Hypothesis]:
+    assert isinstance(model, Multitask)
+    return [nbest[0] for nbest in model.search_windows(encoded, WindowOptions())]
+
+
 def _until_end(ids: Tensor, end_id: int) -> list[Hypothesis]:
     """Cut each row of (batch, tokens) `ids` before its first end token, if it has one."""
     rows = F.pad(ids, (0, 1), value=end_id).tolist()
@@ -216,4 +224,5 @@ DEVICE_SEARCHES = ByCapability[Callable[[AsrModel, Encoded, GreedyOptions], list
     attention=_attention_greedy,
     transducer=_transducer_greedy,
     translator=_translator_greedy,
+    multitask=_multitask_greedy,
 )

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asrlab.models.base import AsrModel, Attention, Ctc, Transducer, Translator
+from asrlab.models.base import AsrModel, Attention, Ctc, Multitask, Transducer, Translator
 from asrlab.models.greedy import DEVICE_SEARCHES, GreedyOptions
 from asrlab.models.precision import InferencePrecision
 from asrlab.models.transducer_tables import DeviceTables
@@ -34,6 +34,7 @@ from asrlab.search.interface.network import (
     pad_arrays,
     pad_tokens,
 )
+from asrlab.search.interface.windows import WindowOptions
 from asrlab.text.tokenizer import Tokenizer
 
 # The scores of a head with more tokens are not kept with a batch. They would take far more memory
@@ -143,6 +144,22 @@ class TorchNetwork:
             log_probs, slot_counts = self.model.translate(encoded, self._pad_tokens(phones))
         rows = zip(to_array(log_probs), slot_counts.tolist(), strict=True)
         return [row[:count] for row, count in rows]
+
+    def search_windows(
+        self, clips: Sequence[EncodedClip], options: WindowOptions
+    ) -> list[list[Hypothesis]]:
+        assert isinstance(self.model, Multitask)
+        with self.precision.heads():
+            return self.model.search_windows(self._whole_windows(clips), options)
+
+    def _whole_windows(self, clips: Sequence[EncodedClip]) -> Encoded:
+        """Return clips of one batch with the frames past their ends, which such a decoder reads."""
+        batch, rows = _batch_rows(clips)
+        assert batch is not None
+        if _whole_batch(clips):
+            return batch.encoded
+        index = self.to_device(np.array(rows))
+        return Encoded(batch.encoded.frames[index], batch.encoded.lengths[index])
 
     def ctc_scores(self, encoded: Encoded, head: str, first_frame: int = 0) -> list[CtcScores]:
         """Run a CTC head on a batch, whose first frame is `first_frame` of the utterance."""

@@ -24,6 +24,9 @@ _DELTA_SHIFTS = (-2, -1, 1, 2)  # the neighbouring frames that a delta is comput
 _KALDI_ENERGY_FLOOR = torch.finfo(torch.float32).eps
 _NEMO_ENERGY_OFFSET = 2**-24
 _DENSITY_OFFSET = 1e-14
+_WHISPER_ENERGY_FLOOR = 1e-10
+_WHISPER_LOWEST = -1.5  # the feature that this floor gives
+_WHISPER_RANGE = 2.0  # no feature is further below the clip's highest: 80 dB
 
 
 class FeatureExtractor(nn.Module):
@@ -45,10 +48,10 @@ class FeatureExtractor(nn.Module):
         self.size = config.window_samples(rate)  # samples in a frame's window
         self.hop = config.hop_samples(rate)  # samples from one frame to the next
         self.fft_size = self.size
-        if config.kind != "spectrogram":
+        if config.kind not in ("spectrogram", "whisper_mel"):
             self.fft_size = 1 << (self.size - 1).bit_length()  # rounded up to a power of 2
 
-        hann = torch.hann_window(self.size, periodic=False)
+        hann = torch.hann_window(self.size, periodic=config.kind == "whisper_mel")
         if config.kind in ("fbank", "mfcc"):
             # The window also scales the samples to Kaldi's range, and zero-pads them for the FFT.
             window = hann**_POVEY_EXPONENT * INT16_SCALE
@@ -60,7 +63,7 @@ class FeatureExtractor(nn.Module):
             self._blocks = _nonzero_blocks(self.filters)
         elif config.kind != "waveform":
             self._add_constant("window", hann)
-        if config.kind == "mel":
+        if config.kind in ("mel", "whisper_mel"):
             self._add_constant("filters", slaney_mel_filters(config.mels, self.fft_size, rate))
         if config.kind == "mfcc":
             self._add_constant("dct", liftered_dct(config.mels, config.cepstra))
@@ -75,6 +78,8 @@ class FeatureExtractor(nn.Module):
             return (samples // self.hop).clamp(min=1)
         if self.config.kind == "mel":  # windows are centred, and may reach past the clip's ends
             return samples // self.hop + 1
+        if self.config.kind == "whisper_mel":  # every centred window that reaches into the clip
+            return (samples + self.size // 2 - 1) // self.hop + 1
         return (samples - self.size).clamp(min=0) // self.hop + 1
 
     def context_frames(self) -> int:
@@ -109,6 +114,8 @@ class FeatureExtractor(nn.Module):
             return F.pad(samples, (0, self.hop)).unfold(1, self.hop, self.hop)
         if self.config.kind == "mel":
             return self._nemo_log_mel(samples, lengths)
+        if self.config.kind == "whisper_mel":
+            return self._whisper_log_mel(samples)
         if self.config.kind == "spectrogram":
             return self._log_power_density(samples)
         log_mel = self._kaldi_log_mel(samples)
@@ -145,6 +152,14 @@ class FeatureExtractor(nn.Module):
         energies = self._power_spectrum(padded) @ self.filters
         return (energies + _NEMO_ENERGY_OFFSET).log()
 
+    def _whisper_log_mel(self, samples: Tensor) -> Tensor:
+        """Return Whisper's scaled log mel spectrogram (batch, frames, mels) of clips in silence."""
+        reflection = samples[:, 1 : self.size // 2 + 1].flip(1)
+        padded = F.pad(torch.cat([reflection, samples], dim=1), (0, self.size))
+        energies = self._power_spectrum(padded) @ self.filters
+        log_mel = energies.clamp(min=_WHISPER_ENERGY_FLOOR).log10() / 4 + 1
+        return log_mel.maximum(log_mel.amax(dim=(1, 2), keepdim=True) - _WHISPER_RANGE)
+
     def _log_power_density(self, samples: Tensor) -> Tensor:
         """Return the log of the one-sided power spectral density, (batch, frames, FFT bins)."""
         power = self._power_spectrum(samples)
@@ -160,6 +175,15 @@ class FeatureExtractor(nn.Module):
         frames = samples.unfold(1, self.size, self.hop) * self.window
         spectrum = torch.fft.rfft(frames, n=self.fft_size)
         return _squared_parts(spectrum).sum(dim=-1)
+
+
+def whisper_silence(features: Tensor, is_real: Tensor) -> Tensor:
+    """Return the value (batch, 1, 1) that `whisper_mel` features have in silence after each clip.
+
+    `features` is (batch, frames, mels), and `is_real` (batch, frames, 1) is false on padding.
+    """
+    highest = features.masked_fill(~is_real, _WHISPER_LOWEST).amax(dim=(1, 2), keepdim=True)
+    return (highest - _WHISPER_RANGE).clamp(min=_WHISPER_LOWEST)
 
 
 def _nonzero_blocks(filters: Tensor) -> list[tuple[slice, slice]]:

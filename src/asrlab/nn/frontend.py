@@ -38,8 +38,8 @@ class Frontend(nn.Module):
 
     @classmethod
     def load(cls, normalizer: Path, config: FeatureConfig, rate: int) -> Self:
-        """Build a front end with the CMVN statistics in a file. Raw samples need no such file."""
-        if config.kind == "waveform":
+        """Build a front end with the CMVN statistics in a file. Some kinds need no such file."""
+        if not config.needs_statistics:
             return cls(config, rate, None)
         return cls(config, rate, Normalizer.load(normalizer, config, rate))
 
@@ -50,7 +50,7 @@ class Frontend(nn.Module):
         `samples` is (batch, time) with full scale 1, and `lengths` (batch,) counts samples.
         """
         features, counts = self.extractor(samples, lengths)
-        if self.gives_samples:
+        if not self.extractor.config.needs_statistics:
             return features, counts
         frames = counts.view(-1, 1, 1)
         if self.mode != "global":

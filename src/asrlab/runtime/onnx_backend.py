@@ -68,6 +68,7 @@ def _graphs_to_load(
         attention=[*decoder, "score"],
         transducer=["predict", "join"],
         translator=["translate"],
+        multitask=[],  # such a model has no export
     )
     names = ["encoder"]
     for graphs in by_capability.each(capabilities):

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, Self, TypeVar
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
@@ -48,6 +48,12 @@ class FamilyConfig(Protocol):
 
     def capabilities(self) -> tuple[Capability, ...]:
         """Return the model's ways from encoder frames to text, the main one first."""
+
+    def with_language(self, language: str | None) -> Self:
+        """Return the settings for speech in `language`, if the model can be told. None: as now."""
+
+    def window_seconds(self) -> float | None:
+        """Return the length of the window that the encoder reads, if every clip must fit one."""
 
     def stream_chunk(self) -> int:
         """Return the default chunk in encoder frames, or raise why the model cannot stream."""
@@ -226,7 +232,9 @@ def stream_chunk(model: str, config: FamilyConfig, features: FeatureConfig) -> i
         chunk = config.stream_chunk()
     except AsrlabError as error:
         reasons.append(str(error))
-    if features.normalize != "global":
+    if features.kind == "whisper_mel":
+        reasons.append("its features depend on the loudest frame of the whole clip")
+    elif features.normalize != "global":
         reasons.append("its features need the whole clip; train it with features.normalize: global")
     if reasons:
         raise AsrlabError(f"{model} cannot stream: {'. Also, '.join(reasons)}")

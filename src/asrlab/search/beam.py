@@ -25,11 +25,13 @@ def build_search(config: Config, context: SearchContext) -> Search[Any]:
     from asrlab.search.algorithms.ctc_beam import CtcBeam
     from asrlab.search.algorithms.label_beam import AttentionBeam, TranslatorBeam
     from asrlab.search.algorithms.transducer_beam import TransducerBeam
+    from asrlab.search.algorithms.windows import WindowSearch
 
     builders = ByCapability[Callable[[], Search[Any]]](
         ctc=lambda: CtcBeam(context, config, config.text_margin),
         attention=lambda: AttentionBeam(context, config),
         transducer=lambda: TransducerBeam(context, config, config.text_margin, config.max_symbols),
         translator=lambda: TranslatorBeam(context, config),
+        multitask=lambda: WindowSearch(context, config),
     )
     return builders.main(context.capabilities)()

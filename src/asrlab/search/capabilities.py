@@ -15,6 +15,7 @@ class Capability(StrEnum):
     ATTENTION = "Attention"
     TRANSDUCER = "Transducer"
     TRANSLATOR = "Translator"
+    MULTITASK = "Multitask"  # a decoder with language, task and time tokens, as Whisper has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class ByCapability(Generic[Case]):
     attention: Case
     transducer: Case
     translator: Case
+    multitask: Case
 
     def __getitem__(self, capability: Capability) -> Case:
         case: Case = getattr(self, capability.name.lower())

@@ -67,7 +67,7 @@ def require_plausible(
 
 def inherit_statistics(bundle: Bundle, config: FeatureConfig, rate: int) -> Normalizer:
     """Return the statistics that a bundle's weights learnt with. Its features must be `config`."""
-    if bundle.config.features.kind == "waveform":  # such a model reads no statistics
+    if not bundle.config.features.needs_statistics:
         return Normalizer(np.zeros(1), np.ones(1))
     corrections = [
         f"features.{key}={value}"

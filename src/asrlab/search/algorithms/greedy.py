@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrlab.search.algorithms.whole_clip import WholeClipSearch
+from asrlab.search.algorithms.windows import WindowSearch
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import ByCapability, Capability
 from asrlab.search.interface.hypothesis import (
@@ -208,4 +209,5 @@ GREEDY_SEARCHES = ByCapability[Callable[[SearchContext, int, float], Search[Any]
     attention=lambda context, *_: AttentionGreedy(context),
     transducer=lambda context, max_symbols, _: TransducerGreedy(context, max_symbols),
     translator=lambda context, *_: TranslatorGreedy(context),
+    multitask=lambda context, *_: WindowSearch(context),
 )

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import Hypothesis
+from asrlab.search.interface.windows import WindowOptions
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -152,6 +153,16 @@ class Network(Protocol):
 
     def translate(self, frames: Sequence[Floats], phones: Sequence[Sequence[int]]) -> list[Floats]:
         """Translator: return each clip's (slots, units) log-probabilities, a token to a slot."""
+
+
+@runtime_checkable
+class WindowNetwork(Protocol):
+    """What a back end offers beside `Network` for the capability Multitask."""
+
+    def search_windows(
+        self, clips: Sequence[EncodedClip], options: WindowOptions
+    ) -> list[list[Hypothesis]]:
+        """Return the n-best lists of clips that were encoded as one batch."""
 
 
 def one_per_group(owners: Ids) -> Ids:

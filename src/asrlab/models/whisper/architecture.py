@@ -1,0 +1,79 @@
+"""Reading all but the weights from a Whisper checkpoint's files. Imports no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import read_json, read_lines
+from asrlab.models.pretrained.architecture import read_optional_json
+
+# The keys of config.json that decide what the network computes, with the values of whisper-base.
+BASE_ARCHITECTURE: dict[str, Any] = {
+    "vocab_size": 51865,
+    "num_mel_bins": 80,
+    "d_model": 512,
+    "activation_function": "gelu",
+    "encoder_layers": 6,
+    "encoder_attention_heads": 8,
+    "encoder_ffn_dim": 2048,
+    "decoder_layers": 6,
+    "decoder_attention_heads": 8,
+    "decoder_ffn_dim": 2048,
+    "max_source_positions": 1500,
+    "max_target_positions": 448,
+}
+_GENERATION_KEYS = (
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "max_initial_timestamp_index",
+    "alignment_heads",
+    "is_multilingual",
+)
+
+
+def read_architecture(folder: Path) -> dict[str, Any]:
+    """Return the checkpoint's values for the keys of `BASE_ARCHITECTURE`."""
+    config = read_json(folder / "config.json")
+    return {key: config[key] for key in BASE_ARCHITECTURE if key in config}
+
+
+def read_generation(folder: Path) -> dict[str, Any]:
+    """Return the checkpoint's rules of decoding. Older checkpoints have them in config.json."""
+    older = read_json(folder / "config.json")
+    values = older | read_optional_json(folder / "generation_config.json")
+    return {key: values[key] for key in _GENERATION_KEYS if values.get(key) is not None}
+
+
+def read_vocabulary(folder: Path) -> dict[str, str]:
+    """Return the checkpoint's byte-level BPE, in the form that `WhisperTokenizer` takes.
+
+    `tokens` has all tokens before the time tokens, in the order of their ids, and `merges` has the
+    pairs in the order of their rank. Both are joined with spaces, which no token contains.
+    """
+    try:
+        ids, merges = _read_bpe(folder)
+        tokens = sorted(ids, key=ids.__getitem__)
+        tokens = tokens[: tokens.index("<|notimestamps|>") + 1]
+    except (KeyError, TypeError, ValueError):
+        raise AsrlabError("its tokenizer is not Whisper's, which has <|notimestamps|>") from None
+    if ids[tokens[-1]] != len(tokens) - 1:
+        raise AsrlabError("its tokenizer has ids with no token, or tokens with the same id")
+    return {"tokens": " ".join(tokens), "merges": " ".join(merges)}
+
+
+def _read_bpe(folder: Path) -> tuple[dict[str, int], list[str]]:
+    """Return each token's id, and each merge as two tokens with a space between them."""
+    if (folder / "tokenizer.json").is_file():
+        stored = read_json(folder / "tokenizer.json")
+        added = {token["content"]: token["id"] for token in stored["added_tokens"]}
+        pairs = stored["model"]["merges"]
+        merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in pairs]
+        return stored["model"]["vocab"] | added, merges
+    if not (folder / "vocab.json").is_file() or not (folder / "merges.txt").is_file():
+        raise AsrlabError(
+            "has no tokenizer.json, nor vocab.json with merges.txt. Copy them from the model that "
+            "it was tuned from."
+        )
+    ids = read_json(folder / "vocab.json") | read_optional_json(folder / "added_tokens.json")
+    lines = [line for _, line in read_lines(folder / "merges.txt")]
+    return ids, [line for line in lines if line and not line.startswith("#version")]

@@ -1,0 +1,132 @@
+"""The section `models.whisper` of the params."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from asrlab.audio.config import FeatureConfig
+from asrlab.core.config import option
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import read_json
+from asrlab.models.config import CheckpointConfig
+from asrlab.models.heads import Head
+from asrlab.models.whisper.architecture import (
+    BASE_ARCHITECTURE,
+    read_architecture,
+    read_generation,
+    read_vocabulary,
+)
+from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer, shared_tokenizer
+from asrlab.search.capabilities import Capability
+from asrlab.text.estimate import VocabConfig
+from asrlab.text.phones import PhoneConfig
+from asrlab.text.vocab import Unit
+
+SAMPLE_RATE = 16000  # Hz
+_ENGLISH_ONLY_SIZE = 51864  # tokens; a multilingual vocabulary has more
+
+
+class WhisperHead(Head):
+    """The text head, whose tokens come with the checkpoint."""
+
+    def __init__(self, config: "Config") -> None:
+        self._config = config
+
+    def load_tokenizer(self, folder: Path, unit: Unit) -> WhisperTokenizer:
+        return self._config.tokenizer()
+
+    def special_tokens(self) -> WhisperTokenizer:
+        return self._config.tokenizer()
+
+    def assumed_size(self, vocab: VocabConfig, phones: PhoneConfig) -> tuple[int, str]:
+        return self._config.full_architecture()["vocab_size"], "Whisper's own"
+
+
+class Config(CheckpointConfig):
+    """Which Whisper checkpoint to start from, and how it learns and decodes."""
+
+    file_patterns: ClassVar[Sequence[str]] = (
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "vocab.json",
+        "merges.txt",
+        "added_tokens.json",
+        "model.safetensors",
+        "model-?????-of-?????.safetensors",
+        "model.safetensors.index.json",
+    )
+
+    source: str = option(
+        "openai/whisper-base", "the checkpoint: a Hugging Face id or a folder", is_path=True
+    )
+    language: str | None = option(
+        None, "the language token; null: that of the param `language`, or else detected"
+    )
+    time_tokens: Literal["long", "always", "never"] = option(
+        "long",
+        "decode with time tokens: long (recordings of over one window), always, never",
+        may_change_on_resume=True,
+    )
+    architecture: dict[str, Any] = option({}, "filled in from the checkpoint's config.json")
+    generation: dict[str, Any] = option({}, "changes to the checkpoint's generation_config.json")
+    vocabulary: dict[str, str] = option({}, "filled in from the checkpoint's tokenizer")
+
+    def full_architecture(self) -> dict[str, Any]:
+        """Return `architecture`. Until a checkpoint has filled it in, it is whisper-base's."""
+        return BASE_ARCHITECTURE | self.architecture
+
+    def tokenizer(self) -> WhisperTokenizer:
+        """Return the checkpoint's tokenizer, set to `language`."""
+        size = self.full_architecture()["vocab_size"]
+        multilingual = self.generation.get("is_multilingual", size != _ENGLISH_ONLY_SIZE)
+        tokens = self.vocabulary.get("tokens", "")
+        language = self.language if tokens else None
+        merges = self.vocabulary.get("merges", "")
+        return shared_tokenizer(tokens, merges, size, multilingual, language)
+
+    def with_language(self, language: str | None) -> Self:
+        return self.model_copy(update={"language": language or self.language})
+
+    def window_seconds(self) -> float:
+        frames: int = self.full_architecture()["max_source_positions"]
+        return frames * FRAME_SECONDS
+
+    def head_specs(self) -> tuple[Head, ...]:
+        return (WhisperHead(self),)
+
+    def capabilities(self) -> tuple[Capability, ...]:
+        return (Capability.MULTITASK,)
+
+    def stream_chunk(self) -> int:
+        raise AsrlabError("its encoder reads a whole window of 30 s at once")
+
+    def check_checkpoint(self, folder: Path) -> None:
+        """Refuse a checkpoint that is not Whisper's encoder and decoder."""
+        super().check_checkpoint(folder)
+        config = read_json(folder / "config.json")
+        if config.get("model_type") != "whisper":
+            raise AsrlabError(f"its model_type is {config.get('model_type')!r}, not whisper")
+        if not config.get("tie_word_embeddings", True):
+            raise AsrlabError("its output layer is not tied to its embedding, as Whisper's is")
+
+    def resolved(self, folder: Path) -> Self:
+        """Fill in the checkpoint's architecture, rules of decoding and tokens."""
+        values = {
+            "architecture": read_architecture(folder),
+            "generation": read_generation(folder) | self.generation,
+            "vocabulary": read_vocabulary(folder),
+        }
+        return super().resolved(folder).model_copy(update=values)
+
+    def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
+        """Return Whisper's own features and rate, whatever the params say."""
+        mels = self.full_architecture()["num_mel_bins"]
+        return FeatureConfig(kind="whisper_mel", mels=mels), SAMPLE_RATE
+
+    def require_same_architecture(self, stored: Mapping[str, Any]) -> None:
+        if stored.get("architecture") != self.architecture:
+            raise AsrlabError(
+                "is of another architecture. Set `model`, and models.whisper.source, to those "
+                "that it was made from; `lineage` in its config.json names any id."
+            )
