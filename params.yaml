@@ -456,8 +456,7 @@ models:
   whisper:
     source: openai/whisper-base  # the checkpoint: a Hugging Face id or a folder
     revision: main            # the branch, tag or commit of a Hugging Face id
-    # the language token; null: that of the param `language`, or else detected
-    language: null
+    language: null            # filled in from the param `language`; null: detected
     # decode with time tokens: long (recordings of over one window), always, never
     time_tokens: long
     architecture: {}          # filled in from the checkpoint's config.json

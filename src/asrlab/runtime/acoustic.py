@@ -105,9 +105,8 @@ class AcousticModel:
         self.rate = config.sample_rate
         with blame(bundle.weights.with_name(CONFIG_FILE)):
             schema = registry.load("models", config.model).Config
-            self.family: FamilyConfig = parse(
-                schema, config.model_settings, f"models.{config.model}"
-            )
+            family = parse(schema, config.model_settings, f"models.{config.model}")
+        self.family: FamilyConfig = family.with_language(config.language)
         self.capabilities = self.family.capabilities()
         self.ctc_heads = ctc_heads(self.family.heads(), self.capabilities)
         self.vocabularies: Mapping[str, Tokenizer] = self.family.load_tokenizers(

@@ -70,6 +70,7 @@ def describe_model(job: Job) -> tuple[ModelConfig, BundleConfig]:
     config, features, rate = resolve_family(
         job_family(job), features, job.param("sample_rate"), paths.PRETRAINED
     )
+    config = config.with_language(job.param("language"))
     description = BundleConfig(
         model=job.param("model"),
         model_settings=config.model_dump(),

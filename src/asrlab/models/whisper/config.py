@@ -45,6 +45,7 @@ class WhisperHead(Head):
 class Config(CheckpointConfig):
     """Which Whisper checkpoint to start from, and how it learns and decodes."""
 
+    model_types: ClassVar[Sequence[str]] = ("whisper",)
     file_patterns: ClassVar[Sequence[str]] = (
         "config.json",
         "generation_config.json",
@@ -61,7 +62,7 @@ class Config(CheckpointConfig):
         "openai/whisper-base", "the checkpoint: a Hugging Face id or a folder", is_path=True
     )
     language: str | None = option(
-        None, "the language token; null: that of the param `language`, or else detected"
+        None, "filled in from the param `language`; null: detected"
     )
     time_tokens: Literal["long", "always", "never"] = option(
         "long",
