@@ -222,7 +222,7 @@ def test_a_download_reports_its_megabytes_and_records_its_commit(corpus, monkeyp
             tasks.append(task)
             yield task
 
-    monkeypatch.setattr("asrlab.models.fetching.progress", recorded_progress)
+    monkeypatch.setattr("asrlab.runtime.hub.progress", recorded_progress)
     files = {
         "config.json": b'{"model_type": "hubert"}',
         "model.safetensors": bytes(3_000_000),

@@ -14,9 +14,9 @@ from asrlab.core.progress import Task, progress
 from asrlab.pipeline.project import Project
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align, require_ctc
-from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.inputs import Source, find_sources
+from asrlab.runtime.public import open_model
 from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream, stream_recording
 from asrlab.runtime.transcript import Transcript
@@ -108,14 +108,19 @@ def _stream_each(
 
 
 def align_all(
-    model: Path, device: str, sources: Sequence[Source], text_file: Path | None, output: Output
+    model: str,
+    device: str,
+    language: str | None,
+    sources: Sequence[Source],
+    text_file: Path | None,
+    output: Output,
 ) -> None:
     """Force-align each recording with its manifest's text, or a single one with `text_file`."""
     if text_file and len(sources) > 1:
         raise AsrlabError("TEXT_FILE goes with one audio file; a manifest has its own texts")
     given_text = read_text(text_file) if text_file else None
     with progress("loading the model", None):
-        acoustic = AcousticModel(read_bundle(model), device)
+        acoustic = AcousticModel(open_model(model, language=language), device)
     require_ctc(acoustic)
     with progress("aligning", len(sources)) as report:
         reader = _AudioReader(acoustic.rate, report)

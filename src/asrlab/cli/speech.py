@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from asrlab.cli.arguments import Language
+from asrlab.cli.arguments import Device, Language, Model
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
 from asrlab.core.progress import progress
@@ -15,8 +15,6 @@ from asrlab.core.progress import progress
 _STANDARD_INPUT = "-"
 _LOOKS_LIKE_A_PATH = re.compile(r"/|\.\w{2,4}$")  # has a folder or a file ending
 
-Model = Annotated[Path, typer.Argument(help="A bundle, such as results/model, or an export.")]
-Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 FormatName = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
     typer.Option("--format", case_sensitive=False, help="JSON is one object per line."),
@@ -115,6 +113,7 @@ def align(
     ] = None,
     format_name: FormatName = "ctm",
     output_dir: OutputDir = None,
+    language: Language = None,
     corpus_dir: CorpusDir = None,
     device: Device = "auto",
 ) -> None:
@@ -124,5 +123,5 @@ def align(
 
     sources = batch.list_sources([audio], corpus_dir)
     output = Output(format_name, output_dir, sources)
-    batch.align_all(model, device, sources, text_file, output)
+    batch.align_all(model, device, language, sources, text_file, output)
     output.exit_if_failed()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from asrlab.audio.loading import Samples
-from asrlab.models.base import AsrModel, Streaming, build_model
+from asrlab.models.base import AsrModel, FineTuned, Streaming, build_model
 from asrlab.models.config import ModelConfig
 from asrlab.models.frame_loss import without_frame_loss
 from asrlab.models.network import TorchNetwork, to_array
@@ -45,9 +45,12 @@ def load_backend(
     sizes = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}
     with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
         model = build_model(bundle.config.model, family, features.dimension(rate), sizes)
-    mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
-    weights = without_frame_loss(read_weights(bundle.weights))  # if made from a checkpoint
-    load_weights(model, weights, mismatch)
+    if bundle.checkpoint and isinstance(model, FineTuned):
+        model.load_checkpoint(bundle.checkpoint, tokenizers)
+    else:
+        mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
+        weights = without_frame_loss(read_weights(bundle.weights))  # if made from a checkpoint
+        load_weights(model, weights, mismatch)
     frontend = Frontend.load(bundle.normalizer, features, rate)
     encoder = TorchEncoder(frontend, model, InferencePrecision.choose(precision, torch_device))
     encoder.precision.cast_weights(model)

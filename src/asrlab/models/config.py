@@ -144,6 +144,11 @@ class CheckpointConfig(ModelConfig):
 
     # Glob patterns. They must match no code and no pickled weights.
     file_patterns: ClassVar[Sequence[str]] = ("config.json", "model.safetensors")
+    # The values of `model_type` in config.json that make a public model one of this family.
+    model_types: ClassVar[Sequence[str]] = ()
+    # The searches of a public model, its default first, and the longest piece that it decodes.
+    published_decoders: ClassVar[Sequence[str]] = ("greedy",)
+    published_piece_seconds: ClassVar[float] = 30.0
 
     source: str = option("", "the checkpoint: a Hugging Face id or a folder", is_path=True)
     revision: str = option("main", "the branch, tag or commit of a Hugging Face id")
@@ -168,6 +173,13 @@ class CheckpointConfig(ModelConfig):
         needs no checkpoint. The source is cleared, since it may be a path on this machine.
         """
         return self.model_copy(update={"source": "", "revision": ""})
+
+    def as_published(self, folder: Path) -> Self:
+        """Return the settings with which the checkpoint in `folder` runs as it is, untrained.
+
+        `load_tokenizers` is then given that folder. Raises an `AsrlabError` if it cannot run so.
+        """
+        return self.resolved(folder)
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
         """Return the features and the sample rate that the model reads, given the params' own."""

@@ -56,6 +56,7 @@ class Bundle:
     lm: Path | None = None  # an ARPA file, which may have its memory-mapped form beside it
     export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
     lexicon: Path | None = None  # a folder of pronunciations, for the lexicon search
+    checkpoint: Path | None = None  # a public model's folder, which takes the place of `weights`
 
 
 def mapped_lm_path(arpa_path: Path) -> Path:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,22 +11,21 @@ from asrlab.audio.loading import Resampler, Samples, from_array, stream_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align
-from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.language_model import load_external_language_model, load_language_model
+from asrlab.runtime.public import open_model
 from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
 from asrlab.runtime.transcript import Transcript
 from asrlab.search.base import check_decoders, is_beam_search
 from asrlab.search.config import DecodingConfig
-from asrlab.text.language import check_language
 
 PathLike = str | os.PathLike[str]
 Audio = PathLike | ArrayLike
 
 
 def load_engine(
-    folder: Path,
+    model: PathLike,
     device: str,
     decoder: str | None,
     lm: Path | None = None,
@@ -36,15 +34,12 @@ def load_engine(
     language: str | None = None,
     **settings: Any,
 ) -> Engine:
-    """Load the bundle or export in `folder` with a search, by default the first that it lists.
+    """Load a bundle, an export or a public model with a search, by default its first.
 
     `lm` is an ARPA file to use in place of the bundle's. `language` takes the place of the
     bundle's, and `settings` override the search's.
     """
-    check_language(language)
-    bundle = read_bundle(folder)
-    if language:
-        bundle = replace(bundle, config=bundle.config.model_copy(update={"language": language}))
+    bundle = open_model(model, language)
     acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
     check_decoders(
@@ -87,7 +82,10 @@ class Recognizer:
         language: str | None = None,
         **search: Any,
     ) -> Self:
-        """Load a model's folder: a PyTorch bundle, such as `results/model`, or its ONNX export.
+        """Load a bundle such as `results/model`, its ONNX export, or a public model.
+
+        A public model is a Hugging Face id, such as `openai/whisper-base`, or a folder in that
+        layout. Only a string can be an id; a `Path` is always a folder.
 
         `device` is auto, cpu or cuda; an export runs on the CPU only. `decoder` names the search,
         by default the first that the folder's config.json lists. `lm`, an ARPA file, and `hotwords`
@@ -100,7 +98,7 @@ class Recognizer:
         arpa_file = None if lm is None else Path(lm)
         phrases = hotwords or ()
         engine = load_engine(
-            Path(bundle), device, decoder, arpa_file, phrases, precision, language, **search
+            bundle, device, decoder, arpa_file, phrases, precision, language, **search
         )
         return cls(engine)
 

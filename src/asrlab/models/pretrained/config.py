@@ -12,6 +12,9 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
 from asrlab.models.config import CheckpointConfig
 from asrlab.models.pretrained.architecture import MODEL_TYPES, read_architecture
+from asrlab.models.pretrained.vocabulary import VOCABULARY_FILE, published_vocabulary
+from asrlab.text.tokenizer import Tokenizer
+from asrlab.text.vocab import Unit
 
 _DEFAULT_RATE = 16000  # Hz
 # A feature frame is this many milliseconds of raw samples. That divides both the window and the
@@ -32,6 +35,8 @@ class Config(CheckpointConfig):
         "model-*.safetensors",
         "model.safetensors.index.json",
     )
+    model_types: ClassVar[Sequence[str]] = MODEL_TYPES
+    published_piece_seconds: ClassVar[float] = 40.0
 
     source: str = option(
         "facebook/wav2vec2-base-960h", "the checkpoint: a Hugging Face id or a folder", is_path=True
@@ -83,6 +88,17 @@ class Config(CheckpointConfig):
         """Fill `architecture` from the checkpoint. The params' own changes to it take priority."""
         architecture = read_architecture(folder) | self.architecture
         return super().resolved(folder).model_copy(update={"architecture": architecture})
+
+    def as_published(self, folder: Path) -> Self:
+        """Require a CTC head that writes text. Nothing is trained, so no layer is set apart."""
+        published_vocabulary(folder)
+        return self.resolved(folder).model_copy(update={"frozen_layers": 0, "cached_variants": 0})
+
+    def load_tokenizers(self, folder: Path, unit: Unit) -> dict[str, Tokenizer]:
+        """Return the project's vocabulary, or in a checkpoint's folder the checkpoint's own."""
+        if (folder / VOCABULARY_FILE).is_file():
+            return {"text": published_vocabulary(folder)}
+        return super().load_tokenizers(folder, unit)
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
         """Return raw samples at the checkpoint's rate, whatever the params say."""

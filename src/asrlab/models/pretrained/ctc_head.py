@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from asrlab.core.console import log
 from asrlab.core.errors import first_few
-from asrlab.core.files import read_json
-from asrlab.models.pretrained.architecture import read_optional_json
+from asrlab.models.pretrained.vocabulary import read_token_rows
 from asrlab.text.tokenizer import Tokenizer
-from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
+from asrlab.text.vocab import Vocabulary
 
 _UPPER_CASE_PENALTY = 3  # on a logit
 _TOKENS_SHOWN = 20
@@ -28,7 +27,7 @@ def copy_head(folder: Path, layer: nn.Linear, tokenizer: Tokenizer) -> None:
     `layer` keeps its random weights.
     """
     stored = _read_head(folder)
-    stored_rows = _read_token_rows(folder)
+    stored_rows = read_token_rows(folder)
     tokens = tokenizer.tokens
     rows = [stored_rows.get(token, stored_rows.get(token.swapcase())) for token in tokens]
     has_characters = isinstance(tokenizer, Vocabulary) and tokenizer.unit == "char"
@@ -43,8 +42,9 @@ def copy_head(folder: Path, layer: nn.Linear, tokenizer: Tokenizer) -> None:
         parameter[list(known)] = copied
     _prefer_lower_case(layer, tokens, rows)
     new_tokens = [token for token_id, token in enumerate(tokens) if token_id not in known]
-    shown = first_few(new_tokens, _TOKENS_SHOWN) or "none"
-    log.info("the head keeps %d rows; new: %s", len(known), shown)
+    if new_tokens:
+        shown = first_few(new_tokens, _TOKENS_SHOWN)
+        log.info("the head keeps %d rows; new: %s", len(known), shown)
 
 
 def _prefer_lower_case(layer: nn.Linear, tokens: Sequence[str], rows: list[int | None]) -> None:
@@ -66,20 +66,3 @@ def _read_head(folder: Path) -> dict[str, Tensor]:
         with safe_open(file, framework="pt") as tensors, contextlib.suppress(SafetensorError):
             head = {name: tensors.get_tensor(f"lm_head.{name}") for name in ("weight", "bias")}
     return head
-
-
-def _read_token_rows(folder: Path) -> dict[str, int | None]:
-    """Return the row of each of the checkpoint's tokens, with our names for the special ones."""
-    rows = read_optional_json(folder / "vocab.json")
-    tokenizer_config = read_optional_json(folder / "tokenizer_config.json")
-    delimiter = tokenizer_config.get("word_delimiter_token") or "|"
-    if not isinstance(delimiter, str):  # a serialised `AddedToken`
-        delimiter = delimiter.get("content")
-    space_row = rows.pop(delimiter, rows.get(" "))
-    if not rows:
-        return {}
-    return rows | {
-        BLANK: read_json(folder / "config.json").get("pad_token_id", 0),  # its CTC blank
-        SPACE: space_row,
-        UNKNOWN: rows.get(UNKNOWN, rows.get("[UNK]")),
-    }
