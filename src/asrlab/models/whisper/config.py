@@ -61,9 +61,7 @@ class Config(CheckpointConfig):
     source: str = option(
         "openai/whisper-base", "the checkpoint: a Hugging Face id or a folder", is_path=True
     )
-    language: str | None = option(
-        None, "filled in from the param `language`; null: detected"
-    )
+    language: str | None = option(None, "filled in from the param `language`; null: detected")
     time_tokens: Literal["long", "always", "never"] = option(
         "long",
         "decode with time tokens: long (recordings of over one window), always, never",
