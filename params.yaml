@@ -233,12 +233,18 @@ searches:
     hotword_bonus: 1.5        # score added per character of a matched hotword
     # CTC: taken off the blank's score; null: tuned with a null weight or bonus
     blank_penalty: null
+    time_tokens: long         # Whisper: long (in recordings over 30 s), always, never
+    no_speech_threshold: 0.6  # Whisper: drop a doubtful text above this; null: never
+    loop_guard: true          # Whisper: cut a text that repeats itself without end
     text_margin: 10.0         # CTC, transducer: drop hypotheses this far below the best, in nats
     max_symbols: 10           # most tokens that a transducer emits per frame
   ctc_greedy:
     blank_penalty: 0.0        # CTC: taken off the blank's score; null: tuned on dev
   greedy:
     blank_penalty: 0.0        # CTC: taken off the blank's score; null: tuned on dev
+    time_tokens: long         # Whisper: long (in recordings over 30 s), always, never
+    no_speech_threshold: 0.6  # Whisper: drop a doubtful text above this; null: never
+    loop_guard: true          # Whisper: cut a text that repeats itself without end
     max_symbols: 10           # most tokens that a transducer emits per frame
   lexicon:
     size: 1000                # beam size: hypotheses kept at each step
@@ -457,8 +463,6 @@ models:
     source: openai/whisper-base  # the checkpoint: a Hugging Face id or a folder
     revision: main            # the branch, tag or commit of a Hugging Face id
     language: null            # filled in from the param `language`; null: detected
-    # decode with time tokens: long (recordings of over one window), always, never
-    time_tokens: long
     architecture: {}          # filled in from the checkpoint's config.json
     generation: {}            # changes to the checkpoint's generation_config.json
     vocabulary: {}            # filled in from the checkpoint's tokenizer

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from asrlab.audio.loading import Samples
 
-_FRAMES_PER_SECOND = 100
+FRAMES_PER_SECOND = 100
 _COARSE_FRAMES_PER_SECOND = 10
 _POWER_FLOOR = 1e-16
 _LOWEST_DB = -160  # the level of that floor
@@ -38,6 +38,11 @@ _PAUSE_FLOOR_PERCENTILE = 10  # of one pause's levels: the floor of that pause
 _NEAR_FLOOR_DB = 9.0  # only frames this near the floor of their pause are left out
 _MIN_GAP_FRAMES = 30  # and only in a run of at least this many
 _GAP_MARGIN_FRAMES = 25  # of that run, kept beside speech
+
+# Short pauses, which are left out of the times of words.
+_QUIET_THRESHOLD = 0.3  # as a share of the way from the noise floor up to the speech
+_QUIET_BELOW_SPEECH_DB = 35.0  # a frame this far below the speech is quiet, whatever the floor
+_MIN_QUIET_FRAMES = 15  # a shorter run may be the closure of a stop consonant
 
 # Widths of the windows that smooth the levels.
 _NARROW_SMOOTHING_FRAMES = 10
@@ -68,7 +73,7 @@ def sound_start(samples: Samples, rate: int) -> int:
 
     The waveform must last at least one frame.
     """
-    frame_size = rate // _FRAMES_PER_SECOND
+    frame_size = rate // FRAMES_PER_SECOND
     first_frame = int(_is_digital_silence(samples, frame_size).argmin())
     return first_frame * frame_size
 
@@ -96,12 +101,22 @@ def sound_end(samples: Samples, rate: int, pause: int) -> int | None:
 
 def quietest(samples: Samples, rate: int) -> int:
     """Return the index of the sample in the middle of the fifth of a second with least energy."""
-    frame_size = rate // _FRAMES_PER_SECOND
+    frame_size = rate // FRAMES_PER_SECOND
     levels = _frame_levels(_remove_hum(samples, rate), frame_size)
     if not len(levels):
         return len(samples) // 2
     frame = int(_smooth(levels, _QUIET_POINT_SMOOTHING_FRAMES).argmin())
     return frame * frame_size + frame_size // 2
+
+
+def quiet_spans(samples: Samples, rate: int) -> list[Span]:
+    """Return the pauses between the words of a clip, as runs of frames far below speech."""
+    levels = _frame_levels(_remove_hum(samples, rate), rate // FRAMES_PER_SECOND)
+    if not len(levels):
+        return []
+    noise_db, speech_db = np.percentile(levels, [_NOISE_PERCENTILE, _SPEECH_PERCENTILE])
+    depth_db = min((1 - _QUIET_THRESHOLD) * (speech_db - noise_db), _QUIET_BELOW_SPEECH_DB)
+    return _true_runs(levels < speech_db - depth_db, _MIN_QUIET_FRAMES)
 
 
 def split_at_pauses(
@@ -113,8 +128,8 @@ def split_at_pauses(
     out. A recording of up to twice `piece_seconds` stays whole. Memory is bounded, and the cuts do
     not depend on the sizes of the blocks.
     """
-    frame_size = rate // _FRAMES_PER_SECOND
-    piece_frames = round(piece_seconds * _FRAMES_PER_SECOND)
+    frame_size = rate // FRAMES_PER_SECOND
+    piece_frames = round(piece_seconds * FRAMES_PER_SECOND)
     window_frames = _PIECES_PER_WINDOW * piece_frames
     window_size = window_frames * frame_size
     buffer = np.zeros(0, np.float32)
@@ -147,7 +162,7 @@ class _Segmenter:
     """
 
     def __init__(self, samples: Samples, rate: int, max_frames: int) -> None:
-        frame_size = rate // _FRAMES_PER_SECOND
+        frame_size = rate // FRAMES_PER_SECOND
         self._levels = _frame_levels(_remove_hum(samples, rate), frame_size)
         self._is_silence = _is_digital_silence(samples, frame_size)
         self._max_frames = max_frames

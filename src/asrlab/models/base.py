@@ -4,7 +4,7 @@ A family is a folder. Its `config.py` has a `Config`, a `ModelConfig`, and its `
 `Model`, an `AsrModel`. In shapes, `units` is the size of a head's vocabulary.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -28,7 +28,7 @@ from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
 from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowOptions
+from asrlab.search.interface.windows import WindowOptions, WindowWord
 from asrlab.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:  # it imports numba, which a model that only transcribes does not need
@@ -102,6 +102,9 @@ class Multitask(Protocol):
 
     def search_windows(self, encoded: Encoded, options: WindowOptions) -> list[list[Hypothesis]]:
         """Return each window's hypotheses, best first, under the model's own rules of decoding."""
+
+    def align_window(self, encoded: Encoded, words: Sequence[str]) -> list[WindowWord] | None:
+        """Time the known words of a batch's one window, or return None if they are too many."""
 
 
 @runtime_checkable

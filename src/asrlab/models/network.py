@@ -34,7 +34,7 @@ from asrlab.search.interface.network import (
     pad_arrays,
     pad_tokens,
 )
-from asrlab.search.interface.windows import WindowOptions
+from asrlab.search.interface.windows import WindowOptions, WindowWord
 from asrlab.text.tokenizer import Tokenizer
 
 # The scores of a head with more tokens are not kept with a batch. They would take far more memory
@@ -151,6 +151,11 @@ class TorchNetwork:
         assert isinstance(self.model, Multitask)
         with self.precision.heads():
             return self.model.search_windows(self._whole_windows(clips), options)
+
+    def align_window(self, clip: EncodedClip, words: Sequence[str]) -> list[WindowWord] | None:
+        assert isinstance(self.model, Multitask)
+        with self.precision.heads():
+            return self.model.align_window(self._whole_windows([clip]), words)
 
     def _whole_windows(self, clips: Sequence[EncodedClip]) -> Encoded:
         """Return clips of one batch with the frames past their ends, which such a decoder reads."""

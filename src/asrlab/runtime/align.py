@@ -1,20 +1,24 @@
-"""Forced alignment: the time of each word of a known text in a recording, from a CTC head."""
+"""Forced alignment: the time of each word of a known text in a recording.
+
+This file aligns with a CTC head, and `window_alignment.py` with a multitask decoder.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asrlab.audio.pauses import split_at_pauses
+from asrlab.audio.loading import Samples
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.runtime.acoustic import AcousticModel
-from asrlab.runtime.recordings import Blocks, CountedBlocks
+from asrlab.runtime.recordings import Blocks, CountedBlocks, split_recording
 from asrlab.runtime.timing import Span, align_tokens, group_phones, make_words
 from asrlab.runtime.transcript import Transcript, Word
+from asrlab.runtime.window_alignment import align_windows
 from asrlab.search.algorithms.viterbi import BAND, BLANK_FRAME, viterbi
 from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import SpokenWord
@@ -45,7 +49,7 @@ class _ScoredFrames(NamedTuple):
 
 def require_ctc(acoustic: AcousticModel) -> None:
     """Refuse a model that cannot align."""
-    if Capability.CTC not in acoustic.capabilities:
+    if {Capability.CTC, Capability.MULTITASK}.isdisjoint(acoustic.capabilities):
         raise AsrlabError(
             f"alignment needs a CTC head for text, and this {acoustic.config.model} has none"
         )
@@ -63,11 +67,26 @@ def align(acoustic: AcousticModel, blocks: Blocks, text: str) -> Transcript:
         raise AsrlabError("the text has no words to align")
     recording = CountedBlocks(blocks)
     align_words = _align_phones if acoustic.gives_only_phones else _align_spelling
+    if Capability.MULTITASK in acoustic.capabilities:
+        align_words = _align_attention
     words = align_words(acoustic, recording, text)
     poor_words = sum(word.confidence < _POOR_CONFIDENCE for word in words)
     if poor_words > len(words) / 2:
         log.warning("most words of '%s' fit badly; is that what the audio says?", text[:60])
     return Transcript.of(text, words=words, end=round(recording.samples / acoustic.rate, 3))
+
+
+def _align_attention(acoustic: AcousticModel, recording: CountedBlocks, text: str) -> list[Word]:
+    """Time the words of a normalised text by a multitask decoder's attention."""
+    return align_windows(acoustic, list(_pieces(acoustic, recording)), split_words(text))
+
+
+def _pieces(acoustic: AcousticModel, recording: CountedBlocks) -> Iterator[tuple[int, Samples]]:
+    """Yield the pieces of a recording, unless it is too long to align."""
+    for piece in split_recording(acoustic, recording):
+        if recording.samples > MAX_HOURS * 3600 * acoustic.rate:
+            raise AsrlabError(f"the audio is over {MAX_HOURS} hours long; align it in parts")
+        yield piece
 
 
 def _align_spelling(acoustic: AcousticModel, recording: CountedBlocks, text: str) -> list[Word]:
@@ -162,9 +181,7 @@ def _score_recording(
     ids_to_copy = [blank_id if token is None else token for token in ids]
     scores = [np.zeros((0, len(ids)), np.float32)]
     times = [np.zeros(0)]
-    for first_sample, piece in split_at_pauses(recording, rate, acoustic.config.piece_seconds):
-        if recording.samples > MAX_HOURS * 3600 * rate:
-            raise AsrlabError(f"the audio is over {MAX_HOURS} hours long; align it in parts")
+    for first_sample, piece in _pieces(acoustic, recording):
         (encoded,) = acoustic.encode([piece])
         log_probs, starts = acoustic.text_frames(encoded)
         piece_scores = log_probs[:, ids_to_copy]

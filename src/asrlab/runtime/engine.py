@@ -14,8 +14,10 @@ from asrlab.lm.model import LanguageModel
 from asrlab.runtime.acoustic import AcousticModel, Backend
 from asrlab.runtime.timing import Span, align_tokens, group_phones, make_words
 from asrlab.runtime.transcript import Transcript, Word
+from asrlab.runtime.windows import window_transcript
 from asrlab.search.algorithms.greedy import CtcGreedy
 from asrlab.search.base import Search, SearchContext, check_decoders, reads_phones
+from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip
 from asrlab.search.pronunciation.tree import phone_id_variants
@@ -63,6 +65,12 @@ class Engine:
         """Return an engine with other overrides, which shares this one's lexicon and hotwords."""
         engine = copy(self)
         engine.search = self._build_search(settings)
+        return engine
+
+    def for_long_recording(self) -> Self:
+        """Return the engine for the pieces of a recording that had to be cut."""
+        engine = copy(self)
+        engine.search = self.search.for_long_recording()
         return engine
 
     def decode(
@@ -125,12 +133,18 @@ class Engine:
         has_phone_head = "phone" in acoustic.vocabularies
         has_phones = has_phone_head or acoustic.gives_only_phones
         if is_silent(samples, acoustic.rate):
-            return Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
+            silence = Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
+            if hypotheses and hypotheses[0].window:
+                silence.segments = []
+            return silence
         nbest: dict[str, float] = {}
         for hypothesis in hypotheses:
             if hypothesis.scores:  # several token sequences can spell one text; the first is best
                 nbest.setdefault(self.text(hypothesis), hypothesis.score)
         best = hypotheses[0]
+        if best.window:
+            texts = list(nbest.items())
+            return window_transcript(self.text(best), best.window, texts, samples, acoustic.rate)
         transcript = Transcript.of(
             self.text(best),
             words=self.words(best, self._token_spans(clip, best), seconds),
@@ -199,7 +213,7 @@ def _search_workers(backend: Backend) -> int:
 
 
 def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> list[str]:
-    """Return the distinct hotwords as normalised text."""
+    """Return the distinct hotwords as normalised text, or as written for a model that has case."""
     texts = list(hotwords)
     if len(texts) > MAX_HOTWORDS or any(len(text) > MAX_HOTWORD_CHARACTERS for text in texts):
         raise AsrlabError(
@@ -209,6 +223,8 @@ def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> lis
     wordless = [text for text, phrase in normalized.items() if not phrase]
     if wordless:
         log.warning("hotwords with no word in them are left out: %s", first_few(wordless))
+    if Capability.MULTITASK in acoustic.capabilities:
+        return sorted({" ".join(text.split()) for text, phrase in normalized.items() if phrase})
     return sorted({phrase for phrase in normalized.values() if phrase})
 
 

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ def _render_text(result: Result) -> str:
 
 
 def as_record(transcript: Transcript) -> dict[str, Any]:
-    """Return a transcript as JSON values. `phones` and `nbest` appear only if it has them."""
+    """Return a transcript as JSON values. The keys after `words` appear only if it has them."""
     words = None
     if transcript.words is not None:
         words = [asdict(word) for word in transcript.words]
@@ -65,6 +65,9 @@ def as_record(transcript: Transcript) -> dict[str, Any]:
         "end": transcript.end,
         "words": words,
     }
+    if transcript.segments is not None:
+        record["segments"] = [asdict(segment) for segment in transcript.segments]
+        record["language"] = transcript.language
     if transcript.phones is not None:
         record["phones"] = transcript.phones
     if len(transcript.nbest) > 1:
@@ -112,7 +115,8 @@ def _make_cues(result: Result) -> list[_Cue]:
     cues = []
     for source, transcript in result:
         speaker = f"Channel {_channel_number(source)}" if len(result) > 1 else ""
-        lines = list(_split_into_lines(_timed_words(source, transcript)))
+        segment_starts = {segment.start for segment in transcript.segments or ()}
+        lines = list(_split_into_lines(_timed_words(source, transcript), segment_starts))
         latest_ends = [line[0].start for line in lines[1:]] + [transcript.end]
         for line, latest_end in zip(lines, latest_ends, strict=False):
             end = min(line[-1].end + _CUE_LINGER_SECONDS, latest_end)
@@ -121,11 +125,11 @@ def _make_cues(result: Result) -> list[_Cue]:
     return sorted(cues)
 
 
-def _split_into_lines(words: Sequence[Word]) -> Iterator[list[Word]]:
-    """Yield the words in runs that each make one subtitle."""
+def _split_into_lines(words: Sequence[Word], breaks: Container[float]) -> Iterator[list[Word]]:
+    """Yield the words in runs that each make one subtitle. One starts at each of `breaks`."""
     line: list[Word] = []
     for word in words:
-        if line and not _fits_line(line, word):
+        if line and (word.start in breaks or not _fits_line(line, word)):
             yield line
             line = []
         line.append(word)

@@ -18,7 +18,8 @@ from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
 from asrlab.runtime.transcript import Transcript
 from asrlab.search.base import check_decoders, is_beam_search
-from asrlab.search.config import DecodingConfig
+from asrlab.search.capabilities import Capability
+from asrlab.search.config import DecodingConfig, WindowConfig
 
 PathLike = str | os.PathLike[str]
 Audio = PathLike | ArrayLike
@@ -46,7 +47,9 @@ def load_engine(
         [name], bundle.config.model, acoustic.family, "decoder", bundle.config.vocab_unit
     )
     if not is_beam_search(name):
-        beam_settings = sorted(settings.keys() - {"max_symbols", "blank_penalty"})
+        beam_settings = sorted(
+            settings.keys() - {"max_symbols", "blank_penalty", *WindowConfig.model_fields}
+        )
         if lm or hotwords:
             raise AsrlabError(f"decoder {name} takes no language model and no hotwords; use beam")
         if beam_settings:
@@ -55,7 +58,10 @@ def load_engine(
                 "for a beam's size and the language model's weights, use beam"
             )
     language_model = None
-    if lm:
+    if Capability.MULTITASK in acoustic.capabilities:
+        if lm:
+            raise AsrlabError(f"lm: a {bundle.config.model} model takes none; try hotwords")
+    elif lm:
         language_model = load_external_language_model(lm, acoustic, bundle.lm)
     elif bundle.lm and is_beam_search(name):
         language_model = load_language_model(bundle.lm)

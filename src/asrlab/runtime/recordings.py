@@ -13,10 +13,14 @@ from asrlab.audio.pauses import split_at_pauses
 from asrlab.core.errors import AsrlabError
 from asrlab.data.batching import sorted_batches
 from asrlab.data.config import BatchConfig
+from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.transcript import Transcript, join, shift
+from asrlab.runtime.windows import split_into_windows
 
 _POOL_SECONDS = 600  # of audio that is read ahead and sorted by length
+# What a window counts for in a batch that is sized in seconds, however full the window is.
+_WINDOW_SHARE = 0.5
 
 Blocks = Iterable[Samples]  # one recording, read on demand, at the model's rate
 
@@ -58,6 +62,14 @@ class _Piece(NamedTuple):
     samples: Samples
 
 
+def split_recording(acoustic: AcousticModel, blocks: Blocks) -> Iterator[tuple[int, Samples]]:
+    """Yield the pieces that a model decodes a recording in, each with its first sample's index."""
+    window_seconds = acoustic.family.window_seconds()
+    if window_seconds:
+        return split_into_windows(blocks, acoustic.rate, window_seconds)
+    return split_at_pauses(blocks, acoustic.rate, acoustic.config.piece_seconds)
+
+
 def transcribe_recordings(
     engine: Engine, recordings: Iterable[Blocks], batching: BatchConfig, nbest: int = 1
 ) -> Iterator[Transcript | AsrlabError]:
@@ -65,13 +77,12 @@ def transcribe_recordings(
     if nbest < 1:
         raise AsrlabError(f"nbest must be at least 1, not {nbest}")
     rate = engine.acoustic.rate
-    piece_seconds = engine.acoustic.config.piece_seconds
     pool: list[_Piece] = []
     pooled_samples = 0
     fully_read: list[_Recording] = []  # whose results are due once the pool has been decoded
 
     def flush_pool() -> Iterator[Transcript | AsrlabError]:
-        _decode_pieces(engine, pool, batching, nbest)
+        _decode_pool(engine, pool, batching, nbest)
         pool.clear()
         for finished in fully_read:
             yield finished.result(rate, nbest)
@@ -80,7 +91,7 @@ def transcribe_recordings(
     for blocks in recordings:
         recording = _Recording(CountedBlocks(blocks))
         try:
-            for first_sample, samples in split_at_pauses(recording.audio, rate, piece_seconds):
+            for first_sample, samples in split_recording(engine.acoustic, recording.audio):
                 pool.append(_Piece(recording, first_sample, samples))
                 pooled_samples += len(samples)
                 if pooled_samples >= _POOL_SECONDS * rate:
@@ -92,15 +103,44 @@ def transcribe_recordings(
     yield from flush_pool()
 
 
-def _decode_pieces(engine: Engine, pieces: list[_Piece], batching: BatchConfig, nbest: int) -> None:
-    """Decode pieces in batches of similar length, and add each transcript to its recording."""
+def _decode_pool(engine: Engine, pool: list[_Piece], batching: BatchConfig, nbest: int) -> None:
+    """Decode all pieces. With windows, long recordings have a search and batches of their own."""
+    window_seconds = engine.acoustic.family.window_seconds()
+    if not window_seconds:
+        _decode_pieces(engine, pool, batching, nbest)
+        return
+    if batching.unit == "seconds":
+        window_count = max(1, batching.size // (_WINDOW_SHARE * window_seconds))
+        batching = BatchConfig(size=window_count, unit="utterances")
+    window_size = window_seconds * engine.acoustic.rate
+    short = [piece for piece in pool if piece.recording.audio.samples <= window_size]
+    long = [piece for piece in pool if piece.recording.audio.samples > window_size]
+    for group_engine, pieces in ((engine, short), (engine.for_long_recording(), long)):
+        while pieces:
+            pieces = _decode_pieces(group_engine, pieces, batching, nbest)
+
+
+def _decode_pieces(
+    engine: Engine, pieces: list[_Piece], batching: BatchConfig, nbest: int
+) -> list[_Piece]:
+    """Decode pieces in batches of similar length, and add each transcript to its recording.
+
+    Returns the rest of each piece whose transcript stops before its end, as a window's may.
+    """
     rate = engine.acoustic.rate
     durations = [len(piece.samples) / rate for piece in pieces]
     batches = [[pieces[index] for index in batch] for batch in sorted_batches(durations, batching)]
     waveforms = ([piece.samples for piece in batch] for batch in batches)
+    rests = []
     for batch, transcripts in zip(
         batches, engine.decode_batches(waveforms, nbest > 1), strict=True
     ):
         for piece, transcript in zip(batch, transcripts, strict=True):
             transcript.nbest = transcript.nbest[:nbest]
             piece.recording.parts.append(shift(transcript, piece.first_sample / rate))
+            done = round(transcript.end * rate)
+            if done < len(piece.samples):
+                rests.append(
+                    _Piece(piece.recording, piece.first_sample + done, piece.samples[done:])
+                )
+    return rests

@@ -188,5 +188,8 @@ def _match_score(engine: Engine, samples: Samples, text: str) -> float:
     acoustic = engine.acoustic
     (nbest,) = engine.search.search_clips(acoustic.encode([samples]))
     reference = normalize(text, acoustic.config.text).casefold()
-    hypothesis = engine.text(nbest[0]).casefold()
+    hypothesis = engine.text(nbest[0])
+    if nbest[0].window:  # it has case and punctuation
+        hypothesis = normalize(hypothesis, acoustic.config.text)
+    hypothesis = hypothesis.casefold()
     return max(0.0, 1 - character_errors([(reference, hypothesis)]).rate / 100)

@@ -1,6 +1,7 @@
 """The results of recognition, `Transcript` and `Word`, and joining those of several pieces."""
 
 import heapq
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -11,23 +12,31 @@ NBest = Sequence[tuple[str, float]]  # texts with their log scores, best first
 
 
 @dataclass(frozen=True)
-class Word:
-    """A recognised word, and its place in the audio."""
+class Segment:
+    """A stretch of text, such as a phrase or a sentence, and its place in the audio."""
 
     text: str
     start: float  # seconds
     end: float
-    confidence: float  # the probability of its least certain token
 
     def later(self, seconds: float) -> Self:
-        """Return this word moved later by `seconds`, with times rounded to milliseconds."""
+        """Return it moved later by `seconds`, with times rounded to milliseconds."""
         return replace(self, start=round(self.start + seconds, 3), end=round(self.end + seconds, 3))
+
+
+@dataclass(frozen=True)
+class Word(Segment):
+    """A recognised word, and its place in the audio."""
+
+    confidence: float  # the probability of its least certain token
 
 
 class Transcript(str):
     """The recognised text. It is a string, and also carries what else the model gave."""
 
     words: Sequence[Word] | None = None  # None if the model and search give no word times
+    segments: Sequence[Segment] | None = None  # only from Whisper
+    language: str | None = None  # likewise: the code that was given or detected
     nbest: NBest = ()  # only from a beam search
     phones: str | None = None  # space-separated, from a model with a phone head
     start: float = 0.0  # seconds: the stretch of audio that it covers
@@ -54,6 +63,8 @@ def shift(transcript: Transcript, seconds: float) -> Transcript:
     moved.end = round(transcript.end + seconds, 3)
     if transcript.words:
         moved.words = [word.later(seconds) for word in transcript.words]
+    if transcript.segments:
+        moved.segments = [segment.later(seconds) for segment in transcript.segments]
     return moved
 
 
@@ -68,8 +79,19 @@ def join(parts: Sequence[Transcript], seconds: float, nbest: int) -> Transcript:
         joined.words = [word for part in parts for word in part.words or ()]
     if any(part.phones is not None for part in parts):
         joined.phones = " ".join(part.phones for part in parts if part.phones)
+    if any(part.segments is not None for part in parts):
+        joined.segments = [segment for part in parts for segment in part.segments or ()]
+        joined.language = _main_language(parts)
     joined.nbest = _combine_nbest([part.nbest for part in parts if part.nbest], nbest)
     return joined
+
+
+def _main_language(parts: Sequence[Transcript]) -> str | None:
+    """Return the language that most of the text is in."""
+    characters: Counter[str | None] = Counter()
+    for part in parts:
+        characters[part.language] += len(part)
+    return characters.most_common(1)[0][0]
 
 
 class _Path(NamedTuple):

@@ -14,6 +14,7 @@ from asrlab.runtime.timing import Span, align_tokens
 from asrlab.runtime.transcript import Transcript
 from asrlab.search.algorithms.greedy import GREEDY_SEARCHES, CtcGreedy
 from asrlab.search.base import Search
+from asrlab.search.config import WindowConfig
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS, Hypothesis
 from asrlab.search.interface.network import ArrayClip, CtcScores, EncodedClip
 
@@ -138,7 +139,9 @@ class Utterance:
         context = self._engine.context
         if "phone" in context.tokenizers:
             return _RunningSearch(CtcGreedy(context, "phone"))
-        search = GREEDY_SEARCHES.main(context.capabilities)(context, MAX_SYMBOLS, 0.0)
+        search = GREEDY_SEARCHES.main(context.capabilities)(
+            context, MAX_SYMBOLS, 0.0, WindowConfig()
+        )
         if type(search) is type(self._engine.search):
             return self._text_search
         return _RunningSearch(search)

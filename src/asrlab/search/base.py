@@ -76,7 +76,7 @@ class SearchContext:
     capabilities: tuple[Capability, ...]
     tokenizers: Mapping[str, Tokenizer]  # by head
     lm: "LanguageModel | None" = None
-    hotwords: Collection[str] = ()  # normalised phrases
+    hotwords: Collection[str] = ()  # normalised phrases; for a multitask decoder, as written
     workers: int = 0  # threads that a search may run beside the caller's
     # A word's pronunciations as phones, for a search that reads phones.
     variants: Callable[[str], Sequence[Sequence[str]]] | None = None
@@ -162,6 +162,10 @@ class Search(ABC, Generic[State]):
         """
         states = [self.start(nbest) for _ in clips]
         return self.finish(self.advance(states, clips), clips)
+
+    def for_long_recording(self) -> Self:
+        """Return the search for the pieces of a recording that had to be cut."""
+        return self
 
     def submit_clips(self, clips: Sequence["EncodedClip"], nbest: bool = False) -> PendingLists:
         """Begin `search_clips`, and return a function that gives its result. Call that once.

@@ -6,13 +6,13 @@ from typing import Any
 from asrlab.core.config import option
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import ByCapability, Capability
-from asrlab.search.config import CtcBeamConfig
+from asrlab.search.config import CtcBeamConfig, WindowConfig
 from asrlab.search.interface.hypothesis import MAX_SYMBOLS
 
 REQUIRES = (tuple(Capability),)
 
 
-class Config(CtcBeamConfig):
+class Config(WindowConfig, CtcBeamConfig):
     """The section `searches.beam` of the params."""
 
     text_margin: float | None = option(
@@ -32,6 +32,6 @@ def build_search(config: Config, context: SearchContext) -> Search[Any]:
         attention=lambda: AttentionBeam(context, config),
         transducer=lambda: TransducerBeam(context, config, config.text_margin, config.max_symbols),
         translator=lambda: TranslatorBeam(context, config),
-        multitask=lambda: WindowSearch(context, config),
+        multitask=lambda: WindowSearch(context, config, beam=config),
     )
     return builders.main(context.capabilities)()

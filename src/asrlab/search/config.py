@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 from asrlab.data.config import BatchConfig
+from asrlab.search.interface.windows import NO_SPEECH_THRESHOLD
 
 UNTUNED_LM_WEIGHT = 0.5  # for a search that the `tune` stage did not see
 MAX_CHUNK = 250  # encoder frames
@@ -38,6 +39,18 @@ class GreedyConfig(Settings):
     blank_penalty: float | None = option(
         0.0, "CTC: taken off the blank's score; null: tuned on dev"
     )
+
+
+class WindowConfig(Settings):
+    """The settings of a search that may run on a multitask decoder, such as Whisper's."""
+
+    time_tokens: Literal["long", "always", "never"] = option(
+        "long", "Whisper: long (in recordings over 30 s), always, never"
+    )
+    no_speech_threshold: float | None = option(
+        NO_SPEECH_THRESHOLD, "Whisper: drop a doubtful text above this; null: never", ge=0, le=1
+    )
+    loop_guard: bool = option(True, "Whisper: cut a text that repeats itself without end")
 
 
 class DecodingConfig(BatchConfig):

@@ -8,6 +8,8 @@ from asrlab.core.config import parse
 from asrlab.core.console import log
 from asrlab.core.files import write_json
 from asrlab.data.manifest import read_manifest
+from asrlab.models.config import family_config
+from asrlab.search.capabilities import Capability
 from asrlab.search.config import DecodingConfig
 from asrlab.stages import paths
 from asrlab.stages.bundle import trained_bundle
@@ -32,9 +34,11 @@ def run(job: Job) -> None:
         if open_settings(settings):
             untuned[name] = settings
     results = {}
-    if untuned:
+    bundle = trained_bundle({"searches": searches})
+    family = family_config(bundle.config.model, bundle.config.model_settings)
+    # A multitask decoder has no blank, and takes no language model.
+    if untuned and Capability.MULTITASK not in family.capabilities():
         config = job.settings("decoding", DecodingConfig)
-        bundle = trained_bundle({"searches": searches})
         acoustic = AcousticModel(bundle, job.param("device"), config.precision)
         lm = load_language_model(paths.LM)
         clips = read_manifest(paths.manifest("dev"))

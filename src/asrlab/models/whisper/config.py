@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import option
@@ -62,11 +62,6 @@ class Config(CheckpointConfig):
         "openai/whisper-base", "the checkpoint: a Hugging Face id or a folder", is_path=True
     )
     language: str | None = option(None, "filled in from the param `language`; null: detected")
-    time_tokens: Literal["long", "always", "never"] = option(
-        "long",
-        "decode with time tokens: long (recordings of over one window), always, never",
-        may_change_on_resume=True,
-    )
     architecture: dict[str, Any] = option({}, "filled in from the checkpoint's config.json")
     generation: dict[str, Any] = option({}, "changes to the checkpoint's generation_config.json")
     vocabulary: dict[str, str] = option({}, "filled in from the checkpoint's tokenizer")

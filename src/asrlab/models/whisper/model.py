@@ -1,6 +1,6 @@
 """Whisper as a family. Its weights have the names that they have in a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -13,13 +13,13 @@ from asrlab.models.whisper.checkpoint import build_network, read_checkpoint_weig
 from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import output_logits, run_decoder, start_state
 from asrlab.models.whisper.prompts import start_prompts
-from asrlab.models.whisper.search import search_windows
+from asrlab.models.whisper.search import align_window, search_windows
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.features import whisper_silence
 from asrlab.nn.masks import valid_mask
 from asrlab.nn.weights import load_weights
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowOptions
+from asrlab.search.interface.windows import WindowOptions, WindowWord
 from asrlab.text.tokenizer import Tokenizer
 
 NO_LABEL = -100  # a position without a loss
@@ -89,3 +89,6 @@ class Model(FineTuned):
 
     def search_windows(self, encoded: Encoded, options: WindowOptions) -> list[list[Hypothesis]]:
         return search_windows(self.model.decoder, self.config, encoded, options)
+
+    def align_window(self, encoded: Encoded, words: Sequence[str]) -> list[WindowWord] | None:
+        return align_window(self.model.decoder, self.config, encoded, words)

@@ -1,39 +1,128 @@
-"""Searching a batch of encoded windows."""
+"""From a batch of encoded windows to hypotheses: the search, the no-speech rule and word times."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from asrlab.models.whisper.alignment import time_words
+from asrlab.models.whisper.beam import beam_search
 from asrlab.models.whisper.config import Config
-from asrlab.models.whisper.decoder import output_logits, run_decoder, start_state
-from asrlab.models.whisper.prompts import choose_prompts
+from asrlab.models.whisper.decoder import DecoderState, start_state
+from asrlab.models.whisper.greedy import greedy_search
+from asrlab.models.whisper.prompts import start_prompts
+from asrlab.models.whisper.steps import DecoderSteps, Path
+from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer
+from asrlab.models.whisper.words import TokenWord, group_words, is_unspaced
 from asrlab.nn.encoded import Encoded
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowOptions
+from asrlab.search.interface.windows import WindowOptions, WindowResult, WindowWord
+
+_CONFIDENT_LOG_PROB = -1.0  # per token; a text above this is kept, whatever `<|nospeech|>` says
 
 
 @torch.inference_mode()
 def search_windows(
     decoder: Any, config: Config, encoded: Encoded, options: WindowOptions
 ) -> list[list[Hypothesis]]:
-    """Return each window's greedy hypothesis."""
+    """Return each window's hypotheses, best first. Their tokens include any time tokens."""
+    frame_counts = encoded.lengths.tolist()
+    seconds = [count * FRAME_SECONDS for count in frame_counts]
+    audio = start_state(decoder, encoded.frames).audio
+    steps = DecoderSteps(decoder, config, DecoderState(audio, []), seconds, options)
+    if options.beam:
+        found = beam_search(steps, options.beam)
+    else:
+        found = [[path] for path in greedy_search(steps)]
+    found = _without_invented_texts(found, steps, options.no_speech_threshold)
+    nbest_lists = [[_hypothesis(path, options) for path in paths] for paths in found]
+    if not options.word_times:
+        return nbest_lists
+    tokenizer = steps.tokenizer
+    texts = [group_words(tokenizer, paths[0].tokens) for paths in found]
+    prompts = _untimed_prompts(steps)
+    timed = time_words(decoder, config, audio, frame_counts, prompts, texts)
+    rows = zip(nbest_lists, found, timed, _languages(tokenizer, prompts), strict=True)
+    for nbest, paths, words, language in rows:
+        resume_at = _resume_time(tokenizer, paths[0], words)
+        result = WindowResult(words, language if words else None, resume_at)
+        nbest[0] = replace(nbest[0], window=result)
+    return nbest_lists
+
+
+@torch.inference_mode()
+def align_window(
+    decoder: Any, config: Config, encoded: Encoded, words: Sequence[str]
+) -> list[WindowWord] | None:
+    """Time the known words of one window, or return None if they are too many for it."""
     tokenizer = config.tokenizer()
-    state = start_state(decoder, encoded.frames)
-    tokens = torch.full_like(encoded.lengths, tokenizer.start_id).unsqueeze(1)
-    logits = output_logits(decoder, run_decoder(decoder, tokens, state)[:, -1])
-    tokens = choose_prompts(tokenizer, logits, with_times=False)
-    ended = torch.zeros_like(encoded.lengths, dtype=torch.bool)
-    columns: list[torch.Tensor] = []
-    while len(columns) < config.full_architecture()["max_target_positions"] // 2:
-        logits = output_logits(decoder, run_decoder(decoder, tokens, state)[:, -1])
-        logits[:, tokenizer.end_id + 1 :] = -torch.inf
-        logits[:, config.generation.get("suppress_tokens", [])] = -torch.inf
-        if not columns:
-            logits[:, config.generation.get("begin_suppress_tokens", [])] = -torch.inf
-        columns.append(logits.argmax(dim=1).masked_fill(ended, tokenizer.end_id))
-        ended = columns[-1] == tokenizer.end_id
-        if ended.all():
-            break
-        tokens = columns[-1].unsqueeze(1)
-    rows = torch.stack(columns, dim=1).tolist()
-    return [[Hypothesis([token for token in row if token != tokenizer.end_id])] for row in rows]
+    text = []
+    for word in words:
+        tokens = tokenizer.encode_exactly(word if is_unspaced(word[0]) else f" {word}")
+        text.append(TokenWord(word, tokens, len(tokens)))
+    prompts = start_prompts(decoder, tokenizer, encoded.frames)
+    frame_counts = encoded.lengths.tolist()
+    room = min(decoder.max_target_positions - prompts.shape[1], *frame_counts)
+    if sum(len(word.tokens) for word in text) > room:
+        return None
+    audio = start_state(decoder, encoded.frames).audio
+    return time_words(decoder, config, audio, frame_counts, prompts, [text])[0]
+
+
+def _without_invented_texts(
+    found: list[list[Path]], steps: DecoderSteps, threshold: float | None
+) -> list[list[Path]]:
+    """Give an empty text to each window that has no speech.
+
+    That takes a likely `<|nospeech|>`, and a text that is unlikely or that only the rules began.
+    """
+    signs = torch.stack([steps.no_speech_probs, steps.would_end.float()], dim=1).tolist()
+    kept = []
+    for paths, (no_speech_prob, would_end) in zip(found, signs, strict=True):
+        best = paths[0] if paths else Path([], 0.0)
+        is_doubtful = would_end or best.per_token(best.log_prob) < _CONFIDENT_LOG_PROB
+        has_no_speech = threshold is not None and no_speech_prob > threshold and is_doubtful
+        kept.append([Path([], 0.0)] if has_no_speech or not paths else paths)
+    return kept
+
+
+def _hypothesis(path: Path, options: WindowOptions) -> Hypothesis:
+    if not options.beam:
+        return Hypothesis(path.tokens)
+    scores = {"acoustic": path.per_token(path.log_prob), "language": path.per_token(path.bonus)}
+    return Hypothesis(path.tokens, scores=scores)
+
+
+def _untimed_prompts(steps: DecoderSteps) -> Tensor:
+    """Return the start token and the prompt without times, with the language that was searched."""
+    tokenizer = steps.tokenizer
+    prompt = steps.to_device([tokenizer.start_id, *tokenizer.prompt_ids])
+    prompts = prompt.repeat(len(steps.prompts), 1)
+    prompts[:, 1 : 1 + steps.prompts.shape[1]] = steps.prompts
+    return prompts
+
+
+def _languages(tokenizer: WhisperTokenizer, prompts: Tensor) -> list[str]:
+    """Return the code of the language in each of `prompts`, which begin with the start token."""
+    if tokenizer.language or not tokenizer.language_ids:
+        return [tokenizer.language or "en"] * len(prompts)
+    codes = {token: code for code, token in tokenizer.language_ids.items()}
+    return [codes[token] for token in prompts[:, 1].tolist()]
+
+
+def _resume_time(
+    tokenizer: WhisperTokenizer, path: Path, words: Sequence[WindowWord]
+) -> float | None:
+    """Return the second from which a window must be decoded again, or None if it is done.
+
+    A text that ends with two time tokens has opened a segment and left it for the next window.
+    """
+    if not words:
+        return None
+    if path.is_cut:
+        return words[-1].end
+    if min(path.tokens[-2:]) >= tokenizer.first_time_id:
+        return (path.tokens[-2] - tokenizer.first_time_id) * FRAME_SECONDS
+    return None

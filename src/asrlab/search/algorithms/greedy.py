@@ -14,6 +14,7 @@ from asrlab.search.algorithms.whole_clip import WholeClipSearch
 from asrlab.search.algorithms.windows import WindowSearch
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import ByCapability, Capability
+from asrlab.search.config import WindowConfig
 from asrlab.search.interface.hypothesis import (
     MAX_SYMBOLS,
     TOKENS_PER_FRAME,
@@ -203,11 +204,12 @@ class TranslatorGreedy(WholeClipSearch):
         return results
 
 
-# Each case takes the context, a transducer's most tokens per frame, and CTC's blank penalty.
-GREEDY_SEARCHES = ByCapability[Callable[[SearchContext, int, float], Search[Any]]](
-    ctc=lambda context, _, penalty: CtcGreedy(context, blank_penalty=penalty),
+# Each case takes the context, a transducer's most tokens per frame, CTC's blank penalty, and the
+# settings for a multitask decoder.
+GREEDY_SEARCHES = ByCapability[Callable[[SearchContext, int, float, WindowConfig], Search[Any]]](
+    ctc=lambda context, _, penalty, __: CtcGreedy(context, blank_penalty=penalty),
     attention=lambda context, *_: AttentionGreedy(context),
-    transducer=lambda context, max_symbols, _: TransducerGreedy(context, max_symbols),
+    transducer=lambda context, max_symbols, *_: TransducerGreedy(context, max_symbols),
     translator=lambda context, *_: TranslatorGreedy(context),
-    multitask=lambda context, *_: WindowSearch(context),
+    multitask=lambda context, _, __, config: WindowSearch(context, config),
 )

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from asrlab.search.interface.windows import WindowResult
+
 MAX_SYMBOLS = 10  # the default for the most tokens that a transducer may emit in one frame
 TOKENS_PER_FRAME = 2  # an attention decoder that never ends is stopped at this many per frame
 
@@ -29,6 +31,8 @@ class Hypothesis:
     scores: Mapping[str, float] = field(default_factory=dict)
     # The words, if the tokens are phones. Any other tokens spell their text themselves.
     words: list[SpokenWord] | None = None
+    # From a multitask decoder, with its best hypothesis. `tokens` then include any time tokens.
+    window: WindowResult | None = None
 
     @property
     def score(self) -> float:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from asrlab.search.capabilities import Capability
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowOptions
+from asrlab.search.interface.windows import WindowOptions, WindowWord
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -163,6 +163,9 @@ class WindowNetwork(Protocol):
         self, clips: Sequence[EncodedClip], options: WindowOptions
     ) -> list[list[Hypothesis]]:
         """Return the n-best lists of clips that were encoded as one batch."""
+
+    def align_window(self, clip: EncodedClip, words: Sequence[str]) -> list[WindowWord] | None:
+        """Time a clip's known words, or return None if they are too many for it."""
 
 
 def one_per_group(owners: Ids) -> Ids:

@@ -1,0 +1,92 @@
+"""Recordings for a model that reads windows of a fixed length, and the transcripts of windows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrlab.audio.loading import Samples
+from asrlab.audio.pauses import FRAMES_PER_SECOND, quiet_spans, split_at_pauses
+from asrlab.runtime.transcript import NBest, Segment, Transcript, Word
+from asrlab.search.interface.windows import WindowResult, WindowWord
+from asrlab.text.normalize import join_words
+
+_MIN_RESUMED_SECONDS = 1.0  # a window is resumed only with this much behind, and this much ahead
+_SENTENCE_ENDS = tuple(".?!\u2026\u3002\uff1f\uff01\u061f\u0964")
+_SENTENCE_PAUSE_SECONDS = 0.1  # a full stop with a shorter pause may be that of "Mr."
+
+
+def split_into_windows(
+    blocks: Iterable[Samples], rate: int, window_seconds: float
+) -> Iterator[tuple[int, Samples]]:
+    """Cut a recording at pauses into windows that are as full as they can be.
+
+    Yields as `split_at_pauses` does. A recording that fits one window stays whole. In a longer one,
+    silence takes the place of what that function leaves out of a pause.
+    """
+    window_size = round(window_seconds * rate)
+    window_start = 0
+    window: Samples | None = None
+    for first_sample, piece in split_at_pauses(blocks, rate, window_seconds / 2):
+        if window is not None and first_sample + len(piece) - window_start <= window_size:
+            pause = np.zeros(first_sample - window_start - len(window), np.float32)
+            window = np.concatenate([window, pause, piece])
+            continue
+        if window is not None:
+            yield window_start, window
+        window_start, window = first_sample, piece
+    if window is not None:
+        yield window_start, window
+
+
+def window_transcript(
+    text: str, result: WindowResult, nbest: NBest, samples: Samples, rate: int
+) -> Transcript:
+    """Return the transcript of a window. If its text stops early, so does its `end`."""
+    end = len(samples) / rate
+    resume_at = result.resume_at or 0.0
+    if _MIN_RESUMED_SECONDS <= resume_at <= end - _MIN_RESUMED_SECONDS:
+        end = resume_at
+    words = fit_words(result.words, samples[: round(end * rate)], rate)
+    segments = _make_segments(words, [word.starts_segment for word in result.words])
+    return Transcript.of(
+        text, words=words, segments=segments, language=result.language, nbest=nbest, end=end
+    )
+
+
+def fit_words(timed: Sequence[WindowWord], samples: Samples, rate: int) -> list[Word]:
+    """Return the words within their clip, and without the pauses that attention gives to them."""
+    seconds = len(samples) / rate
+    pauses = np.array(quiet_spans(samples, rate)).reshape(-1, 2) / FRAMES_PER_SECOND
+    words = []
+    for word in timed:
+        start, end = _longest_sound(min(word.start, seconds), min(word.end, seconds), pauses)
+        words.append(Word(word.text, round(start, 3), round(end, 3), round(word.probability, 3)))
+    return words
+
+
+def _longest_sound(start: float, end: float, pauses: NDArray[np.float64]) -> tuple[float, float]:
+    """Return the longest part of a stretch between `pauses` (n, 2); if it has none, all of it."""
+    inside = pauses[(pauses[:, 1] > start) & (pauses[:, 0] < end)].clip(start, end)
+    parts = np.concatenate([[start], inside.flatten(), [end]]).reshape(-1, 2)
+    first, last = parts[np.diff(parts).argmax()].tolist()
+    return (first, last) if last - first >= 1 / FRAMES_PER_SECOND else (start, end)
+
+
+def _make_segments(words: Sequence[Word], starts_segment: Sequence[bool]) -> list[Segment]:
+    """Group words as the time tokens do, or if there were none, into sentences."""
+    has_time_tokens = any(starts_segment)
+    groups: list[list[Word]] = []
+    for word, is_first in zip(words, starts_segment, strict=True):
+        if not groups or (is_first if has_time_tokens else _starts_sentence(groups[-1][-1], word)):
+            groups.append([])
+        groups[-1].append(word)
+    return [
+        Segment(join_words([word.text for word in group]), group[0].start, group[-1].end)
+        for group in groups
+    ]
+
+
+def _starts_sentence(previous: Word, word: Word) -> bool:
+    has_pause = word.start - previous.end >= _SENTENCE_PAUSE_SECONDS
+    return has_pause and previous.text.endswith(_SENTENCE_ENDS)
