@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from asrlab import AsrlabError
 from asrlab.data.manifest import Utterance
+from asrlab.project.normalizers import choose_normalizer
 from asrlab.scoring.errors import score
-from asrlab.scoring.files import score_files
+from asrlab.scoring.files import evaluate_files
 from asrlab.scoring.outcomes import Outcome, score_set
 from asrlab.scoring.transcripts import read_transcripts
 from helpers import sclite
@@ -97,5 +98,7 @@ def test_a_bad_line_is_named(tmp_path, content):
 def test_both_sides_are_normalised_unless_exact(tmp_path):
     (tmp_path / "ref").write_text("a Hello, cafe\u0301\n", encoding="utf-8")
     (tmp_path / "hyp").write_text("a hello café\n", encoding="utf-8")
-    assert score_files(tmp_path / "ref", tmp_path / "hyp")["wer"] == 0
-    assert score_files(tmp_path / "ref", tmp_path / "hyp", exact=True)["wer"] == 50
+    for name, wer in {"default": 0, "exact": 50}.items():
+        normalize = choose_normalizer(name, None).apply
+        scored = evaluate_files(tmp_path / "ref", tmp_path / "hyp", normalize, {"decoders": ["x"]})
+        assert scored.figures["wer"] == wer

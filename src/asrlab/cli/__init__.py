@@ -28,6 +28,7 @@ for command in (
     project.summary,
     speech.transcribe,
     speech.align,
+    score.evaluate,
     score.score,
     compare.compare,
     training.bench,

@@ -1,9 +1,15 @@
 """Arguments and options that several commands take."""
 
+import os
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from asrlab.core.files import read_lines
+
+_LOOKS_LIKE_A_PATH = re.compile(r"/|\.\w{2,4}$")  # has a folder or a file ending
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[
@@ -14,5 +20,32 @@ Model = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Language = Annotated[str | None, typer.Option(help="The spoken language, such as nl.")]
+Decoder = Annotated[str | None, typer.Option(help="Default: the bundle's first.")]
+LanguageModelFile = Annotated[
+    Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")
+]
+Hotwords = Annotated[
+    str | None, typer.Option(help="A file with a phrase per line, or phrases with commas.")
+]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16", "fp16"], typer.Option(help="Of the encoder on a GPU.")
+]
+CorpusPath = Annotated[Path, typer.Argument(help="A corpus's folder, or one list.")]
+CorpusKind = Annotated[
+    str | None, typer.Option("--corpus", help="Its kind. Default: tell from the files.")
+]
 RecipeArguments = Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")]
 NewFolder = Annotated[Path, typer.Argument(help="The folder to make.")]
+
+
+def read_hotwords(value: str | None) -> list[str]:
+    """Return the phrases of `--hotwords`: the lines of a file, or the parts between commas.
+
+    A value that looks like a path is read as one, so that a mistyped name is an error.
+    """
+    if not value:
+        return []
+    looks_like_a_path = "," not in value and _LOOKS_LIKE_A_PATH.search(value)
+    if os.path.isfile(value) or looks_like_a_path:
+        return [line for _, line in read_lines(Path(value))]
+    return value.split(",")

@@ -14,12 +14,14 @@ def compare(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN...", help="DVC experiments, git revisions, results folders or `workspace`."
+            metavar="RUN...",
+            help="DVC experiments, git revisions, `workspace`, or folders of results or of --out.",
         ),
     ],
     set_name: Annotated[
-        str, typer.Option("--set", help="Choose on dev, and look at test once you have.")
-    ] = "dev",
+        str | None,
+        typer.Option("--set", help="Default: dev, or all clips of evaluations. Look at test last."),
+    ] = None,
     decoder: Annotated[
         list[str] | None, typer.Option(help="Once, or once per run. Default: each run's first.")
     ] = None,
@@ -36,7 +38,7 @@ def compare(
         raise AsrlabError(f"give --decoder once, or once for each of the {len(names)} runs")
     from asrlab.cli.compare_report import format_pair, format_ranking
     from asrlab.project.runs import load_run
-    from asrlab.scoring.comparison import compare_two, rank
+    from asrlab.scoring.comparison import compare_two, default_set, rank
 
     runs = []
     with progress("reading the runs", len(names)) as report:
@@ -44,6 +46,7 @@ def compare(
             run_decoder = decoder[index % len(decoder)] if decoder else None
             runs.append(load_run(name, run_decoder))
             report(index + 1)
+    set_name = set_name or default_set(runs)
     with progress("resampling the errors", None):
         if len(runs) == 2:
             comparison = compare_two(runs[0], runs[1], set_name, common, top)

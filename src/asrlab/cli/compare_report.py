@@ -75,7 +75,7 @@ def format_ranking(comparison: Mapping[str, Any]) -> Iterator[str]:
     tied = [run["name"] for run in others if not run["significant"]]
     verdict = f"Within chance of the first: {first_few(tied)}" if tied else "All differ from it"
     yield ""
-    yield f"Ranked on dev. {best['name']} is first. {verdict}."
+    yield f"Ranked on {comparison['ranked_on']}. {best['name']} is first. {verdict}."
     yield from _describe_seed_groups(comparison)
 
 
@@ -84,7 +84,7 @@ def _describe_seed_groups(comparison: Mapping[str, Any]) -> Iterator[str]:
     groups = comparison["over_seeds"]
     if not groups:
         return
-    if comparison["set"] == "dev":  # no other set may decide an order
+    if comparison["set"] == comparison["ranked_on"]:  # no other set may decide an order
         groups = sorted(groups, key=lambda group: group["mean_wer"])
     rows = [["mean WER %", "of seeds", "decoder", "params"]]
     for group in groups:

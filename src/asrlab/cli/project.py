@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from asrlab.cli.arguments import Json, RecipeArguments
+from asrlab.cli.arguments import CorpusKind, CorpusPath, Json, RecipeArguments
 from asrlab.core.errors import first_few
 from asrlab.core.progress import progress
 
@@ -101,11 +101,9 @@ def summary(
 
 
 def check(
-    path: Annotated[Path, typer.Argument(help="A corpus's folder, or one list.")],
+    path: CorpusPath,
     as_json: Json = False,
-    corpus: Annotated[
-        str | None, typer.Option(help="Its kind. Default: tell from the files.")
-    ] = None,
+    corpus: CorpusKind = None,
 ) -> None:
     """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
     from asrlab.cli.check_report import format_report

@@ -1,19 +1,24 @@
 """The arguments of `transcribe` and `align`. `batch.py` and `live.py` do their work."""
 
-import os
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from asrlab.cli.arguments import Device, Language, Model
+from asrlab.cli.arguments import (
+    Decoder,
+    Device,
+    Hotwords,
+    Language,
+    LanguageModelFile,
+    Model,
+    Precision,
+    read_hotwords,
+)
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_lines
 from asrlab.core.progress import progress
 
 _STANDARD_INPUT = "-"
-_LOOKS_LIKE_A_PATH = re.compile(r"/|\.\w{2,4}$")  # has a folder or a file ending
 
 FormatName = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
@@ -31,18 +36,16 @@ def transcribe(
     format_name: FormatName = "text",
     output_dir: OutputDir = None,
     language: Language = None,
-    decoder: Annotated[str | None, typer.Option(help="Default: the bundle's first.")] = None,
+    decoder: Decoder = None,
     nbest: Annotated[
         int, typer.Option(min=1, help="Hypotheses to print, up to the beam's size.")
     ] = 1,
-    lm: Annotated[Path | None, typer.Option(help="An ARPA file, in place of the bundle's.")] = None,
+    lm: LanguageModelFile = None,
     lm_weight: Annotated[float | None, typer.Option(help="0 turns the LM off.")] = None,
     word_bonus: Annotated[float | None, typer.Option(help="Added for each word.")] = None,
     blank_penalty: Annotated[float | None, typer.Option(help="Taken off CTC's blank.")] = None,
     known_words: Annotated[bool | None, typer.Option(help="Give only the LM's words.")] = None,
-    hotwords: Annotated[
-        str | None, typer.Option(help="A file with a phrase per line, or phrases with commas.")
-    ] = None,
+    hotwords: Hotwords = None,
     hotword_bonus: Annotated[float | None, typer.Option(help="Per character.")] = None,
     channels: Annotated[Literal["mix", "separate"], typer.Option(help="Of each file.")] = "mix",
     stream: Annotated[
@@ -52,9 +55,7 @@ def transcribe(
     rate: Annotated[int | None, typer.Option(help="Of that PCM. Default: the model's.")] = None,
     corpus_dir: CorpusDir = None,
     device: Device = "auto",
-    precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"], typer.Option(help="Of the encoder on a GPU.")
-    ] = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
     reads_standard_input = _STANDARD_INPUT in audio
@@ -80,7 +81,7 @@ def transcribe(
     }
     given = {key: value for key, value in search_options.items() if value is not None}
     with progress("loading the model", None):
-        phrases = _read_hotwords(hotwords)
+        phrases = read_hotwords(hotwords)
         engine = load_engine(model, device, decoder, lm, phrases, precision, language, **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
@@ -90,19 +91,6 @@ def transcribe(
         groups = [source.channels() if channels == "separate" else [source] for source in sources]
         batch.transcribe(engine, groups, nbest, stream, chunk, output)
     output.exit_if_failed()
-
-
-def _read_hotwords(value: str | None) -> list[str]:
-    """Return the phrases of `--hotwords`: the lines of a file, or the parts between commas.
-
-    A value that looks like a path is read as one, so that a mistyped name is an error.
-    """
-    if not value:
-        return []
-    looks_like_a_path = "," not in value and _LOOKS_LIKE_A_PATH.search(value)
-    if os.path.isfile(value) or looks_like_a_path:
-        return [line for _, line in read_lines(Path(value))]
-    return value.split(",")
 
 
 def align(

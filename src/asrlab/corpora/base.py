@@ -29,7 +29,7 @@ class CorpusAudioFile(NamedTuple):
 
     path: Path
     speaker: str
-    subset: str
+    subset: str | None
 
 
 def stable_order(names: Iterable[str], purpose: str) -> list[str]:

@@ -48,7 +48,11 @@ def _top_folder(root: Path) -> Path:
 def _subsets_on_disk(root: Path) -> list[str]:
     """Return the names of the folders that have transcripts where a subset has them."""
     folders = sorted(_top_folder(root).glob("[!.]*"))
-    return [folder.name for folder in folders if any(folder.glob("*/*/*.trans.txt"))]
+    return [folder.name for folder in folders if _is_subset(folder)]
+
+
+def _is_subset(folder: Path) -> bool:
+    return any(folder.glob("*/*/*.trans.txt"))
 
 
 def _default_subsets(on_disk: list[str], config: Config) -> list[str]:
@@ -62,8 +66,8 @@ def _default_subsets(on_disk: list[str], config: Config) -> list[str]:
 
 
 def recognises(root: Path) -> bool:
-    """Tell whether `root` holds a subset in LibriSpeech's layout."""
-    return bool(_subsets_on_disk(root))
+    """Tell whether `root` holds a subset in LibriSpeech's layout, or is one."""
+    return bool(_subsets_on_disk(root)) or _is_subset(root)
 
 
 def archives(config: Config) -> list[Archive]:
@@ -83,6 +87,9 @@ def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
     """List the utterances of the subsets that the params name, or of all that are on disk."""
     top = _top_folder(root)
     on_disk = _subsets_on_disk(root)
+    if not on_disk and not config.subsets and _is_subset(root):
+        yield from _read_subset(root, root, None)  # unnamed, since a corpus's folder may be renamed
+        return
     if not on_disk:
         raise AsrlabError(f"corpus_dir: {top} has no LibriSpeech subset, such as train-clean-100")
     for subset in config.subsets or _default_subsets(on_disk, config):
@@ -90,11 +97,16 @@ def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
             raise AsrlabError(
                 f"corpora.librispeech.subsets: {top} has no {subset}; {suggest(subset, on_disk)}"
             )
-        transcripts = {}
-        for path in sorted((top / subset).glob("*/*/[!.]*.trans.txt")):
-            transcripts.update(read_transcripts(path))
-        files = [
-            CorpusAudioFile(path, speaker=path.parent.parent.name, subset=subset)
-            for path in sorted((top / subset).glob("*/*/[!.]*.flac"))
-        ]
-        yield from match_transcripts(root, files, transcripts, transcript_subset=subset)
+        yield from _read_subset(root, top / subset, subset)
+
+
+def _read_subset(root: Path, folder: Path, subset: str | None) -> Iterator[Utterance | Rejected]:
+    """List the utterances in a subset's `folder`, with their paths relative to `root`."""
+    transcripts = {}
+    for path in sorted(folder.glob("*/*/[!.]*.trans.txt")):
+        transcripts.update(read_transcripts(path))
+    files = [
+        CorpusAudioFile(path, speaker=path.parent.parent.name, subset=subset)
+        for path in sorted(folder.glob("*/*/[!.]*.flac"))
+    ]
+    yield from match_transcripts(root, files, transcripts, transcript_subset=subset)

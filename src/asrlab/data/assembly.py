@@ -17,7 +17,7 @@ from asrlab.data.splits import SetsConfig, Splitter, map_subsets
 from asrlab.data.subsets import standard_set
 from asrlab.text.normalize import TextConfig, find_tags, normalize
 
-_CLIPS_PER_TASK = 64  # that a thread decodes at a time
+CLIPS_PER_TASK = 64  # that a thread decodes at a time
 _MAX_OVERLAP_SECONDS = 0.1  # that a training clip may share with a scored clip
 
 # Returns (a clip's set, ""), or (None, the reason why the clip is in no set).
@@ -60,7 +60,7 @@ def assemble(
     corpus = Assembly(sets={name: [] for name in ("train", *config.scored)})
     clips, corpus_sets = _select_subsets(list(items), config, corpus.rejected)
     measure = partial(measure_clip, root)
-    measured = list(map_in_threads(measure, clips, threads, "checking audio", _CLIPS_PER_TASK))
+    measured = list(map_in_threads(measure, clips, threads, "checking audio", CLIPS_PER_TASK))
     del clips  # a corpus can have a million, and `measured` holds copies
 
     assign_set: _AssignSet
@@ -75,7 +75,7 @@ def assemble(
     _reject_absent_frozen_ids(frozen, measured, corpus)
     rate_of_digest = {entry.clip.audio_digest: entry.sample_rate for entry in measured}
     _fill_sets(measured, assign_set, text, corpus)
-    _drop_duplicates(corpus)
+    drop_duplicates(corpus)
     _drop_overlaps(corpus)
 
     for kept in corpus.sets.values():
@@ -159,7 +159,7 @@ def _fill_sets(
         corpus.sets[set_name].append(clip)
 
 
-def _drop_duplicates(corpus: Assembly) -> None:
+def drop_duplicates(corpus: Assembly) -> None:
     """Reject repeated audio in any sets, and repeated ids within a set, and sort each set by id.
 
     Where clips have the same audio, test keeps its copy before further scored sets, dev and train.

@@ -13,7 +13,6 @@ from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
 MIN_CLIP_SECONDS = 0.05
 MAX_TEXT_CHARACTERS = 20_000
 
-_MAX_DECODED_SECONDS = MAX_CLIP_SECONDS + 1  # enough to show that a clip is too long
 _MAX_OVERRUN_SECONDS = 0.5  # how far a segment may end past the end of its file
 _DURATION_DECIMALS = 5
 _MAX_CHARACTERS_PER_SECOND = 40  # fast speech has about 25
@@ -32,14 +31,14 @@ class MeasuredClip(NamedTuple):
     is_silent: bool = False  # all samples are equal
 
 
-def measure_clip(root: Path, clip: Utterance) -> MeasuredClip:
+def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECONDS) -> MeasuredClip:
     """Decode a clip of the corpus at `root`, and measure and digest its samples.
 
     The duration comes from the samples, since a file's header can be wrong.
     """
     path = root / clip.audio_filepath
     is_segment = clip.offset is not None
-    seconds_to_decode: float = _MAX_DECODED_SECONDS
+    seconds_to_decode: float = max_seconds + 1  # enough to show that a clip is too long
     if is_segment:
         seconds_to_decode = min(seconds_to_decode, clip.duration)
     try:
@@ -48,7 +47,7 @@ def measure_clip(root: Path, clip: Utterance) -> MeasuredClip:
         return MeasuredClip(clip, fault=str(error).removeprefix(f"{path}: "))
 
     seconds = len(samples) / rate
-    fault = _length_fault(clip, seconds)
+    fault = _length_fault(clip, seconds, max_seconds)
     if fault:
         return MeasuredClip(clip, fault)
     duration = round(seconds, _DURATION_DECIMALS)
@@ -56,17 +55,17 @@ def measure_clip(root: Path, clip: Utterance) -> MeasuredClip:
     return MeasuredClip(clip, sample_rate=rate, is_silent=samples.min() == samples.max())
 
 
-def _length_fault(clip: Utterance, seconds: float) -> str:
+def _length_fault(clip: Utterance, seconds: float, max_seconds: int) -> str:
     """Say what is wrong with the length of a clip that decoded to `seconds`; "" if nothing is."""
     is_segment = clip.offset is not None
     if is_segment:
-        was_decoded_in_full = clip.duration <= _MAX_DECODED_SECONDS
+        was_decoded_in_full = clip.duration <= max_seconds + 1
         falls_short = seconds + _MAX_OVERRUN_SECONDS < clip.duration
         if seconds == 0 or (was_decoded_in_full and falls_short):
             return "the segment goes past the end of its file"
-    if not MIN_CLIP_SECONDS <= seconds <= MAX_CLIP_SECONDS:
-        fault = f"the audio is not between {MIN_CLIP_SECONDS} and {MAX_CLIP_SECONDS} s long"
-        if seconds > MAX_CLIP_SECONDS and not is_segment:
+    if not MIN_CLIP_SECONDS <= seconds <= max_seconds:
+        fault = f"the audio is not between {MIN_CLIP_SECONDS} and {max_seconds} s long"
+        if seconds > max_seconds and not is_segment:
             fault += "; give it times, or set corpora.custom.aligner"
         return fault
     if len(clip.text) > MAX_TEXT_CHARACTERS:

@@ -3,25 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asrlab.core import registry
 from asrlab.core.errors import AsrlabError
-from asrlab.core.machine import MachineConfig
-from asrlab.data.assembly import Assembly, assemble
-from asrlab.data.manifest import Utterance, corpus_root, count_speakers, hours
+from asrlab.data.assembly import Assembly
+from asrlab.data.manifest import Utterance, count_speakers, hours
 from asrlab.models.config import CheckpointConfig
-from asrlab.pipeline.project import PARAMS, Project
-from asrlab.stages.job import find_input_file
-from asrlab.stages.manifests import read_frozen, read_items
+from asrlab.project.corpus import open_corpus
 from asrlab.stages.params import Params, parse_entry
 from asrlab.stages.vocab import text_vocabulary
 
-_FALLBACK_CORPUS = "custom"  # reads any layout that it can detect
 _RARE_BELOW = 5  # occurrences of a character in the training text
 _DURATION_PERCENTILES = {"least": 0, "median": 50, "p99": 99, "most": 100}
 
@@ -32,36 +26,9 @@ def check_corpus(path: Path, name: str | None) -> dict[str, Any]:
     `name` is its kind, such as `an4`; with None that is told from its files. The params are those
     of the project in the working folder, or else the defaults.
     """
-    params = Params()
-    machine = MachineConfig()
-    if PARAMS.is_file() and Path("dvc.yaml").is_file():
-        project = Project()
-        params = project.params
-        machine = project.machine
-        if not name and project.corpus_path.resolve() == path.resolve():
-            name = params.corpus
-    if not path.exists():
-        raise AsrlabError(f"{path}: no such folder or file")
-    name = name or _detect_corpus(path)
-    registry.require("corpora", name, "--corpus")
-
-    config = parse_entry(params, "corpora", name)
-    root = corpus_root(path)
-    find_file = partial(find_input_file, home=Path(), corpus_root=root)
-    frozen = read_frozen(params.sets, find_file)
-    items = read_items(name, path, config, Path(), params.text)
-    assembly = assemble(root, items, params.text, params.sets, frozen, machine.thread_count())
-    return {"corpus": name, **_describe_corpus(assembly, params, find_file)}
-
-
-def _detect_corpus(path: Path) -> str:
-    """Return the name of the corpus module that recognises the folder `path` as its own."""
-    if path.is_dir():
-        for name in registry.names("corpora"):
-            module = registry.load("corpora", name)
-            if hasattr(module, "recognises") and module.recognises(path):
-                return name
-    return _FALLBACK_CORPUS
+    corpus = open_corpus(path, name)
+    assembly = corpus.assemble(corpus.read(), corpus.params.text)
+    return {"corpus": corpus.kind, **_describe_corpus(assembly, corpus.params, corpus.find_file)}
 
 
 def _describe_corpus(

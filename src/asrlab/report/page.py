@@ -29,26 +29,50 @@ def render_page(files: RunFiles, tables: Mapping[str, Table], config: ReportConf
     """Return the page's HTML. `tables` are those of `gather_tables`, by name."""
     corpus = files.params["corpus"]
     worst = worst_first(files.dev_outcomes)[: config.rows]
-    media = _embed_clips(files, worst[: config.clips_to_embed(corpus)])
-    worst_items = [
+    curves = tables["curves"]
+    return render_errors(
+        files.params,
+        tables,
+        files.dev_outcomes,
+        _embed_clips(files, worst[: config.clips_to_embed(corpus)]),
+        config,
+        is_run=True,
+        loss_plot=plot_curves(curves, ["train_loss", "dev_loss"], "loss per clip"),
+        error_plot=plot_curves(curves, _error_curves(curves), "greedy error rate (%)"),
+        unknown_share=_unknown_share(tables["corpus"]),
+        audio_withheld=config.withholds_private_audio(corpus),
+    )
+
+
+def render_errors(
+    params: Mapping[str, Any],
+    tables: Mapping[str, Table],
+    outcomes: Sequence[Outcome],
+    media: Mapping[str, Mapping[str, str]],
+    config: ReportConfig,
+    is_run: bool,
+    **about_run: Any,
+) -> str:
+    """Return a page about the errors in `outcomes`, with the `media` of some, by id.
+
+    A run's page also shows its training and corpus, from the template's values in `about_run`.
+    """
+    worst = [
         {"outcome": outcome, "media": media.get(outcome.id), **_word_alignment(outcome)}
-        for outcome in worst
+        for outcome in worst_first(outcomes)[: config.rows]
     ]
     rates = tables["error_rates"]
-    curves = tables["curves"]
     return _load_template().render(
-        params=files.params,
+        params=params,
         tables=tables,
         limit=config.rows,
         rate_names=[name for name in rates.columns if f"{name}_low" in rates.columns],
         rates=[dict(zip(rates.columns, row, strict=True)) for row in rates.rows],
-        loss_plot=plot_curves(curves, ["train_loss", "dev_loss"], "loss per clip"),
-        error_plot=plot_curves(curves, _error_curves(curves), "greedy error rate (%)"),
-        unknown_share=_unknown_share(tables["corpus"]),
-        worst=worst_items,
-        audio_withheld=config.withholds_private_audio(corpus),
+        worst=worst,
         min_speakers=MIN_UNITS,
         max_seconds=MAX_SECONDS,
+        is_run=is_run,
+        **about_run,
     )
 
 

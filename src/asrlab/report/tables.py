@@ -38,18 +38,24 @@ def gather_tables(files: RunFiles) -> dict[str, Table]:
     training_summary = read_json(files.training_summary)
     rejected_on_import = [clip for _, clip in read_jsonl(files.rejected)]
     left_out = rejected_on_import + training_summary.pop("dropped")
-    dev = files.dev_outcomes
     return {
-        "error_rates": _error_rates(scores),
+        "error_rates": error_rate_table(scores),
         "curves": _read_curves(files.curves),
-        "training": _key_value_table(training_summary),
-        "speakers": breakdown.by_speaker(dev),
-        "durations": breakdown.by_duration(dev),
-        "confusions": breakdown.confusions(dev),
-        "worst": _worst_utterances(dev),
+        "training": key_value_table(training_summary),
+        **error_tables(files.dev_outcomes),
         "corpus": _corpus_sizes(files, list(scores), left_out),
-        "rejects": _left_out_clips(left_out),
-        "params": _key_value_table(files.params),
+        "rejects": left_out_table(left_out),
+        "params": key_value_table(files.params),
+    }
+
+
+def error_tables(outcomes: Sequence[Outcome]) -> dict[str, Table]:
+    """Return the tables that break down the errors of one set, by the names of their CSV files."""
+    return {
+        "speakers": breakdown.by_speaker(outcomes),
+        "durations": breakdown.by_duration(outcomes),
+        "confusions": breakdown.confusions(outcomes),
+        "worst": _worst_utterances(outcomes),
     }
 
 
@@ -78,7 +84,7 @@ def _escape_formula(cell: object) -> object:
     return cell
 
 
-def _error_rates(scores: Mapping[str, Mapping[str, Any]]) -> Table:
+def error_rate_table(scores: Mapping[str, Mapping[str, Any]]) -> Table:
     """Return a row for each set and decoder, with each rate in percent and its interval's ends.
 
     A rate is any figure that has an interval, as `wer` has `wer_interval`. So the rates of a new
@@ -110,7 +116,7 @@ def _parse_number(text: str) -> float | None:
     return int(text) if text.isdigit() else float(text)
 
 
-def _key_value_table(values: Mapping[str, Any]) -> Table:
+def key_value_table(values: Mapping[str, Any]) -> Table:
     """Return a row for each key. A value that is neither text nor a number is written as JSON."""
     rows = []
     for key, value in values.items():
@@ -126,7 +132,7 @@ def _worst_utterances(outcomes: Sequence[Outcome]) -> Table:
     return Table(_WORST_COLUMNS, rows)
 
 
-def _left_out_clips(clips: Sequence[Mapping[str, Any]]) -> Table:
+def left_out_table(clips: Sequence[Mapping[str, Any]]) -> Table:
     """Return the clips that were left out: those of scored sets first, and faulty ones first."""
 
     def order(clip: Mapping[str, Any]) -> tuple[bool, bool]:

@@ -103,6 +103,7 @@ class AcousticModel:
         config = bundle.config
         self.config = config
         self.rate = config.sample_rate
+        self.is_public = bundle.checkpoint is not None
         with blame(bundle.weights.with_name(CONFIG_FILE)):
             schema = registry.load("models", config.model).Config
             family = parse(schema, config.model_settings, f"models.{config.model}")

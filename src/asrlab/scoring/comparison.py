@@ -13,6 +13,7 @@ from typing import Any
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
+from asrlab.scoring.evaluation import ALL_CLIPS, MADE_BY
 from asrlab.scoring.intervals import ALPHA, estimate_difference, ranking_p_values
 from asrlab.scoring.outcomes import RATES, Outcome, column, estimate
 
@@ -34,10 +35,21 @@ class Run:
     outcomes: Mapping[tuple[str, str], Sequence[Outcome]]  # by set and decoder
     decoder: str
 
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether `evaluate` or `score` made it, and not the pipeline."""
+        return MADE_BY in self.params
+
     def on(self, set_name: str) -> Sequence[Outcome]:
-        """Return the chosen decoder's result for each utterance of a set."""
-        self._require("set", set_name, [name for name, _ in self.outcomes])
+        """Return the chosen decoder's result for each utterance of a set.
+
+        An evaluation of a corpus that names no sets stands for any set.
+        """
+        sets = [name for name, _ in self.outcomes]
         self._require("decoder", self.decoder, [decoder for _, decoder in self.outcomes])
+        if self.is_evaluation and (set_name == ALL_CLIPS or sets == [ALL_CLIPS]):
+            return [outcome for group in self.outcomes.values() for outcome in group]
+        self._require("set", set_name, sets)
         return self.outcomes.get((set_name, self.decoder), [])
 
     def _require(self, kind: str, wanted: str, present: list[str]) -> None:
@@ -47,11 +59,16 @@ class Run:
             raise AsrlabError(f"{self.name}: has no {kind} '{wanted}'; {suggest(wanted, choices)}")
 
 
+def default_set(runs: Sequence[Run]) -> str:
+    """Return the set to compare on if the user names none: dev, or all clips of evaluations."""
+    return ALL_CLIPS if all(run.is_evaluation for run in runs) else "dev"
+
+
 def compare_two(first: Run, second: Run, set_name: str, common: bool, top: int) -> dict[str, Any]:
     """Compare two runs on a set. Each difference is `second` less `first`.
 
-    On dev, the `top` utterances that changed most are listed. On any other set none are, since
-    studying its errors would let it steer the next experiment.
+    On dev, and on all clips of evaluations, the `top` utterances that changed most are listed. On
+    any other set none are, since studying its errors would let it steer the next experiment.
     """
     runs = [first, second]
     paired = _pair_utterances(runs, set_name, common)
@@ -60,18 +77,22 @@ def compare_two(first: Run, second: Run, set_name: str, common: bool, top: int) 
     comparison |= _difference(before, after, "wer")
     comparison["cer"] = _difference(before, after, "cer")
     comparison["changed"] = None
-    if set_name == "dev":
+    if set_name in ("dev", ALL_CLIPS):
         comparison["changed"] = _changed_utterances(before, after, top)
     return comparison
 
 
 def rank(runs: Sequence[Run], set_name: str, common: bool) -> dict[str, Any]:
-    """Order runs by dev WER, and give their figures on a set, each tested against the first run."""
-    paired = _pair_utterances(runs, "dev", common)
-    dev_errors = [sum(column(outcomes, "word_errors")) for outcomes in paired]
-    best_first = sorted(range(len(runs)), key=lambda index: dev_errors[index])
+    """Order runs by dev WER, and give their figures on a set, each tested against the first run.
+
+    Evaluations, which need have no dev set, are ordered on the set itself.
+    """
+    ranked_on = set_name if any(run.is_evaluation for run in runs) else "dev"
+    paired = _pair_utterances(runs, ranked_on, common)
+    totals = [sum(column(outcomes, "word_errors")) for outcomes in paired]
+    best_first = sorted(range(len(runs)), key=lambda index: totals[index])
     runs = [runs[index] for index in best_first]
-    if set_name == "dev":
+    if set_name == ranked_on:
         paired = [paired[index] for index in best_first]
     else:
         paired = _pair_utterances(runs, set_name, common)
@@ -84,7 +105,7 @@ def rank(runs: Sequence[Run], set_name: str, common: bool) -> dict[str, Any]:
         if entry["p_value"] is not None:
             entry["p_adjusted"] = max(p_value, entry["p_value"])  # never below the pair's own
             entry["significant"] = entry["p_adjusted"] < ALPHA
-    ranking["ranked_on"] = "dev"
+    ranking["ranked_on"] = ranked_on
     ranking["over_seeds"] = _average_over_seeds(ranking["runs"])
     return ranking
 
@@ -95,30 +116,40 @@ def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired
         {(outcome.id, outcome.reference): outcome for outcome in run.on(set_name)} for run in runs
     ]
     shared = sorted(set(tables[0]).intersection(*tables[1:]))
+    advice = _normalizer_advice(runs)
+    sets = "clips" if set_name == ALL_CLIPS else f"{set_name} sets"
     if not shared:
         raise AsrlabError(
             f"the runs share no {set_name} utterance with the same id and reference. "
-            "Compare runs with the same corpus, `sets` and `text` params."
+            f"Compare runs with the same corpus, `sets` and `text` params.{advice}"
         )
     for run, table in zip(runs[1:], tables[1:], strict=True):
         unshared = table.keys() ^ tables[0].keys()
         if unshared and not common:
             ids = sorted({utterance_id for utterance_id, _ in unshared})
             raise AsrlabError(
-                f"{runs[0].name} and {run.name} have different {set_name} sets: {first_few(ids)} "
+                f"{runs[0].name} and {run.name} have different {sets}: {first_few(ids)} "
                 f"differ in reference or are in one only. Add --common to use the {len(shared)} "
-                "utterances that all runs share."
+                f"utterances that all runs share.{advice}"
             )
     paired = [[table[key] for key in shared] for table in tables]
     _warn_of_other_audio(paired, set_name)
     return paired
 
 
+def _normalizer_advice(runs: Sequence[Run]) -> str:
+    """Return a sentence to end an error with, if evaluations differ in their normaliser."""
+    names = [str(run.params["normalizer"]) for run in runs if "normalizer" in run.params]
+    if len(set(names)) < 2:
+        return ""
+    return f" Their normalisers differ ({', '.join(names)}); give all the same options."
+
+
 def _warn_of_other_audio(paired: Paired, set_name: str) -> None:
     """Warn of utterances with the same id and reference in all runs, but not the same audio."""
     ids = []
     for versions in zip(*paired, strict=True):
-        if len(set(column(versions, "audio_digest"))) > 1:
+        if len(set(column(versions, "audio_digest")) - {""}) > 1:  # `score` may know none
             ids.append(versions[0].id)
     if ids:
         log.warning(
@@ -154,13 +185,14 @@ def _varied_params(runs: Sequence[Run]) -> list[str]:
     """Return the dotted keys whose values differ between runs, top-level keys first.
 
     A run that lacks the keys of another run's model or corpus does not differ in them: `model` or
-    `corpus` says it all.
+    `corpus` says it all. Nor does an evaluation differ in the params that it lacks.
     """
+    has_evaluation = any(run.is_evaluation for run in runs)
     all_keys = dict.fromkeys(key for run in runs for key in run.params)
     varied = []
     for key in all_keys:
         values = [run.params.get(key, _NOT_RECORDED) for run in runs]
-        if key.startswith(_SELECTED_SECTIONS):
+        if has_evaluation or key.startswith(_SELECTED_SECTIONS):
             values = [value for value in values if value is not _NOT_RECORDED]
         if any(value != values[0] for value in values):
             varied.append(key)

@@ -1,34 +1,39 @@
 """Scoring a file of hypotheses against a file of references."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.scoring.errors import score
-from asrlab.scoring.transcripts import read_transcripts
-from asrlab.text.normalize import TextConfig, normalize
+from asrlab.scoring.evaluation import Evaluation, Reference, evaluate_texts
+from asrlab.scoring.transcripts import read_records, read_transcripts
+
+# The keys of a JSON reference that are kept beside its text, and the types that they may have.
+_DETAILS: dict[str, Any] = {"set": str, "speaker": str, "duration": float, "audio_digest": str}
 
 
-def score_files(reference: Path, hypothesis: Path, exact: bool = False) -> dict[str, Any]:
-    """Return the WER, CER and edit counts of two transcript files, matched by id.
-
-    Both sides go through the default normaliser. With `exact`, it keeps case, punctuation and tags.
-    """
-    config = TextConfig()
-    if exact:
-        config = TextConfig(unicode_form="NFC", case="keep", punctuation="keep", tags="keep")
-    references = _read_normalized(reference, config)
-    hypotheses = _read_normalized(hypothesis, config)
+def evaluate_files(
+    reference: Path, hypothesis: Path, normalize: Callable[[str], str], params: Mapping[str, Any]
+) -> Evaluation:
+    """Score two transcript files, matched by id. `params` are to be recorded with the result."""
+    references = [_reference(key, record) for key, record in read_records(reference)]
+    hypotheses = read_transcripts(hypothesis)
     if not references:
         raise AsrlabError(f"{reference}: has no transcripts")
     with blame(hypothesis):
-        figures = score(references, hypotheses)
-    missing = [key for key in references if key not in hypotheses]
+        evaluation = evaluate_texts(references, hypotheses, normalize, params)
+    missing = [item.id for item in references if item.id not in hypotheses]
     if missing:
         log.warning("%s lacks %s; their words count as deleted", hypothesis, first_few(missing))
-    return figures
+    return evaluation
 
 
-def _read_normalized(path: Path, config: TextConfig) -> dict[str, str]:
-    return {key: normalize(text, config) for key, text in read_transcripts(path).items()}
+def _reference(key: str, record: Mapping[str, Any]) -> Reference:
+    """Return a transcript with those details of its record that have a usable value."""
+    details = {}
+    for name, kind in _DETAILS.items():
+        value = record.get(name)
+        if isinstance(value, kind) or type(value) is int:
+            details[name] = kind(value)
+    return Reference(key, record["text"], **details)

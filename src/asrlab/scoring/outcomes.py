@@ -14,6 +14,8 @@ from asrlab.scoring.errors import errors_by_utterance, total_errors
 from asrlab.scoring.intervals import Estimate, estimate_rate
 
 FORMAT_VERSION = 1
+OUTCOMES_FILE = "utterances.jsonl"
+PARAMS_FILE = "params.json"
 
 # For each error rate, the fields of `Outcome` with its numerator and its denominator.
 RATES = {"wer": ("word_errors", "words"), "cer": ("character_errors", "characters")}

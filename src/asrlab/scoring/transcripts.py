@@ -1,8 +1,9 @@
 """Reading transcripts by utterance id from JSON lines, Kaldi text or sclite's trn."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import parse_json_object, read_lines
@@ -19,15 +20,21 @@ LineParser = Callable[[str, str], tuple[str, str]]
 
 def read_transcripts(path: Path) -> dict[str, str]:
     """Return the raw text of each utterance id, in the order of the file."""
+    return {key: record["text"] for key, record in read_records(path)}
+
+
+def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each utterance's id and its record: the `text`, and any other keys of a JSON line."""
     lines = [(number, line) for number, line in read_lines(path) if not line.startswith(_COMMENT)]
     parse = _choose_parser(path, [line for _, line in lines])
-    texts: dict[str, str] = {}
+    seen = set()
     for number, line in lines:
-        key, text = parse(line, f"{path}, line {number}")
-        if key in texts:
-            raise AsrlabError(f"{path}, line {number}: the id '{key}' is used twice")
-        texts[key] = text
-    return texts
+        where = f"{path}, line {number}"
+        key, text = parse(line, where)
+        if key in seen:
+            raise AsrlabError(f"{where}: the id '{key}' is used twice")
+        seen.add(key)
+        yield key, parse_json_object(line, where) if parse is _parse_json else {"text": text}
 
 
 def _choose_parser(path: Path, lines: list[str]) -> LineParser:

@@ -22,6 +22,7 @@ from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 from asrlab.stages.vocab import make_phonemizer
+from asrlab.text.normalize import TextConfig, normalize
 
 SPEC = StageSpec(records_params=True)
 
@@ -59,7 +60,8 @@ def _score_decoder(
     clip's result. The phone error rate is there only if the model has a phone head.
     """
     records = {row["id"]: row for _, row in read_jsonl(paths.hypotheses(set_name, decoder))}
-    hypotheses = {clip_id: record["text"] for clip_id, record in records.items()}
+    text = job.settings("text", TextConfig)  # a model may write case and punctuation
+    hypotheses = {clip_id: normalize(record["text"], text) for clip_id, record in records.items()}
     figures, outcomes = score_set(clips, hypotheses, set_name, decoder)
     estimates = {rate: estimate(outcomes, rate) for rate in RATES}
     if any("phones" in record for record in records.values()):

@@ -64,6 +64,10 @@ class TextConfig(Settings):
         return self
 
 
+# Changes only invisible characters, spacing and the composition of accents.
+AS_WRITTEN = TextConfig(unicode_form="NFC", case="keep", punctuation="keep", tags="keep")
+
+
 def find_tags(text: str, config: TextConfig) -> list[str]:
     """Return the tags of a raw text, such as `[laughs]`; none if `config` keeps tags."""
     if config.tags == "keep":

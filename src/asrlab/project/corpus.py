@@ -1,0 +1,76 @@
+"""A corpus that a command names, read as the project in the working folder would read it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrlab.core import registry
+from asrlab.core.errors import AsrlabError
+from asrlab.core.machine import MachineConfig
+from asrlab.data.assembly import Assembly, assemble
+from asrlab.data.manifest import Rejected, Utterance, corpus_root
+from asrlab.pipeline.project import PARAMS, Project
+from asrlab.stages.job import find_input_file
+from asrlab.stages.manifests import read_frozen, read_items
+from asrlab.stages.params import Params, parse_entry
+from asrlab.text.normalize import TextConfig
+
+_FALLBACK_CORPUS = "custom"  # reads any layout that it can detect
+
+
+@dataclass(frozen=True)
+class NamedCorpus:
+    """A corpus's folder or list, its importer, and the settings to read it with."""
+
+    path: Path
+    kind: str  # the importer's name, such as `an4`
+    params: Params  # the project's, or else the defaults
+    machine: MachineConfig
+    is_the_projects: bool  # the project's pipeline reads this very corpus
+
+    @property
+    def root(self) -> Path:
+        """The folder that the clips' audio paths are relative to."""
+        return corpus_root(self.path)
+
+    def find_file(self, name: str) -> Path:
+        """Find a file that a param names, in the working folder or in the corpus."""
+        return find_input_file(name, Path(), self.root)
+
+    def read(self) -> Iterable[Utterance | Rejected]:
+        """List the corpus's clips, unchecked, and the rows that give none."""
+        config = parse_entry(self.params, "corpora", self.kind)
+        return read_items(self.kind, self.path, config, Path(), self.params.text)
+
+    def assemble(self, items: Iterable[Utterance | Rejected], text: TextConfig) -> Assembly:
+        """Check `items`, and form the sets that the pipeline would."""
+        sets = self.params.sets
+        frozen = read_frozen(sets, self.find_file)
+        return assemble(self.root, items, text, sets, frozen, self.machine.thread_count())
+
+
+def open_corpus(path: Path, kind: str | None) -> NamedCorpus:
+    """Return the corpus at `path`. With no `kind`, that is told from its files."""
+    params = Params()
+    machine = MachineConfig()
+    is_the_projects = False
+    if PARAMS.is_file() and Path("dvc.yaml").is_file():
+        project = Project()
+        params = project.params
+        machine = project.machine
+        is_the_projects = project.corpus_path.resolve() == path.resolve()
+    if not path.exists():
+        raise AsrlabError(f"{path}: no such folder or file")
+    kind = kind or (params.corpus if is_the_projects else _detect_kind(path))
+    registry.require("corpora", kind, "--corpus")
+    return NamedCorpus(path, kind, params, machine, is_the_projects)
+
+
+def _detect_kind(path: Path) -> str:
+    """Return the name of the corpus module that recognises the folder `path` as its own."""
+    if path.is_dir():
+        for name in registry.names("corpora"):
+            module = registry.load("corpora", name)
+            if hasattr(module, "recognises") and module.recognises(path):
+                return name
+    return _FALLBACK_CORPUS
