@@ -20,7 +20,8 @@ def clip(key, text, speaker="", duration=1.5, **more):
 def score_run(folder, dev, test=None, **params):
     """`dev` and `test` pair each clip with its hypothesis from `beam`. `greedy` gives none."""
     folder.mkdir(exist_ok=True)
-    params = {"corpus": "custom", "model": "u2", "decoders": ["beam"], "sets": {}} | params
+    defaults = {"corpus": "custom", "model": "u2", "decoders": ["beam"], "sets": {}, "text": {}}
+    params = defaults | params
     with chdir(folder):
         for name, pairs in {"dev": dev, "test": test or dev[:9]}.items():
             write_manifest(paths.manifest(name), [said for said, _ in pairs])

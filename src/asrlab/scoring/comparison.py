@@ -133,7 +133,12 @@ def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired
                 f"utterances that all runs share.{advice}"
             )
     paired = [[table[key] for key in shared] for table in tables]
-    _warn_of_other_audio(paired, set_name)
+    with_audio = [
+        outcomes
+        for run, outcomes in zip(runs, paired, strict=True)
+        if not run.is_evaluation or any(column(outcomes, "audio_digest"))  # `score` may know none
+    ]
+    _warn_of_other_audio(with_audio, set_name)
     return paired
 
 
@@ -149,7 +154,7 @@ def _warn_of_other_audio(paired: Paired, set_name: str) -> None:
     """Warn of utterances with the same id and reference in all runs, but not the same audio."""
     ids = []
     for versions in zip(*paired, strict=True):
-        if len(set(column(versions, "audio_digest")) - {""}) > 1:  # `score` may know none
+        if len(set(column(versions, "audio_digest"))) > 1:
             ids.append(versions[0].id)
     if ids:
         log.warning(
