@@ -152,6 +152,7 @@ stages:
       - data/lm/lm.arpa
       - data/lm/lm.ngrams
       - data/lexicon
+      - data/pretrained
       - results/train/model.safetensors
       - results/train/config.json
     params:
@@ -173,6 +174,7 @@ stages:
       - data/lm/lm.arpa
       - data/lm/lm.ngrams
       - data/lexicon
+      - data/pretrained
       - results/train/model.safetensors
       - results/train/config.json
       - results/tune.json

@@ -77,6 +77,7 @@ rule tune:
         "data/lm/lm.arpa",
         "data/lm/lm.ngrams",
         "data/lexicon",
+        "data/pretrained",
         "results/train/model.safetensors",
         "results/train/config.json",
     output:
@@ -99,6 +100,7 @@ rule bundle:
         "data/lm/lm.arpa",
         "data/lm/lm.ngrams",
         "data/lexicon",
+        "data/pretrained",
         "results/train/model.safetensors",
         "results/train/config.json",
         "results/tune.json",

@@ -185,6 +185,15 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    """Make `target` a hard link to a file, which takes no space, or failing that a copy."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # another file system, or one without hard links
+        shutil.copyfile(source, target)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Write a file atomically, making its folder if need be."""
     with atomic(path) as partial:

@@ -49,8 +49,8 @@ def load_backend(
         model.load_checkpoint(bundle.checkpoint, tokenizers)
     else:
         mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
-        weights = without_frame_loss(read_weights(bundle.weights))  # if made from a checkpoint
-        load_weights(model, weights, mismatch)
+        weights = read_weights(bundle.weights, bundle.pretrained)
+        load_weights(model, without_frame_loss(weights), mismatch)  # if made from a checkpoint
     frontend = Frontend.load(bundle.normalizer, features, rate)
     encoder = TorchEncoder(frontend, model, InferencePrecision.choose(precision, torch_device))
     encoder.precision.cast_weights(model)

@@ -5,10 +5,9 @@ before earlier stages have run. A job whose inputs turn out unchanged gets its o
 """
 
 import os
-import shutil
 from pathlib import Path
 
-from asrlab.core.files import atomic, remove
+from asrlab.core.files import atomic, link_or_copy, remove
 from asrlab.pipeline.graph import Stage
 from asrlab.pipeline.project import STATE
 
@@ -63,7 +62,4 @@ def _link(source: Path, target: Path) -> None:
         for child in source.glob("[!.]*"):
             _link(child, target / child.name)
         return
-    try:
-        os.link(source.resolve(), target)
-    except OSError:  # a file system without hard links
-        shutil.copyfile(source, target)
+    link_or_copy(source, target)

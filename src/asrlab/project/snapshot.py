@@ -29,7 +29,7 @@ def bundle_checkpoint(
     """
     from asrlab.models.frame_loss import without_frame_loss
     from asrlab.nn.weights import write_weights
-    from asrlab.training.checkpoint import PARTS, open_checkpoint
+    from asrlab.training.checkpoint import PARTS, Checkpoints, open_checkpoint
 
     require_free(out)
     state, progress, run_folder = open_checkpoint(checkpoint)
@@ -42,7 +42,8 @@ def bundle_checkpoint(
     config = parts.config.model_copy(update={"lineage": lineage, "decoders": decoders})
     with tempfile.TemporaryDirectory(prefix="asrlab-") as temporary:
         weights = Path(temporary, "weights")
-        write_weights(weights, without_frame_loss(state.get("average", state["model"])))
+        tensors = without_frame_loss(state.get("average", state["model"]))
+        write_weights(weights, tensors, Checkpoints(run_folder).fetched)
         arpa = None
         if lm:
             arpa = Path(temporary, LM_FILE)

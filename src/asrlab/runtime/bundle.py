@@ -8,7 +8,8 @@ from typing import Any
 from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version
-from asrlab.core.files import atomic, read_json, write_json
+from asrlab.core.files import atomic, link_or_copy, read_json, write_json
+from asrlab.runtime.weight_references import FETCHED_FOLDER, read_references
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, SUBWORD_UNITS, TEXT_FILE, Unit
 
@@ -57,6 +58,7 @@ class Bundle:
     export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
     lexicon: Path | None = None  # a folder of pronunciations, for the lexicon search
     checkpoint: Path | None = None  # a public model's folder, which takes the place of `weights`
+    pretrained: Path | None = None  # the fetched checkpoint's folder, which `weights` may refer to
 
 
 def mapped_lm_path(arpa_path: Path) -> Path:
@@ -97,7 +99,8 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
     if bundle.lexicon:
         for path in _lexicon_files(bundle.lexicon):
             files[f"{LEXICON_FOLDER}/{path.name}"] = path
-    for path in files.values():
+    fetched = _fetched_files(bundle) if with_weights else []
+    for path in [*files.values(), *fetched]:
         if not path.is_file():
             raise AsrlabError(f"{path}: is missing, and the bundle needs it")
     with atomic(folder) as partial:
@@ -105,6 +108,16 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
         for name, path in files.items():
             (partial / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(path, partial / name)
+        for path in fetched:
+            link_or_copy(path, partial / FETCHED_FOLDER / path.name)
+
+
+def _fetched_files(bundle: Bundle) -> list[Path]:
+    """Return the files of the fetched checkpoint that hold some of the bundle's weights."""
+    if not bundle.pretrained:
+        return []
+    names = {reference.file for reference in read_references(bundle.weights).values()}
+    return [bundle.pretrained / name for name in sorted(names)]
 
 
 def require_free(folder: Path) -> None:
@@ -134,4 +147,6 @@ def read_bundle(folder: Path, exports: bool = True) -> Bundle:
     export = folder / EXPORT_FILE if is_export else None
     lexicon = find_lexicon(folder / LEXICON_FOLDER)
     weights = folder / WEIGHTS_FILE
-    return Bundle(config, weights, folder / NORMALIZER_FILE, folder, lm, export, lexicon)
+    normalizer = folder / NORMALIZER_FILE
+    fetched = folder / FETCHED_FOLDER
+    return Bundle(config, weights, normalizer, folder, lm, export, lexicon, pretrained=fetched)

@@ -38,5 +38,12 @@ def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
     `decoding` has the keys of the bundle's config that training does not set.
     """
     config = parse(BundleConfig, {**read_json(paths.MODEL_CONFIG), **decoding})
-    lexicon = find_lexicon(paths.LEXICON)
-    return Bundle(config, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB, paths.LM, lexicon=lexicon)
+    return Bundle(
+        config,
+        paths.WEIGHTS,
+        paths.NORMALIZER,
+        paths.VOCAB,
+        paths.LM,
+        lexicon=find_lexicon(paths.LEXICON),
+        pretrained=paths.PRETRAINED,
+    )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrlab.core.errors import blame
-from asrlab.core.files import digest_value, remove, write_json, write_text
+from asrlab.core.files import atomic, digest_value, link_or_copy, remove, write_json, write_text
 from asrlab.core.progress import progress
 from asrlab.data.augmentation import files_behind
 from asrlab.data.manifest import Rejected
@@ -16,6 +16,7 @@ from asrlab.training.config import TrainingConfig
 
 if TYPE_CHECKING:
     from asrlab.runtime.bundle import BundleConfig
+    from asrlab.training.checkpoint import Checkpoints
     from asrlab.training.loop import Trainer
 
 _KEY_CHARACTERS = 8  # of the job's digest, in the name of a TensorBoard run
@@ -71,6 +72,9 @@ def run(job: Job) -> None:
             model, data, settings, distributed, job.machine, job.checkpoint_dir, setup
         )
         trainer.state.lineage = lineage
+    if distributed.is_rank_zero:
+        _prepare_checkpoint_dir(trainer.checkpoints, description)
+    distributed.barrier()
     if not trainer.resume() and job.param("continue_from"):
         with blame("continue_from"):
             trainer.continue_from(job.input_path(job.param("continue_from")))
@@ -78,8 +82,6 @@ def run(job: Job) -> None:
     facts = summary.describe_run(description.model, trainer, loaded.kept)
     summary.log_start(facts, trainer)
     warn_of_idle_ranks([clip.utterance.duration for clip in loaded.kept], settings, distributed)
-    if distributed.is_rank_zero:
-        _prepare_checkpoint_dir(job.checkpoint_dir, description)
     trainer.run(_tensorboard_dir(job))
     if distributed.is_rank_zero:
         with progress("writing the model", None):
@@ -100,16 +102,22 @@ def _tensorboard_dir(job: Job) -> Path:
     return job.home / "logs/tensorboard" / name
 
 
-def _prepare_checkpoint_dir(folder: Path, description: "BundleConfig") -> None:
-    """Delete half-written files, and add what turns any checkpoint in `folder` into a bundle."""
+def _prepare_checkpoint_dir(checkpoints: "Checkpoints", description: "BundleConfig") -> None:
+    """Delete half-written files, and add what turns any of the checkpoints into a bundle."""
     from asrlab.runtime.bundle import Bundle, write_bundle
     from asrlab.training.checkpoint import PARTS
 
+    folder = checkpoints.folder
     for leftover in folder.glob(".*.partial"):
         remove(leftover)
     if not (folder / PARTS).is_dir():
         parts = Bundle(description, paths.WEIGHTS, paths.NORMALIZER, paths.VOCAB)
         write_bundle(folder / PARTS, parts, with_weights=False)
+    fetched_files = sorted(paths.PRETRAINED.glob("*.safetensors"))
+    if fetched_files and not checkpoints.fetched.folder.is_dir():
+        with atomic(checkpoints.fetched.folder) as partial:
+            for file in fetched_files:
+                link_or_copy(file, partial / file.name)
 
 
 def _write_results(
@@ -121,10 +129,10 @@ def _write_results(
     from asrlab.training import summary
     from asrlab.training.checkpoint import FAMILY_CACHE
 
-    remove(trainer.checkpoints.folder / FAMILY_CACHE)
     weights, chosen_steps = trainer.chosen_weights()
+    remove(trainer.checkpoints.folder / FAMILY_CACHE)
     summary.log_outcome(trainer, chosen_steps)
-    write_weights(paths.WEIGHTS, weights)
+    write_weights(paths.WEIGHTS, weights, trainer.checkpoints.fetched)
     write_text(paths.CURVES, summary.format_curves(trainer.state.curves))
     outcome = summary.describe_outcome(trainer, dropped, chosen_steps)
     write_json(paths.TRAINING_SUMMARY, facts | outcome)

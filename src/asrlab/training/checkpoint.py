@@ -14,8 +14,10 @@ from torch import Tensor
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, check_version
 from asrlab.core.files import atomic
+from asrlab.nn.weights import FetchedWeights
+from asrlab.runtime.weight_references import FETCHED_FOLDER, as_metadata, read_references
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # that of a file which refers to fetched weights; any other is still of 1
 PARTS = "model"  # the folder beside the checkpoints that holds all of a bundle but its weights
 FAMILY_CACHE = "cache"  # the folder there for what a family computes while it prepares batches
 _STEP_DIGITS = 8  # in a file's name
@@ -23,6 +25,7 @@ _STEP_DIGITS = 8  # in a file's name
 # A checkpoint's tensors, by group and then by name. The groups are "model", "average" (the moving
 # average of the weights), "optimizer" and "tally" (the counters of `TrainStep`).
 TensorGroups = dict[str, dict[str, Tensor]]
+_WEIGHT_GROUPS = ("model", "average")
 Kind = Literal["step", "best"]
 
 
@@ -43,21 +46,32 @@ class DamagedError(AsrlabError):
     """A file is not a whole checkpoint."""
 
 
-def save_checkpoint(path: Path, groups: TensorGroups, run_state: RunState) -> None:
-    """Write the tensors, with the run's state and a checksum of both in the file's metadata."""
+def save_checkpoint(
+    path: Path, groups: TensorGroups, run_state: RunState, fetched: FetchedWeights | None = None
+) -> None:
+    """Write the tensors, with the run's state and a checksum of both in the file's metadata.
+
+    Weights that are as in the checkpoint `fetched` are only referred to.
+    """
     tensors = {
         f"{group}.{name}": tensor.detach().cpu().contiguous()
         for group, named in groups.items()
         for name, tensor in named.items()
     }
+    weights = {key: tensors[key] for key in tensors if key.partition(".")[0] in _WEIGHT_GROUPS}
+    references = fetched.find(weights) if fetched else {}
+    for key in references:
+        del tensors[key]
     stored = asdict(run_state)
     if not run_state.cursors:
         del stored["cursors"]  # so that a version without cursors can read the file
     state_json = json.dumps(stored)
-    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors, state_json)}
+    version = FORMAT_VERSION if references else 1
+    header = {"format_version": version, "crc32": _checksum(tensors, state_json)}
+    metadata = {"asrlab": json.dumps(header), "progress": state_json, **as_metadata(references)}
     try:
         with atomic(path) as partial:
-            save_file(tensors, partial, {"asrlab": json.dumps(header), "progress": state_json})
+            save_file(tensors, partial, metadata)
     except (SafetensorError, OSError) as error:
         raise AsrlabError(
             f"{path}: cannot be written ({error}). Earlier checkpoints are kept: make room, or "
@@ -78,6 +92,11 @@ def load_checkpoint(path: Path) -> tuple[TensorGroups, RunState]:
         run_state = RunState(**json.loads(state_json))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path}: is damaged, or not a checkpoint ({error})") from None
+    try:
+        references = read_references(path)
+    except AsrlabError as error:
+        raise DamagedError(str(error)) from None
+    tensors |= Checkpoints(path.parent).fetched.read(references)
     groups: TensorGroups = {}
     for key, tensor in tensors.items():
         group, name = key.split(".", 1)
@@ -99,6 +118,11 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.fetched = FetchedWeights(folder / PARTS / FETCHED_FOLDER)
+
+    def save(self, kind: Kind, groups: TensorGroups, run_state: RunState) -> None:
+        """Write the file of this kind for the step at which `run_state` stands."""
+        save_checkpoint(self.path(kind, run_state.step), groups, run_state, self.fetched)
 
     def path(self, kind: Kind, step: int) -> Path:
         return self.folder / f"{kind}-{step:0{_STEP_DIGITS}}.safetensors"
@@ -130,6 +154,16 @@ class Checkpoints:
                     ) from None
                 log.warning("%s; falling back to the one before", error)
         return None
+
+    def copy_best(self, other: "Checkpoints", until: int) -> None:
+        """Take over another run's `best` files up to the step `until`, but for damaged ones."""
+        for step in other.steps("best"):
+            if step > until:
+                continue
+            try:
+                self.save("best", *load_checkpoint(other.path("best", step)))
+            except DamagedError as error:
+                log.warning("%s; it is left out", error)
 
     def remove_except(self, kind: Kind, kept: set[int]) -> None:
         """Delete the files of this kind whose step is not in `kept`."""

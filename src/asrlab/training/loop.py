@@ -1,6 +1,5 @@
 """The one training loop. It knows a model only as an `AsrModel`, and clips as a `ClipSource`."""
 
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from asrlab.models.base import AsrModel
 from asrlab.models.frame_loss import without_frame_loss
 from asrlab.models.preparation import BatchPreparer
 from asrlab.training.added_losses import add_frame_loss, build_ctc_crf
-from asrlab.training.checkpoint import Checkpoints, RunState, open_checkpoint, save_checkpoint
+from asrlab.training.checkpoint import Checkpoints, RunState, open_checkpoint
 from asrlab.training.continuing import RunSetup, allowed_changes
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.interruption import Interruption
@@ -30,7 +29,12 @@ from asrlab.training.loader import MicroBatches, TrainLoader
 from asrlab.training.memory import explaining_out_of_memory, largest_dev_batches
 from asrlab.training.monitor import Monitor, open_monitor
 from asrlab.training.schedules import lr_factor
-from asrlab.training.selection import average_best, is_out_of_patience, ranked_steps
+from asrlab.training.selection import (
+    average_best,
+    is_out_of_patience,
+    no_worse_than_start,
+    ranked_steps,
+)
 from asrlab.training.settings import TrainingSettings
 from asrlab.training.step import TrainStep
 from asrlab.training.validation import transcribe_batch, validate
@@ -143,7 +147,7 @@ class Trainer:
         state.setup = self.state.setup
         self._adopt(state)
         if self._distributed.is_rank_zero:
-            self._copy_best_files(Checkpoints(folder))
+            self.checkpoints.copy_best(Checkpoints(folder), state.step)  # to be averaged
         log.info("continuing %s from step %d of %d", path, state.step, self.total_steps)
         if self._is_done():
             log.warning("that leaves nothing to train; raise epochs or selection.patience")
@@ -161,13 +165,6 @@ class Trainer:
         if state.cursors and len(state.cursors) != self._distributed.size:
             return False
         return state.batch < self.data.source.steps_in_epoch(state.epoch)
-
-    def _copy_best_files(self, other: Checkpoints) -> None:
-        """Copy another run's `best` files up to the current step, so that they can be averaged."""
-        for step in other.steps("best"):
-            if step <= self.state.step:
-                self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(other.path("best", step), self.checkpoints.path("best", step))
 
     def run(self, tensorboard: Path | None = None) -> None:
         """Train to the end. SIGTERM or Ctrl-C ends the process, after a checkpoint."""
@@ -188,6 +185,8 @@ class Trainer:
             if not self._is_done():
                 with monitor.paused():
                     self._probe_memory()
+                if state.lineage and not state.step and self.settings.selection.evaluate != "never":
+                    self._evaluate(0, monitor)  # the weights that training must not fall behind
                 self._train(total, monitor, interruption)
             if not state.curves:
                 self._evaluate(0, monitor)
@@ -331,10 +330,10 @@ class Trainer:
             data = self.data
             with self.train_step.evaluation_weights(), monitor.paused():
                 row |= self._validate(data.dev)
-                if self._distributed.is_rank_zero and state.step in self._best_steps(state.step):
+                is_kept = state.step in (0, *self._best_steps(state.step))
+                if self._distributed.is_rank_zero and is_kept:
                     data.watched.require_unchanged()
-                    path = self.checkpoints.path("best", state.step)
-                    save_checkpoint(path, {"model": self.model.state_dict()}, state)
+                    self.checkpoints.save("best", {"model": self.model.state_dict()}, state)
         monitor.log_evaluation(row, state.step > settings.schedule.warmup_steps)
 
     def _best_steps(self, until: int) -> list[int]:
@@ -367,22 +366,35 @@ class Trainer:
         self.data.watched.require_unchanged()
         checkpoints = self.checkpoints
         with progress("saving a checkpoint", None):
-            save_checkpoint(checkpoints.path("step", state.step), self.train_step.state(), state)
+            checkpoints.save("step", self.train_step.state(), state)
         saved = [step for step in checkpoints.steps("step") if step <= state.step]
         kept = saved[-self._machine.keep_last :]
         checkpoints.remove_except("step", set(kept))
         kept_best = {best for step in kept for best in self._best_steps(step)}
-        checkpoints.remove_except("best", kept_best)
+        checkpoints.remove_except("best", {0, *kept_best})
 
     def chosen_weights(self) -> tuple[Mapping[str, Tensor], list[int]]:
         """Return the weights that `selection` asks for, and the steps that they come from.
 
-        Only rank 0 may call this, after `run`.
+        They are no worse on dev than any that the run started from. Only rank 0 may call this,
+        after `run`.
         """
+        selection = self.settings.selection
         saved = self.checkpoints.steps("best")
         candidates = [step for step in self._best_steps(self.state.step) if step in saved]
-        weights, steps = average_best(self.checkpoints, candidates, self.settings.selection.average)
-        if steps:
-            return without_frame_loss(weights), steps
-        tensors = self.train_step.state()
-        return without_frame_loss(tensors["average"] or tensors["model"]), [self.state.step]
+        weights, steps = average_best(self.checkpoints, candidates, selection.average)
+        if not steps:
+            tensors = self.train_step.state()
+            weights = tensors["average"] or tensors["model"]
+            steps = [self.state.step]
+        chosen, steps = no_worse_than_start(
+            (weights, steps), self.checkpoints, self.state.curves, selection.metric, self._try_alone
+        )
+        return without_frame_loss(chosen), steps
+
+    def _try_alone(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
+        """Give the model `weights`, and return their dev figures without the other ranks' help."""
+        self.model.load_state_dict(weights)
+        data = self.data
+        alone = DistributedContext(self._distributed.device)
+        return validate(self.model, data.preparer, data.dev, data.dev_reader, self.settings, alone)

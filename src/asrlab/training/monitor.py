@@ -95,9 +95,8 @@ class Monitor:
         self._plot("epoch", step, figures)
         seconds_per_step = (time.monotonic() - self._started) / max(1, step - self._first_step)
         time_left = timedelta(seconds=round(seconds_per_step * (self._total_steps - step)))
-        log.info(
-            "epoch %s/%d  %s  (%s left)", row["epoch"], self._epochs, _format(figures), time_left
-        )
+        outlook = f"{time_left} left" if step else "before training"
+        log.info("epoch %s/%d  %s  (%s)", row["epoch"], self._epochs, _format(figures), outlook)
 
         should_give_tokens = is_warmed_up or step == self._total_steps
         if row.get("dev_blank") == 100 and should_give_tokens and not self._warned_of_blanks:

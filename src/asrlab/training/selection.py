@@ -1,6 +1,6 @@
 """Choosing weights by dev figures. All follows from the curves, so resuming changes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
 
@@ -18,8 +18,11 @@ _MIN_DEV_SECONDS = 15 * 60
 
 
 def ranked_steps(curves: Curves, config: SelectionConfig) -> list[int]:
-    """Return the evaluated steps, best first. Ties go to the lower loss, then the earlier step."""
-    rows = [row for row in curves if "dev_loss" in row]
+    """Return the evaluated steps after the start, best first.
+
+    Ties go to the lower loss, then the earlier step.
+    """
+    rows = [row for row in curves if "dev_loss" in row and row["step"] > 0]
     rows.sort(key=lambda row: (dev_figure(row, config.metric), row["dev_loss"]))
     return [int(row["step"]) for row in rows]
 
@@ -28,6 +31,14 @@ def dev_figure(row: Mapping[str, float], metric: str) -> float:
     """Return a row's figure for `metric`. With phones alone, phone error stands for WER and CER."""
     column = f"dev_{metric}"
     return row[column] if column in row else row["dev_per"]
+
+
+def figure_at(curves: Curves, step: int, metric: str) -> float | None:
+    """Return the dev figure of the weights at `step`, or None if they were not evaluated."""
+    for row in curves:
+        if row["step"] == step and "dev_loss" in row:
+            return dev_figure(row, metric)
+    return None
 
 
 def sample_dev(
@@ -57,6 +68,39 @@ def is_out_of_patience(curves: Curves, config: SelectionConfig) -> bool:
     steps = ranked_steps(curves, config)
     evaluations_since_best = sum(step > steps[0] for step in steps)
     return evaluations_since_best >= config.patience
+
+
+def no_worse_than_start(
+    chosen: tuple[Mapping[str, Tensor], list[int]],
+    checkpoints: Checkpoints,
+    curves: Curves,
+    metric: str,
+    validate: Callable[[Mapping[str, Tensor]], Mapping[str, float]],
+) -> tuple[Mapping[str, Tensor], list[int]]:
+    """Return the `chosen` weights and their steps, unless they are worse on dev than at step 0.
+
+    Then the best of those steps takes their place, or step 0 itself. `validate` gives the dev
+    figures of weights that the curves lack, such as a mean.
+    """
+    weights, steps = chosen
+    at_start = figure_at(curves, 0, metric)
+    if at_start is None:
+        return chosen
+    figure = figure_at(curves, steps[0], metric) if len(steps) == 1 else None
+    if figure is None:
+        figure = dev_figure(validate(weights), metric)
+    if figure <= at_start:
+        return chosen
+    figures = {step: figure_at(curves, step, metric) for step in [0, *steps]}
+    ranking = [(value, step) for step, value in figures.items() if value is not None]
+    _, best_step = min(ranking)
+    log.warning(
+        "the trained weights have a dev %s of %g, against %g at the start, so the model takes "
+        "those of step %d instead. Try a lower lr, or selection.average: 1 to keep the best.",
+        *(metric, figure, at_start, best_step),
+    )
+    tensors, _ = load_checkpoint(checkpoints.path("best", best_step))
+    return tensors["model"], [best_step]
 
 
 def average_best(

@@ -60,17 +60,20 @@ def describe_outcome(
 
 def log_outcome(trainer: Trainer, chosen_steps: Sequence[int]) -> None:
     """Say which weights were chosen if not the last, and warn if the model has learnt nothing."""
-    if list(chosen_steps) != [trainer.state.step]:
-        steps = ", ".join(map(str, chosen_steps))
+    steps = ", ".join(map(str, chosen_steps))
+    if len(chosen_steps) > 1:
         log.info("the model is the mean of the weights at steps %s", steps)
+    elif chosen_steps[0] != trainer.state.step:
+        log.info("the model has the weights of step %s", steps)
     errors = [dev_figure(row, "cer") if "dev_loss" in row else 0 for row in trainer.state.curves]
     if min(errors) >= _HOPELESS_CER:
         log.warning("the model gives almost nothing right on dev; try more epochs or another lr")
 
 
 def format_curves(curves: Curves) -> str:
-    """Return the curves as CSV, with the columns in the order in which they first occur."""
-    columns = list(dict.fromkeys(column for row in curves for column in row))
+    """Return the curves as CSV, with the columns in the order of the row that has the most."""
+    fullest_first = sorted(curves, key=len, reverse=True)
+    columns = list(dict.fromkeys(column for row in fullest_first for column in row))
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
