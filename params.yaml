@@ -466,3 +466,17 @@ models:
     architecture: {}          # filled in from the checkpoint's config.json
     generation: {}            # changes to the checkpoint's generation_config.json
     vocabulary: {}            # filled in from the checkpoint's tokenizer
+    lr_share: 0.1             # factor on lr, so that the default lr suits adapters
+    lora:                     # Low-rank adapters (LoRA)
+      rank: 32                # rank of each adapter; 0: no adapters, and all weights learn
+      alpha: 64               # an adapter's output is scaled by alpha / rank
+      dropout: 0.0            # dropout probability of an adapter's input
+      # the linear layers of each block that get an adapter
+      layers: [q_proj, k_proj, v_proj, out_proj, fc1, fc2]
+      frozen_blocks: 0        # encoder blocks, from the bottom, that get no adapters
+    windows:                  # How training clips are packed into windows
+      single_share: 0.1       # share of windows with one clip; 1: no packing
+      no_speech_share: 0.03   # share of windows with generated noise alone
+      # share of windows learnt with time tokens; of those with one clip, half that
+      timed_share: 0.6
+      pause_seconds: 0.3      # mean silence before each clip of a window

@@ -98,7 +98,7 @@ def test_windows_hold_every_clip_once_with_their_texts_in_order(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "changes"), [("two_views", {}), ("windows", {"window_seconds": 2})]
+    ("family", "changes"), [("two_views", {}), ("windows", {"packed_seconds": 2})]
 )
 def test_a_family_with_its_own_batches_learns_and_resumes_exactly(family, changes, tmp_path):
     unbroken = finish(make_trainer(tmp_path / "a", family, changes, epochs=4))

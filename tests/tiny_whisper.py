@@ -16,7 +16,9 @@ MERGES = [("Ġ", "g"), ("Ġg", "o"), ("Ġ", "l"), ("e", "f"), ("Ġl", "ef"), ("�
 _CONTROLS = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps"]
 
 
-def write_tiny_whisper(folder, seconds=30, width=32, multilingual=True, seed=0, init_std=0.02):
+def write_tiny_whisper(
+    folder, seconds=30, width=32, multilingual=True, seed=0, init_std=0.02, max_tokens=448
+):
     """Write the checkpoint of a model whose window lasts `seconds`, and return `folder`.
 
     With an `init_std` of about 0.3, its random texts depend on the audio.
@@ -38,6 +40,7 @@ def write_tiny_whisper(folder, seconds=30, width=32, multilingual=True, seed=0, 
         vocab_size=len(tokens) + frames + 1,
         d_model=width,
         max_source_positions=frames,
+        max_target_positions=max_tokens,
         init_std=init_std,
         begin_suppress_tokens=None,
         **{f"{part}_{key}": size for part in ("encoder", "decoder") for key, size in sizes.items()},
@@ -47,7 +50,7 @@ def write_tiny_whisper(folder, seconds=30, width=32, multilingual=True, seed=0, 
         torch.manual_seed(seed)
         transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
     generation = shared | {
-        "max_length": 448,
+        "max_length": max_tokens,
         "suppress_tokens": [*b"#()[]", *range(ids["startoftranscript"], ids["notimestamps"])],
         "begin_suppress_tokens": [ord(" "), ids["endoftext"]],
         "no_timestamps_token_id": ids["notimestamps"],
@@ -70,7 +73,7 @@ def write_tiny_whisper(folder, seconds=30, width=32, multilingual=True, seed=0, 
 
 def load_whisper(checkpoint, **settings):
     """Return the family's model, in evaluation mode, with the weights of a checkpoint's folder."""
-    config = family_config("whisper", settings)
+    config = family_config("whisper", {"lora": {"rank": 0}} | settings)
     config, features, _ = resolve_family(config, FeatureConfig(), 16000, checkpoint)
     model = build_model("whisper", config, features.mels, {"text": len(config.tokenizer())})
     model.load_checkpoint(checkpoint, {})

@@ -76,7 +76,7 @@ def make_trainer(
     letters = [BLANK, *"abcdefghijk"]
     tokenizers = {head: Vocabulary("char", letters[: SIZES[head]]) for head in model.config.heads()}
     clips = [noise_example(number, tokenizers) for number in range(len(TEXTS))]
-    settings = _loop_settings(settings)
+    settings = loop_settings(settings)
 
     frontend = Frontend(features, RATE, None).to(distributed.device)
     context = PreparationContext(
@@ -95,7 +95,7 @@ def make_trainer(
     return Trainer(model, data, settings, distributed, MachineConfig(**local or {}), folder, setup)
 
 
-def _loop_settings(changes):
+def loop_settings(changes):
     """Return the settings of a short run. Sections in `changes` are dicts, but for `schedule`."""
     values = {
         "seed": 1,

@@ -16,6 +16,7 @@ from asrlab.data.manifest import SPLITS, Rejected, Utterance
 from asrlab.data.splits import SetsConfig, Splitter, map_subsets
 from asrlab.data.subsets import standard_set
 from asrlab.text.normalize import TextConfig, find_tags, normalize
+from asrlab.text.written import written_form
 
 CLIPS_PER_TASK = 64  # that a thread decodes at a time
 _MAX_OVERLAP_SECONDS = 0.1  # that a training clip may share with a scored clip
@@ -149,7 +150,7 @@ def _fill_sets(
             continue
 
         tags = find_tags(clip.text, text)
-        clip = replace(clip, text=normalize(clip.text, text))
+        clip = replace(clip, text=normalize(clip.text, text), written=written_form(clip.text, text))
         doubt = find_doubt(clip, tags, entry.is_silent)
         if doubt and set_name == "train":
             corpus.rejected.append(doubt)

@@ -13,12 +13,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from asrlab.audio.augment import Augmentation, draw_effects, length_at_speed, perturb
 from asrlab.audio.loading import Samples
+from asrlab.audio.non_speech import generate_non_speech
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import read_ahead
 from asrlab.data.audio_cache import AudioCache
 from asrlab.data.clips import load_training_clip
 from asrlab.data.deferred_effects import DeferredEffects, apply_host_effects, collate_effects
-from asrlab.data.examples import Excerpt
+from asrlab.data.examples import Excerpt, Pause
 from asrlab.data.manifest import Utterance
 from asrlab.data.padding import pad_samples
 
@@ -27,7 +28,7 @@ __all__ = ["AudioReader", "AudioRequest", "HostAudio", "pad_samples"]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # For each row of a batch: the audio to join end to end, and the seed of its augmentation.
-AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt], int]]
+AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt | Pause], int]]
 
 
 class HostAudio(NamedTuple):
@@ -60,16 +61,21 @@ class AudioReader:
             return self.cache.read(clip)
         return load_training_clip(self.root, clip, self.rate)
 
-    def _load_part(self, part: Utterance | Excerpt) -> Samples:
-        """Return the samples of a clip or an excerpt. From the cache, only those are read."""
+    def _load_part(self, part: Utterance | Excerpt | Pause) -> Samples:
+        """Return the samples of one part of a row. From the cache, only those are read."""
         if isinstance(part, Utterance):
             return self.load(part)
+        if isinstance(part, Pause):
+            length = round(part.duration * self.rate)
+            if part.noise_seed is None:
+                return np.zeros(length, np.float32)
+            return generate_non_speech(length, self.rate, part.noise_seed)
         span = slice(round(part.start * self.rate), round(part.end * self.rate))
         if self.cache:
             return self.cache.read(part.clip, span)
         return self.load(part.clip)[span]
 
-    def _join(self, parts: Sequence[Utterance | Excerpt]) -> Samples:
+    def _join(self, parts: Sequence[Utterance | Excerpt | Pause]) -> Samples:
         """Return the samples of a row's parts, end to end."""
         if len(parts) == 1:
             return self._load_part(parts[0])

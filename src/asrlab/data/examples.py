@@ -26,6 +26,13 @@ class Excerpt(NamedTuple):
         return self.end - self.start
 
 
+class Pause(NamedTuple):
+    """A stretch without speech that is in no clip: silence, or generated noise."""
+
+    duration: float  # seconds
+    noise_seed: int | None = None  # None: silence
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """A clip, or an excerpt of it, with what each head of the model should give for it."""
@@ -34,11 +41,12 @@ class Example:
     references: References
     targets: Targets
     excerpt: Excerpt | None = None  # set if the references cover only this part of the clip
+    pause: Pause | None = None  # set if it is only a pause beside the clip, with empty references
 
     @property
-    def audio(self) -> Utterance | Excerpt:
+    def audio(self) -> Utterance | Excerpt | Pause:
         """The audio in which the references are spoken."""
-        return self.excerpt or self.utterance
+        return self.pause or self.excerpt or self.utterance
 
 
 class TrainingItem(NamedTuple):

@@ -34,6 +34,7 @@ class Utterance:
     audio_digest: str = ""  # of the decoded samples and their rate; see `clips.audio_digest`
     offset: float | None = None  # seconds into the file; None: the clip is the whole file
     channel: int | None = None  # counted from 0; None: the mean of all channels
+    written: str | None = None  # `text` with the corpus's case and punctuation, if it has any
 
     @property
     def extent(self) -> tuple[float, float | None, int | None]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from asrlab.audio.loading import Samples
+from asrlab.core.errors import blame
 from asrlab.models.base import AsrModel, FineTuned, Streaming, build_model
 from asrlab.models.config import ModelConfig
 from asrlab.models.frame_loss import without_frame_loss
@@ -44,12 +45,15 @@ def load_backend(
     rate = bundle.config.sample_rate
     sizes = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}
     with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
-        model = build_model(bundle.config.model, family, features.dimension(rate), sizes)
+        config = family.for_inference()
+        model = build_model(bundle.config.model, config, features.dimension(rate), sizes)
     if bundle.checkpoint and isinstance(model, FineTuned):
         model.load_checkpoint(bundle.checkpoint, tokenizers)
     else:
         mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
         weights = read_weights(bundle.weights, bundle.pretrained)
+        with blame(bundle.weights):
+            weights = dict(model.convert_weights(weights, bundle.config.model_settings))
         load_weights(model, without_frame_loss(weights), mismatch)  # if made from a checkpoint
     frontend = Frontend.load(bundle.normalizer, features, rate)
     encoder = TorchEncoder(frontend, model, InferencePrecision.choose(precision, torch_device))

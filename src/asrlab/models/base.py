@@ -7,7 +7,7 @@ A family is a folder. Its `config.py` has a `Config`, a `ModelConfig`, and its `
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -181,6 +181,12 @@ class AsrModel(nn.Module):
     def read_chunk(self, frames: Tensor, cache: Cache) -> StreamUpdate:
         """Run heads that treat each frame alone. A family whose heads have context overrides it."""
         return StreamUpdate(self.read_stream(frames))
+
+    def convert_weights(
+        self, weights: Mapping[str, Tensor], settings: Mapping[str, Any]
+    ) -> Mapping[str, Tensor]:
+        """Return, in this model's form, the weights of one of its family that had `settings`."""
+        return weights
 
     def batch_preparer(self, context: PreparationContext) -> BatchPreparer:
         """Return the object that turns clips into this model's training and dev batches."""

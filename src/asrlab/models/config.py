@@ -100,6 +100,10 @@ class ModelConfig(Settings):
         """Return the settings for speech in `language`, if the model can be told. None: as now."""
         return self
 
+    def for_inference(self) -> Self:
+        """Return the settings without the parts that only training needs, such as adapters."""
+        return self
+
     def window_seconds(self) -> float | None:
         """Return the length of the window that the encoder reads, if every clip must fit one."""
         return None

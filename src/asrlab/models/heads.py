@@ -45,6 +45,9 @@ class Head:
     vocabulary_file = TEXT_FILE  # in the vocabulary's folder, and in a bundle
     # The error rates that validation reports as `dev_<name>`, and the units that each counts.
     error_rates: Mapping[str, Literal["word", "character"]] = {"wer": "word", "cer": "character"}
+    # True: its targets have the corpus's case and punctuation. Its references stay normalised, and
+    # its hypotheses are normalised before their errors are counted.
+    learns_written_text = False
 
     def with_unit(self, unit: Unit) -> "Head":
         """Return the head that this one is under the param `vocab.unit`."""

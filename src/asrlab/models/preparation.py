@@ -10,7 +10,7 @@ Every random draw must derive from the seeds that are passed in, or resuming wou
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from asrlab.models.batch import Batch, pad_targets
 from asrlab.nn.frontend import Frontend
 from asrlab.nn.shapes import pad_to_round_size
 from asrlab.nn.spec_augment import spec_augment
-from asrlab.text.normalize import join_words
+from asrlab.text.normalize import TextConfig, join_words
 from asrlab.text.tokenizer import Tokenizer
 
 
@@ -40,6 +40,7 @@ class PreparationContext:
     read_sentences: Callable[[str], Sequence[Targets]] = lambda name: ()
     # A folder that survives a restart of the run, and is deleted when the run has finished.
     cache_dir: Path | None = None
+    text: TextConfig = field(default_factory=TextConfig)  # how the references were normalised
 
 
 class AudioBatch(NamedTuple):

@@ -79,6 +79,7 @@ def load_training_data(
         read_alignments=alignments,
         read_sentences=labeller.read_sentences,
         cache_dir=files.checkpoint_dir / FAMILY_CACHE,
+        text=labeller.text_config,
     )
     preparer = model.batch_preparer(context)
     splicer = None

@@ -41,5 +41,6 @@ def load_bundle(
     feature_dim = description.features.dimension(description.sample_rate)
     build = partial(build_model, description.model, model.config, feature_dim)
     tables = token_tables(build, new_tokens)
-    transfer_weights(model, read_weights(source.weights), tables, old_tokens, new_tokens)
+    weights = model.convert_weights(read_weights(source.weights), source.config.model_settings)
+    transfer_weights(model, weights, tables, old_tokens, new_tokens)
     return [*source.config.lineage, {"fine_tuned_from": digest_file(source.weights)}]

@@ -10,7 +10,7 @@ from asrlab.core.files import read_lines
 from asrlab.core.progress import progress
 from asrlab.data.alignments import Alignment
 from asrlab.data.examples import TEXT_HEAD, Example, References, Targets
-from asrlab.data.manifest import read_manifest
+from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.models.heads import Head
 from asrlab.text.normalize import TextConfig, normalize
 from asrlab.text.phones import PhoneConfig, Phonemizer
@@ -34,7 +34,8 @@ class Labeller:
         self._spellers = {head.name: head.speller(text, phones, find_file) for head in heads}
         has_phones = any(isinstance(spell, Phonemizer) for spell in self._spellers.values())
         self.uses_variants = has_phones and phones.picks_variants  # those that alignment picked
-        self._text_config = text
+        self._learns_written_text = heads[0].learns_written_text
+        self.text_config = text
         self._find_file = find_file
 
     def label(self, text: str, pronunciations: Sequence[str] = ()) -> tuple[References, Targets]:
@@ -59,13 +60,19 @@ class Labeller:
         chosen = {key: alignment.pronunciations for key, alignment in (alignments or {}).items()}
         texts = [(clip.text, chosen.get(clip.id, ())) for clip in clips]
         labels = self._label_all(manifest.stem, texts)
-        return [Example(clip, *label) for clip, label in zip(clips, labels, strict=True)]
+        return [self._example(clip, *label) for clip, label in zip(clips, labels, strict=True)]
+
+    def _example(self, clip: Utterance, references: References, targets: Targets) -> Example:
+        """Return a labelled clip, with the targets of its written text if the model learns that."""
+        if self._learns_written_text and clip.written:
+            targets = targets | {TEXT_HEAD: self.tokenizers[TEXT_HEAD].encode(clip.written)}
+        return Example(clip, references, targets)
 
     def read_sentences(self, name: str) -> list[Targets]:
         """Return the targets of a file of text without audio, which has a sentence on each line."""
         sentences = []
         for number, line in read_lines(self._find_file(name)):
-            sentence = normalize(line, self._text_config)
+            sentence = normalize(line, self.text_config)
             if len(sentence) > MAX_SENTENCE_CHARACTERS:
                 raise AsrlabError(
                     f"{name}, line {number}: is over {MAX_SENTENCE_CHARACTERS} characters long; "

@@ -1,7 +1,7 @@
 """The loss and the greedy error rates on dev clips."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,8 +14,9 @@ from asrlab.models.base import AsrModel
 from asrlab.models.batch import Batch
 from asrlab.models.greedy import ctc_greedy, greedy
 from asrlab.models.heads import Head
-from asrlab.models.preparation import BatchPreparer
+from asrlab.models.preparation import BatchPreparer, PreparationContext
 from asrlab.scoring.errors import character_errors, word_errors
+from asrlab.text.normalize import normalize
 from asrlab.text.tokenizer import Tokenizer
 from asrlab.text.vocab import Vocabulary
 from asrlab.training.distributed import DistributedContext
@@ -25,6 +26,7 @@ from asrlab.training.settings import TrainingSettings
 Pairs = list[tuple[str, str]]  # a reference and a hypothesis for each clip
 
 _COUNT_ERRORS = {"word": word_errors, "character": character_errors}
+_WINDOWS_WITHOUT_GRADIENT = 8  # that fit into the memory which one window takes in training
 
 
 class _BatchResult(NamedTuple):
@@ -50,13 +52,14 @@ def validate(
     The ranks share the clips, and each clip counts once. The model is left in evaluation mode.
     """
     model.eval()
-    groups = distributed.share(list(_dev_batches(dev, settings, distributed.size)))
+    window_seconds = model.config.window_seconds()
+    groups = distributed.share(list(_dev_batches(dev, window_seconds, settings, distributed.size)))
     requests = ([([example.utterance], 0) for example in group] for group in groups)
     results = []
     with progress("validating", len(groups)) as report:
         for group, audio in zip(groups, reader.read(requests, distributed.device), strict=True):
             batch = preparer.evaluation_batch(group, *audio)
-            results.append(_evaluate_batch(model, batch, group, preparer.context.tokenizers))
+            results.append(_evaluate_batch(model, batch, group, preparer.context))
             report(len(results))
     results = distributed.collect(results)
 
@@ -89,11 +92,19 @@ def _error_rates(head: Head, results: Sequence[_BatchResult]) -> dict[str, float
 
 
 def _dev_batches(
-    dev: Sequence[Example], settings: TrainingSettings, world_size: int
+    dev: Sequence[Example],
+    window_seconds: float | None,
+    settings: TrainingSettings,
+    world_size: int,
 ) -> Iterator[list[Example]]:
-    """Yield the dev clips in batches that are no larger than a micro-batch of training."""
+    """Yield the dev clips in batches that need no more memory than a micro-batch of training.
+
+    `window_seconds` is the length to which the model pads every clip, if it does.
+    """
+    least_seconds = (window_seconds or 0) / _WINDOWS_WITHOUT_GRADIENT
+    durations = [max(clip.utterance.duration, least_seconds) for clip in dev]
     count = world_size * settings.training.accumulate
-    for indices in sorted_batches([clip.utterance.duration for clip in dev], settings.batching):
+    for indices in sorted_batches(durations, settings.batching):
         clips = [dev[index] for index in indices]
         items = [TrainingItem([clip], 0, clip.utterance.duration) for clip in clips]
         for rows in split_into_micro_batches(items, count, settings.training.max_lattice):
@@ -101,18 +112,21 @@ def _dev_batches(
 
 
 def _evaluate_batch(
-    model: AsrModel, batch: Batch, examples: Sequence[Example], tokenizers: Mapping[str, Tokenizer]
+    model: AsrModel, batch: Batch, examples: Sequence[Example], context: PreparationContext
 ) -> _BatchResult:
     """Search every head greedily and compute the loss, from one run of the encoder."""
     encoded = model.encode_batch(batch)
     hypotheses = {TEXT_HEAD: greedy(model, encoded)}
-    for head in model.config.heads()[1:]:
-        hypotheses[head] = ctc_greedy(model, encoded, head)
+    for name in model.config.heads()[1:]:
+        hypotheses[name] = ctc_greedy(model, encoded, name)
     pairs = {}
-    for head, best in hypotheses.items():
-        references = [example.references[head] for example in examples]
-        texts = [tokenizers[head].decode(hypothesis.tokens) for hypothesis in best]
-        pairs[head] = list(zip(references, texts, strict=True))
+    for head in model.config.head_specs():
+        tokenizer = context.tokenizers[head.name]
+        references = [example.references[head.name] for example in examples]
+        texts = [tokenizer.decode(hypothesis.tokens) for hypothesis in hypotheses[head.name]]
+        if head.learns_written_text:
+            texts = [normalize(text, context.text) for text in texts]
+        pairs[head.name] = list(zip(references, texts, strict=True))
     loss = model.losses(encoded, batch).total.item() * len(examples)
     tokens = sum(len(hypothesis.tokens) for hypothesis in hypotheses[TEXT_HEAD])
     return _BatchResult(loss, int(encoded.lengths.sum()), tokens, pairs)

@@ -5,4 +5,4 @@ from asrlab.models.conformer_ctc import config as conformer_ctc
 
 
 class Config(conformer_ctc.Config):
-    window_seconds: int = option(30, "length of each training window", ge=1)
+    packed_seconds: int = option(30, "length of each training window", ge=1)

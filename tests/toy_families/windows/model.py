@@ -40,4 +40,4 @@ class WindowPacker(BatchPreparer):
 
 class Model(conformer_ctc.Model):
     def batch_preparer(self, context):
-        return WindowPacker(context, self.config.window_seconds)
+        return WindowPacker(context, self.config.packed_seconds)

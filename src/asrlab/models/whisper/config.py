@@ -17,6 +17,7 @@ from asrlab.models.whisper.architecture import (
     read_vocabulary,
 )
 from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer, shared_tokenizer
+from asrlab.models.whisper.tuning_config import LoraConfig, WindowConfig
 from asrlab.search.capabilities import Capability
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.phones import PhoneConfig
@@ -28,6 +29,8 @@ _ENGLISH_ONLY_SIZE = 51864  # tokens; a multilingual vocabulary has more
 
 class WhisperHead(Head):
     """The text head, whose tokens come with the checkpoint."""
+
+    learns_written_text = True
 
     def __init__(self, config: "Config") -> None:
         self._config = config
@@ -65,6 +68,11 @@ class Config(CheckpointConfig):
     architecture: dict[str, Any] = option({}, "filled in from the checkpoint's config.json")
     generation: dict[str, Any] = option({}, "changes to the checkpoint's generation_config.json")
     vocabulary: dict[str, str] = option({}, "filled in from the checkpoint's tokenizer")
+    lr_share: float = option(
+        0.1, "factor on lr, so that the default lr suits adapters", gt=0, may_change_on_resume=True
+    )
+    lora: LoraConfig = option(LoraConfig(), "Low-rank adapters (LoRA)")
+    windows: WindowConfig = option(WindowConfig(), "How training clips are packed into windows")
 
     def full_architecture(self) -> dict[str, Any]:
         """Return `architecture`. Until a checkpoint has filled it in, it is whisper-base's."""
@@ -81,6 +89,9 @@ class Config(CheckpointConfig):
 
     def with_language(self, language: str | None) -> Self:
         return self.model_copy(update={"language": language or self.language})
+
+    def for_inference(self) -> Self:
+        return self.model_copy(update={"lora": LoraConfig(rank=0)})
 
     def window_seconds(self) -> float:
         frames: int = self.full_architecture()["max_source_positions"]

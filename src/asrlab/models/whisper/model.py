@@ -1,19 +1,27 @@
-"""Whisper as a family. Its weights have the names that they have in a checkpoint."""
+"""Whisper as a family. Without adapters, its weights have the names that a checkpoint has."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrlab.core.config import parse
+from asrlab.data.examples import TEXT_HEAD, Targets
 from asrlab.models.base import FineTuned, Losses
 from asrlab.models.batch import Batch
+from asrlab.models.preparation import PreparationContext
+from asrlab.models.whisper import lora
 from asrlab.models.whisper.checkpoint import build_network, read_checkpoint_weights
 from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import output_logits, run_decoder, start_state
+from asrlab.models.whisper.preparation import NO_LABEL, WindowBatch, WindowPreparer
 from asrlab.models.whisper.prompts import start_prompts
 from asrlab.models.whisper.search import align_window, search_windows
+from asrlab.models.whisper.tuning_config import LoraConfig
+from asrlab.models.whisper.windows import WindowSize
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.features import whisper_silence
 from asrlab.nn.masks import valid_mask
@@ -22,7 +30,6 @@ from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.windows import WindowOptions, WindowWord
 from asrlab.text.tokenizer import Tokenizer
 
-NO_LABEL = -100  # a position without a loss
 _SUBSAMPLING = 2  # feature frames to an encoder frame
 
 
@@ -38,10 +45,36 @@ class Model(FineTuned):
         self.model = build_network(architecture)
         self.window_frames: int = architecture["max_source_positions"]  # of the encoder
         self.max_tokens: int = architecture["max_target_positions"]  # with the start and prompt
+        self._size = WindowSize(config.window_seconds(), self.max_tokens)
+        lora.add_adapters(self.model, config.lora)
 
     def load_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
-        weights = read_checkpoint_weights(folder, self.state_dict())
+        state = self.state_dict()
+        names = [lora.plain_name(name) for name in state if not lora.is_adapter(name)]
+        weights = lora.with_plain_weights(state, read_checkpoint_weights(folder, names))
         load_weights(self, weights, f"{folder}: its weights do not fit its config.json")
+
+    def convert_weights(
+        self, weights: Mapping[str, Tensor], settings: Mapping[str, Any]
+    ) -> Mapping[str, Tensor]:
+        """Keep adapters that are like this model's own. Fold any others into the layers."""
+        stored = parse(LoraConfig, settings.get("lora", {"rank": 0}), "models.whisper.lora")
+        if stored.model_copy(update={"dropout": self.config.lora.dropout}) == self.config.lora:
+            return weights
+        return lora.with_plain_weights(self.state_dict(), lora.merge_adapters(weights, stored))
+
+    def lr_share(self, name: str) -> float:
+        return self.config.lr_share
+
+    def batch_preparer(self, context: PreparationContext) -> WindowPreparer:
+        return WindowPreparer(context, self.config.tokenizer(), self._size, self.config.windows)
+
+    def why_unlearnable(self, targets: Targets, frames: int) -> str | None:
+        if frames > self.window_frames + 1:  # the last frame only reaches back into the clip
+            return f"longer than Whisper's window of {self._size.seconds:g} s"
+        if len(targets[TEXT_HEAD]) > self._size.clip_tokens:
+            return f"more than the {self._size.clip_tokens} tokens that Whisper's window holds"
+        return None
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths + _SUBSAMPLING - 1) // _SUBSAMPLING
@@ -76,6 +109,24 @@ class Model(FineTuned):
         return F.cross_entropy(logits, labels, ignore_index=NO_LABEL, reduction="sum") / len(inputs)
 
     def losses(self, encoded: Encoded, batch: Batch) -> Losses:
+        """Return the loss per window. A dev clip is a window by itself, without times."""
+        if isinstance(batch, WindowBatch):
+            loss = self.token_loss(
+                encoded, self._with_language(batch.inputs, encoded), batch.labels
+            )
+        else:
+            loss = self._clip_loss(encoded, batch)
+        return Losses(loss, {"attention": loss})
+
+    def _with_language(self, inputs: Tensor, encoded: Encoded) -> Tensor:
+        """Return the decoder's `inputs`, with each window's language detected if none is set."""
+        tokenizer = self.config.tokenizer()
+        if tokenizer.language or not tokenizer.language_ids:
+            return inputs
+        prompts = start_prompts(self.model.decoder, tokenizer, encoded.frames)
+        return torch.cat([prompts[:, :2], inputs[:, 2:]], dim=1)
+
+    def _clip_loss(self, encoded: Encoded, batch: Batch) -> Tensor:
         """Return the loss of each clip's text and end token, after a prompt without times."""
         end_id = self.config.tokenizer().end_id
         prompts = start_prompts(self.model.decoder, self.config.tokenizer(), encoded.frames)
@@ -84,8 +135,7 @@ class Model(FineTuned):
         text = ids.masked_fill(~valid_mask(lengths, ids.shape[1]), end_id)
         labels = text.masked_fill(~valid_mask(lengths + 1, ids.shape[1]), NO_LABEL)
         labels = F.pad(labels, (prompts.shape[1] - 1, 0), value=NO_LABEL)
-        loss = self.token_loss(encoded, torch.cat([prompts, text[:, :-1]], dim=1), labels)
-        return Losses(loss, {"attention": loss})
+        return self.token_loss(encoded, torch.cat([prompts, text[:, :-1]], dim=1), labels)
 
     def search_windows(self, encoded: Encoded, options: WindowOptions) -> list[list[Hypothesis]]:
         return search_windows(self.model.decoder, self.config, encoded, options)
