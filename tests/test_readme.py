@@ -3,7 +3,7 @@
 `asrlab`, `dvc`, `snakemake`, `git` and `cd` run as written, with these differences:
 
 - Training would take minutes, so each new `params.yaml` gets one epoch of a tiny corpus.
-- Tests download nothing, so the corpora and the pretrained encoder are miniatures on disk.
+- Tests download nothing, so the corpora and the pretrained models are miniatures on disk.
 - `PATH`, `MINI` and `DIR` stand for a corpus, Mini LibriSpeech and a new folder, and each audio
   file is a spoken sentence.
 
@@ -25,6 +25,7 @@ import soundfile
 
 from helpers import REPOSITORY, SENTENCES, Checkout, join_clips
 from test_pretrained import write_checkpoint
+from tiny_whisper import write_tiny_whisper
 
 AS_WRITTEN = r"(asrlab|dvc|snakemake|git(?! clone)) .+"
 LEFT_OUT = r"source \S+/activate|python3? -m venv \S+|pip install .+"
@@ -81,6 +82,7 @@ class Reader:
         for name in ("Makefile", "pyproject.toml", "constraints.txt"):
             shutil.copyfile(REPOSITORY / name, self.project / name)
         write_checkpoint(top / "encoder")
+        write_tiny_whisper(top / "whisper", seconds=4, max_tokens=40)
         write_mini_librispeech(top / "mini", speech)
         (top / "own").mkdir()
         for split in ("train", "test"):
@@ -95,6 +97,7 @@ class Reader:
         local = f"threads: 1\ncorpus_dirs: {{an4: '{self.speech}'}}\n"
         (self.project / "params.local.yaml").write_text(local)
         self.project.set(*SMALL, f"models.pretrained.source={self.top / 'encoder'}")
+        self.project.set(f"models.whisper.source={self.top / 'whisper'}")
 
     def fill_in(self, word):
         if re.fullmatch(r"[\w-]+\.(wav|mp3|flac|ogg)", word):

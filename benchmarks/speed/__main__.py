@@ -26,6 +26,7 @@ from speed import (  # noqa: E402
     searches,
     sharing,
     transducer_search,
+    whisper,
 )
 from speed.timing import Row  # noqa: E402
 
@@ -65,6 +66,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "growth": growth.growth_rows,
     "launches": launches.launch_rows,
     "loader": loader.loader_rows,
+    "whisper": whisper.tuning_rows,
     "sharing": sharing.sharing_rows,
 }
 

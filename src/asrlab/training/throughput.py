@@ -30,6 +30,10 @@ def clips_for_steps(
     clips_per_batch = batching.size
     if batching.unit == "seconds":
         clips_per_batch = max(1, clips_per_batch / clip_seconds[0])
+    window_seconds = workload.model.config.window_seconds()
+    if window_seconds:  # each row of a batch is then packed with clips
+        rows = batching.size / window_seconds if batching.unit == "seconds" else batching.size
+        clips_per_batch = max(1, rows) * max(1, window_seconds / clip_seconds[0])
     count = int((steps + _SPARE_BATCHES) * clips_per_batch)
     return generate_examples(count, clip_seconds, workload.vocab_sizes)
 
