@@ -10,7 +10,7 @@ decoders: [beam, greedy]      # names from `searches` below; the first gives the
 device: auto                  # where to compute: cpu, cuda, or auto (a GPU if there is one)
 processes: auto               # processes that share each batch; auto: one per GPU, else one
 precision: auto               # arithmetic: fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU
-init_from: null               # a bundle whose weights to fine-tune; null: none
+init_from: null               # a bundle, or Hugging Face id or folder, to fine-tune; null: none
 continue_from: null           # a checkpoint to resume, from a run with other params or code
 # force-align the training clips, for cutting, splicing or a frame loss
 align: false
@@ -291,7 +291,7 @@ corpora:
     first_channel: null       # number of the first channel in a table: 0, 1; null: detect it
     run_commands: false       # run the piped shell commands of a Kaldi or Lhotse list
     aligner:                  # cuts long recordings whose transcripts have no times
-      model_from: null        # bundle that aligns them; null: long recordings need times
+      model_from: null        # model that aligns them; null: long recordings need times
       over_seconds: 30.0      # recordings longer than this many seconds are cut
       clip_seconds: 12.0      # longest clip to cut, in seconds
       least_score: 0.6        # reject a cut clip if 1 - the aligner's CER on it is lower

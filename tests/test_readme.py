@@ -24,7 +24,7 @@ import pytest
 import soundfile
 
 from helpers import REPOSITORY, SENTENCES, Checkout, join_clips
-from test_pretrained import write_checkpoint
+from tiny_ctc import write_checkpoint
 from tiny_whisper import write_tiny_whisper
 
 AS_WRITTEN = r"(asrlab|dvc|snakemake|git(?! clone)) .+"

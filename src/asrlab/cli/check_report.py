@@ -33,7 +33,7 @@ def format_report(report: Mapping[str, Any]) -> Iterator[str]:
     if report["problem"]:
         yield f"The pipeline would stop: {report['problem']}"
     else:
-        yield "Ready to train."
+        yield "Ready to train." if report["sets"]["train"]["utterances"] else "Ready to score."
 
 
 def _format_set(name: str, figures: Mapping[str, Any]) -> str:

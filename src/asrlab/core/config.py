@@ -41,7 +41,8 @@ class FieldMetadata:
 
     # "file": it names a file, or a list of files, in the project or the corpus.
     # "bundle": it names a bundle or a checkpoint. Stages that read the param depend on the content.
-    tracked: Literal["file", "bundle"] | None = None
+    # "model": likewise, or it is a Hugging Face id, and stages depend on that name.
+    tracked: Literal["file", "bundle", "model"] | None = None
     # The value is a location, so `asrlab recipe KEY=VALUE` never reads it as YAML.
     is_path: bool = False
     # A model or feature setting that only steers training, so a checkpoint fits any value of it.
@@ -52,7 +53,7 @@ def option(
     default: Any,
     comment: str = "",
     *,
-    tracked: Literal["file", "bundle"] | None = None,
+    tracked: Literal["file", "bundle", "model"] | None = None,
     is_path: bool = False,
     may_change_on_resume: bool = False,
     **limits: Any,

@@ -48,7 +48,8 @@ def assemble(
     """Check every clip of a corpus, normalise its transcript, and put it in its set.
 
     A corpus that cannot be trained on gives a result with a `problem`, not an error, so that the
-    caller can still show what was rejected.
+    caller can still show what was rejected. One that has only scored sets is no problem here: its
+    training set is empty, and dev or test may be.
 
     Args:
         root: The folder that the audio paths are relative to.
@@ -63,6 +64,10 @@ def assemble(
     measure = partial(measure_clip, root)
     measured = list(map_in_threads(measure, clips, threads, "checking audio", CLIPS_PER_TASK))
     del clips  # a corpus can have a million, and `measured` holds copies
+
+    is_only_scored = bool(measured) and all(entry.clip.split != "train" for entry in measured)
+    if is_only_scored:  # there is nothing to hold a missing dev or test set out of
+        corpus_sets |= set(SPLITS)
 
     assign_set: _AssignSet
     try:
@@ -83,7 +88,9 @@ def assemble(
         corpus.rates.update(rate_of_digest[clip.audio_digest] for clip in kept)
     for records in (corpus.rejected, corpus.doubtful):
         records.sort(key=lambda record: (record.id, record.reason))
-    corpus.problem = _too_many_faults(corpus, config) or corpus.problem or _empty_set(corpus)
+    corpus.problem = _too_many_faults(corpus, config) or corpus.problem
+    if not is_only_scored or not any(corpus.sets.values()):
+        corpus.problem = corpus.problem or _empty_set(corpus)
     return corpus
 
 

@@ -185,6 +185,10 @@ class CheckpointConfig(ModelConfig):
         """
         return self.resolved(folder)
 
+    def alphabet(self, folder: Path) -> Sequence[str]:
+        """Return the characters that the checkpoint in `folder` writes, if it is limited to any."""
+        return ()
+
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
         """Return the features and the sample rate that the model reads, given the params' own."""
         return features, rate

@@ -9,6 +9,7 @@ from asrlab.core.files import digest_file, digest_value, read_json
 from asrlab.core.progress import progress
 from asrlab.models.config import CheckpointConfig
 from asrlab.runtime.hub import download, require_safetensors
+from asrlab.runtime.model_card import CARD_FILE, read_languages
 
 RECORD_FILE = "source.json"  # beside the fetched files: where they came from, and their digests
 
@@ -23,7 +24,7 @@ def fetch_checkpoint(config: CheckpointConfig, local: Path, target: Path) -> dic
     if not local.is_dir():
         # The config alone comes first, so that a wrong kind of model costs no large download.
         config.check_checkpoint(download(config.source, config.revision, ["config.json"]))
-        folder = download(config.source, config.revision, config.file_patterns)
+        folder = download(config.source, config.revision, [*config.file_patterns, CARD_FILE])
         record = {"id": config.source, "commit": folder.name}
     config.check_checkpoint(folder)
     files = config.checkpoint_files(folder)
@@ -37,7 +38,7 @@ def fetch_checkpoint(config: CheckpointConfig, local: Path, target: Path) -> dic
             report(len(digests))
     digest = digest_value(digests)
     log.info("fetched %s, with the digest %s", config.source, digest)
-    return {**record, "digest": digest, "files": digests}
+    return {**record, "languages": read_languages(folder), "digest": digest, "files": digests}
 
 
 def lineage_note(folder: Path) -> dict[str, Any]:

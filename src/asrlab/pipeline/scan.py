@@ -20,6 +20,7 @@ from asrlab.pipeline.code import SourceTree
 from asrlab.pipeline.graph import STAMPS, Stage, is_declared, look_up
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.selection import select_entries
+from asrlab.runtime.hub import hub_model
 from asrlab.stages.job import find_input_file, input_path
 from asrlab.stages.loading import stage_module_name
 from asrlab.stages.params import REGISTRIES
@@ -152,9 +153,11 @@ def _tracked_file_digests(project: Project, stage: Stage) -> dict[str, str | Non
     for key, value, metadata in _declared_fields(project, stage):
         if not metadata.tracked or not value:
             continue
+        if metadata.tracked == "model" and hub_model(value, project.home):
+            continue  # the param's value says all that is known of it
         names = value if isinstance(value, list) else [value]
         with blame(f"{PARAMS}: {key}"):
-            if metadata.tracked == "bundle":
+            if metadata.tracked in ("bundle", "model"):
                 paths = [_find_bundle(name, project.home) for name in names]
             else:
                 paths = [context.find_file(name) for name in names]

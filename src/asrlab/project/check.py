@@ -14,7 +14,8 @@ from asrlab.data.manifest import Utterance, count_speakers, hours
 from asrlab.models.config import CheckpointConfig
 from asrlab.project.corpus import open_corpus
 from asrlab.stages.params import Params, parse_entry
-from asrlab.stages.vocab import text_vocabulary
+from asrlab.stages.starting_point import untrained_model
+from asrlab.stages.vocab import NO_TRAINING_CLIPS, text_vocabulary
 
 _RARE_BELOW = 5  # occurrences of a character in the training text
 _DURATION_PERCENTILES = {"least": 0, "median": 50, "p99": 99, "most": 100}
@@ -38,13 +39,16 @@ def _describe_corpus(
     sets = {name: _describe_clips(clips) for name, clips in assembly.sets.items()}
     training_texts = [clip.text for clip in assembly.sets["train"]]
     problem = assembly.problem
-    try:
-        vocabulary = text_vocabulary(training_texts, params.vocab, find_file)
-        for name, clips in assembly.sets.items():
-            share = vocabulary.unknown_share(clip.text for clip in clips)
-            sets[name]["unknown_tokens"] = round(100 * share, 2)
-    except AsrlabError as error:
-        problem = problem or str(error)
+    if training_texts:
+        try:
+            vocabulary = text_vocabulary(training_texts, params.vocab, find_file)
+            for name, clips in assembly.sets.items():
+                share = vocabulary.unknown_share(clip.text for clip in clips)
+                sets[name]["unknown_tokens"] = round(100 * share, 2)
+        except AsrlabError as error:
+            problem = problem or str(error)
+    elif not untrained_model(params, Path()):
+        problem = problem or NO_TRAINING_CLIPS
 
     all_clips = [clip for clips in assembly.sets.values() for clip in clips]
     character_counts = Counter(character for text in training_texts for character in text)

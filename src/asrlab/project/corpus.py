@@ -40,7 +40,8 @@ class NamedCorpus:
     def read(self) -> Iterable[Utterance | Rejected]:
         """List the corpus's clips, unchecked, and the rows that give none."""
         config = parse_entry(self.params, "corpora", self.kind)
-        return read_items(self.kind, self.path, config, Path(), self.params.text)
+        text = self.params.text
+        return read_items(self.kind, self.path, config, Path(), text, self.params.language)
 
     def assemble(self, items: Iterable[Utterance | Rejected], text: TextConfig) -> Assembly:
         """Check `items`, and form the sets that the pipeline would."""

@@ -28,20 +28,27 @@ class Normalizer(NamedTuple):
 def choose_normalizer(name: str, language: str | None) -> Normalizer:
     """Return the normaliser that `--normalizer` names, for texts in `language`."""
     check_language(language)
-    if name == "whisper":
-        return _whisper_normalizer(primary_language(language or "en") == "en")
-    config = TextConfig()
-    if name == "exact":
-        config = AS_WRITTEN
-    elif name == "numbers":
-        config = TextConfig(numbers=_number_language(language))
-    elif name == "project":
-        from asrlab.pipeline.project import Project
+    builders: dict[str, Callable[[], Normalizer]] = {
+        "default": lambda: _own_normalizer(name, TextConfig()),
+        "numbers": lambda: _own_normalizer(name, TextConfig(numbers=_number_language(language))),
+        "whisper": lambda: _whisper_normalizer(primary_language(language or "en") == "en"),
+        "exact": lambda: _own_normalizer(name, AS_WRITTEN),
+        "project": lambda: _own_normalizer(name, _project_rules()),
+    }
+    return builders[name]()
 
-        with blame("--normalizer project"):
-            config = Project().params.text
+
+def _own_normalizer(name: str, config: TextConfig) -> Normalizer:
     params = {"normalizer": name, **dict(flatten(config.model_dump(), "text."))}
     return Normalizer(partial(normalize, config=config), params)
+
+
+def _project_rules() -> TextConfig:
+    """Return the `text` params of the project in the working folder."""
+    from asrlab.pipeline.project import Project
+
+    with blame("--normalizer project"):
+        return Project().params.text
 
 
 def _number_language(language: str | None) -> str:

@@ -41,7 +41,7 @@ def write_report(
         del tables["durations"]
     write_tables(folder / _TABLES_FOLDER, tables)
     page = render_errors(
-        params, tables, evaluation.outcomes, media or {}, ReportConfig(), is_run=False
+        params, tables, evaluation.outcomes, media or {}, ReportConfig(), analysed=None
     )
     write_bytes(folder / PAGE_FILE, page.encode(errors="backslashreplace"))
 

@@ -28,15 +28,15 @@ _DEV_CURVES_WITHOUT_ERRORS = ("dev_loss", "dev_blank")
 def render_page(files: RunFiles, tables: Mapping[str, Table], config: ReportConfig) -> str:
     """Return the page's HTML. `tables` are those of `gather_tables`, by name."""
     corpus = files.params["corpus"]
-    worst = worst_first(files.dev_outcomes)[: config.rows]
+    worst = worst_first(files.analysed_outcomes)[: config.rows]
     curves = tables["curves"]
     return render_errors(
         files.params,
         tables,
-        files.dev_outcomes,
+        files.analysed_outcomes,
         _embed_clips(files, worst[: config.clips_to_embed(corpus)]),
         config,
-        is_run=True,
+        analysed=files.analysed_set,
         loss_plot=plot_curves(curves, ["train_loss", "dev_loss"], "loss per clip"),
         error_plot=plot_curves(curves, _error_curves(curves), "greedy error rate (%)"),
         unknown_share=_unknown_share(tables["corpus"]),
@@ -50,12 +50,13 @@ def render_errors(
     outcomes: Sequence[Outcome],
     media: Mapping[str, Mapping[str, str]],
     config: ReportConfig,
-    is_run: bool,
+    analysed: str | None,
     **about_run: Any,
 ) -> str:
     """Return a page about the errors in `outcomes`, with the `media` of some, by id.
 
-    A run's page also shows its training and corpus, from the template's values in `about_run`.
+    `analysed` names their set in a run, and is None for an evaluation. A run's page also shows its
+    training and corpus, from the template's values in `about_run`.
     """
     worst = [
         {"outcome": outcome, "media": media.get(outcome.id), **_word_alignment(outcome)}
@@ -71,7 +72,7 @@ def render_errors(
         worst=worst,
         min_speakers=MIN_UNITS,
         max_seconds=MAX_SECONDS,
-        is_run=is_run,
+        analysed=analysed,
         **about_run,
     )
 
@@ -90,8 +91,8 @@ def _load_template() -> jinja2.Template:
 def _unknown_share(corpus: Table) -> float | None:
     """Return the percentage of dev's words that the language model lacks, if it is over words."""
     sets = {row[0]: dict(zip(corpus.columns, row, strict=True)) for row in corpus.rows}
-    dev = sets["dev"]
-    if dev["words_not_in_lm"] is None:
+    dev = sets.get("dev")
+    if not dev or dev["words_not_in_lm"] is None:
         return None
     return float(100 * dev["words_not_in_lm"] / max(1, dev["words"]))
 
@@ -103,11 +104,11 @@ def _error_curves(curves: Table) -> list[str]:
 
 
 def _embed_clips(files: RunFiles, outcomes: Sequence[Outcome]) -> dict[str, dict[str, str]]:
-    """Return the sound and the spectrogram of these dev utterances as data URLs, by id."""
+    """Return the sound and the spectrogram of these utterances as data URLs, by id."""
     ids = {outcome.id for outcome in outcomes}
     if not ids:
         return {}
-    clips = read_manifest(files.manifest("dev"))
+    clips = read_manifest(files.manifest(files.analysed_set))
     return {clip.id: embed_clip(files.corpus_root, clip) for clip in clips if clip.id in ids}
 
 

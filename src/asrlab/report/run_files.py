@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from asrlab.core.files import read_json
 from asrlab.scoring.outcomes import Outcome, read_outcomes, read_params
 
 
@@ -19,7 +20,7 @@ class RunFiles:
     curves: Path  # a CSV row for each validation during training
     training_summary: Path
     rejected: Path  # the clips that importing the corpus left out
-    lm: Path  # the language model, as an ARPA file
+    lm: Path | None  # the language model, as an ARPA file
     manifest: Callable[[str], Path]  # of a set, by its name
     corpus_root: Path  # what the manifests' audio paths are relative to
 
@@ -29,7 +30,15 @@ class RunFiles:
         return read_params(self.params_file)
 
     @cached_property
-    def dev_outcomes(self) -> list[Outcome]:
-        """The first decoder's results on dev. Analysing test would steer the next experiment."""
+    def analysed_set(self) -> str:
+        """The set whose errors are shown: dev, as analysing test would steer the next experiment.
+
+        Only a run that trains on nothing can lack dev. It shows its first scored set.
+        """
+        return next(iter(read_json(self.scores)))
+
+    @cached_property
+    def analysed_outcomes(self) -> list[Outcome]:
+        """The first decoder's results on that set."""
         first_decoder = self.params["decoders"][0]
-        return read_outcomes(self.outcomes)["dev", first_decoder]
+        return read_outcomes(self.outcomes)[self.analysed_set, first_decoder]

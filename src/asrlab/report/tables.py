@@ -42,7 +42,7 @@ def gather_tables(files: RunFiles) -> dict[str, Table]:
         "error_rates": error_rate_table(scores),
         "curves": _read_curves(files.curves),
         "training": key_value_table(training_summary),
-        **error_tables(files.dev_outcomes),
+        **error_tables(files.analysed_outcomes),
         "corpus": _corpus_sizes(files, list(scores), left_out),
         "rejects": left_out_table(left_out),
         "params": key_value_table(files.params),
@@ -149,7 +149,7 @@ def _corpus_sizes(
     """Return the amount of audio and text in the training set and in each scored set."""
     left_out_counts = Counter(clip["split"] for clip in left_out)
     training_words: set[str] = set()
-    lm_words = set(read_arpa(files.lm, highest=1).words)
+    lm_words = set(read_arpa(files.lm, highest=1).words) if files.lm else None
     rows = []
     for name in ("train", *scored_sets):
         clips = read_manifest(files.manifest(name))
@@ -161,7 +161,7 @@ def _corpus_sizes(
         audio = (len(clips), round(hours(clips), 3), longest, count_speakers(clips) or None)
         text = (word_counts.total(), len(word_counts), unseen)
         unknown = None  # a model over characters has no words
-        if SPACE not in lm_words:
+        if lm_words is not None and SPACE not in lm_words:
             unknown = sum(count for word, count in word_counts.items() if word not in lm_words)
         rows.append((name, *audio, *text, left_out_counts[name], unknown))
     return Table(_CORPUS_COLUMNS, rows)

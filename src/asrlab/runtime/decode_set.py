@@ -26,6 +26,7 @@ def decode_set(
     recordings = (stream_audio(root / clip.audio_filepath, rate, *clip.extent) for clip in clips)
     rows = []
     with progress(f"decoding {name} with {engine.name}", len(clips)) as report:
+        report(0)  # results come in bursts, so the speed is measured from the start
         for clip, result in zip(clips, _transcribe(engine, recordings, config), strict=True):
             if isinstance(result, AsrlabError):
                 raise result

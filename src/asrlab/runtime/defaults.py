@@ -27,5 +27,7 @@ def usual_piece_seconds(training_durations: Sequence[float]) -> float:
 
     A model does best on clips no longer than those that it was trained on.
     """
+    if not training_durations:
+        return _LONGEST_PIECE_SECONDS
     seconds = np.ceil(np.percentile(training_durations, 99))
     return float(seconds.clip(_SHORTEST_PIECE_SECONDS, _LONGEST_PIECE_SECONDS))

@@ -1,18 +1,40 @@
 """Finding a checkpoint's files in a folder or on Hugging Face. No code is fetched or run."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from asrlab.core.errors import AsrlabError, needs_extra
 from asrlab.core.progress import Task, progress
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+_PROJECT_FOLDERS = ("results", "data")  # a name in these is a path, also outside a project
+_DEFAULT_REVISION = "main"
 _NO_ACCESS_STATUSES = (401, 403, 404)
 _ERROR_CHARACTERS = 150  # of the HTTP client's message that are shown
 _MEGABYTE = 10**6
+
+
+class HubModel(NamedTuple):
+    """A model on Hugging Face."""
+
+    id: str  # OWNER/NAME
+    revision: str  # a branch, tag or commit
+
+
+def hub_model(name: str | os.PathLike[str], home: Path = Path()) -> HubModel | None:
+    """Return the model that `OWNER/NAME` or `OWNER/NAME@REVISION` names, or None for a path.
+
+    A name that starts with a folder in `home` is a path, so that a mistyped one asks no server.
+    """
+    match = _HUB_NAME.fullmatch(name) if isinstance(name, str) else None
+    if not match or match["owner"] in _PROJECT_FOLDERS or os.path.isdir(home / match["owner"]):
+        return None
+    return HubModel(match["id"], match["revision"] or _DEFAULT_REVISION)
 
 
 def require_safetensors(files: Sequence[Path]) -> None:

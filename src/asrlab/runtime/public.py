@@ -5,11 +5,10 @@ described as a `Bundle` whose files stay where they are, so it takes the same pa
 """
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from asrlab.audio.config import FeatureConfig
 from asrlab.core import registry
@@ -23,30 +22,9 @@ from asrlab.runtime.bundle import (
     BundleConfig,
     read_bundle,
 )
-from asrlab.runtime.hub import download, require_safetensors
+from asrlab.runtime.hub import HubModel, download, hub_model, require_safetensors
+from asrlab.runtime.model_card import CARD_FILE, read_languages, warn_of_other_language
 from asrlab.text.language import check_language
-
-_HUB_NAME = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
-_PROJECT_FOLDERS = ("results", "data")  # a name in these is a path, also outside a project
-_DEFAULT_REVISION = "main"
-
-
-class HubModel(NamedTuple):
-    """A model on Hugging Face."""
-
-    id: str  # OWNER/NAME
-    revision: str  # a branch, tag or commit
-
-
-def hub_model(name: str | os.PathLike[str], home: Path = Path()) -> HubModel | None:
-    """Return the model that `OWNER/NAME` or `OWNER/NAME@REVISION` names, or None for a path.
-
-    A name that starts with a folder in `home` is a path, so that a mistyped one asks no server.
-    """
-    match = _HUB_NAME.fullmatch(name) if isinstance(name, str) else None
-    if not match or match["owner"] in _PROJECT_FOLDERS or os.path.isdir(home / match["owner"]):
-        return None
-    return HubModel(match["id"], match["revision"] or _DEFAULT_REVISION)
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -79,6 +57,8 @@ def open_model(name: str | os.PathLike[str], language: str | None = None) -> Bun
             "results/model. A public model is named by its Hugging Face id, such as "
             "openai/whisper-base, whose first part must not be a folder here."
         )
+    if language and bundle.checkpoint:
+        warn_of_other_language(language, read_languages(bundle.checkpoint), str(name))
     if language:
         bundle = replace(bundle, config=bundle.config.model_copy(update={"language": language}))
     return bundle
@@ -88,7 +68,7 @@ def _download_checkpoint(model: HubModel) -> Bundle:
     """Describe a model on Hugging Face, whose files go to that library's cache."""
     # The config alone comes first, so that a wrong kind of model costs no large download.
     _, family = _find_family(download(model.id, model.revision, [CONFIG_FILE]))
-    folder = download(model.id, model.revision, family.file_patterns)
+    folder = download(model.id, model.revision, [*family.file_patterns, CARD_FILE])
     return _describe_checkpoint(folder, [{"pretrained": {"id": model.id, "commit": folder.name}}])
 
 

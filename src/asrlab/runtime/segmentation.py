@@ -1,4 +1,4 @@
-"""Cutting a long recording and its whole transcript into clips, with a bundle as the aligner.
+"""Cutting a long recording and its whole transcript into clips, with a model as the aligner.
 
 The manifests stage imports this module by name, and only when there is an aligner. So without one
 that stage neither loads torch nor depends on the code of any model.
@@ -20,8 +20,8 @@ from asrlab.corpora.layouts.config import AlignerConfig
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import MAX_HOURS, align, require_ctc
-from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
+from asrlab.runtime.public import open_model
 from asrlab.runtime.recognizer import load_engine
 from asrlab.scoring.errors import character_errors
 from asrlab.text.normalize import TextConfig, join_words, normalize, split_at_tags, split_words
@@ -45,19 +45,21 @@ class _TimedWord(NamedTuple):
 def cut_recordings(
     items: Iterable[Utterance | Rejected],
     root: Path,
-    aligner_folder: Path,
+    aligner: str | Path,
     config: AlignerConfig,
     text_config: TextConfig,
+    language: str | None = None,
 ) -> Iterator[Utterance | Rejected]:
     """Yield a corpus's items, with each whole file over `config.over_seconds` cut into clips.
 
-    `root` is the corpus's folder, and `aligner_folder` holds a bundle or an export. A recording
+    `root` is the corpus's folder, and `aligner` is any model's folder or id. A recording
     that cannot be aligned is yielded as `Rejected`, and so is a clip that its text fits badly.
     """
     with blame("corpora.custom.aligner.model_from"):
         # Phones become words only through the bundle's own search.
-        gives_only_phones = read_bundle(aligner_folder).config.vocab_unit == "phone"
-        engine = load_engine(aligner_folder, "auto", None if gives_only_phones else "greedy")
+        gives_only_phones = open_model(aligner).config.vocab_unit == "phone"
+        decoder = None if gives_only_phones else "greedy"
+        engine = load_engine(aligner, "auto", decoder, language=language)
         acoustic = engine.acoustic
         require_ctc(acoustic)
     for item in items:

@@ -43,7 +43,7 @@ def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
         paths.WEIGHTS,
         paths.NORMALIZER,
         paths.VOCAB,
-        paths.LM,
+        paths.LM if paths.has_content(paths.LM) else None,
         lexicon=find_lexicon(paths.LEXICON),
         pretrained=paths.PRETRAINED,
     )

@@ -9,28 +9,25 @@ from asrlab.models.fetching import RECORD_FILE, fetch_checkpoint
 from asrlab.stages import paths
 from asrlab.stages.job import Job, input_path
 from asrlab.stages.spec import ScanContext, StageSpec
+from asrlab.stages.starting_point import checkpoint_config, is_public_model
 
 FORMAT_VERSION = 1
 
 
-def _checkpoint_config(context: ScanContext) -> CheckpointConfig | None:
-    """Return the settings of the chosen family, if it starts from a checkpoint."""
-    params = context.params
-    config = family_config(params.model, params.models.get(params.model, {}))
-    return config if isinstance(config, CheckpointConfig) else None
-
-
 def _download_params(context: ScanContext) -> dict[str, Any]:
     """Return the params that say what to fetch. No other setting of the family reruns the stage."""
-    config = _checkpoint_config(context)
+    config = checkpoint_config(context.params, context.home)
     if config is None:
         return {"download": {}}
-    return {"download": {"source": config.source, "revision": config.revision}}
+    download = {"source": config.source, "revision": config.revision}
+    if is_public_model(context.params.init_from, context.home):
+        return {"download": download, "named_by": "init_from"}
+    return {"download": download}
 
 
 def _digest_local_checkpoint(context: ScanContext) -> dict[str, str]:
     """Digest what this stage would copy from a folder of the user's."""
-    config = _checkpoint_config(context)
+    config = checkpoint_config(context.params, context.home)
     if config is None:
         return {}
     files = config.checkpoint_files(input_path(config.source, context.home))
@@ -49,6 +46,7 @@ def run(job: Job) -> None:
     record: dict[str, Any] = {"format_version": FORMAT_VERSION}
     with atomic(paths.PRETRAINED) as folder:
         if isinstance(config, CheckpointConfig):
-            with blame(f"models.{name}.source: {config.source}"):
+            key = job.params.get("named_by", f"models.{name}.source")
+            with blame(f"{key}: {config.source}"):
                 record |= fetch_checkpoint(config, job.input_path(config.source), folder)
         write_json(folder / RECORD_FILE, record)

@@ -36,6 +36,8 @@ def _language_model_words() -> list[str]:
     """Return the language model's words, without special tokens such as `<s>`."""
     from asrlab.lm.arpa import is_special, read_arpa
 
+    if not paths.has_content(paths.LM):
+        raise AsrlabError("a lexicon needs a language model; set lm.text_files or lm.arpa_file")
     words = read_arpa(paths.LM, highest=1).words
     if SPACE in words:
         raise AsrlabError(

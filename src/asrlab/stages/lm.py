@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.core.files import read_lines, remove
+from asrlab.core.files import read_lines, remove, write_bytes
 from asrlab.data.manifest import read_manifest
 from asrlab.lm.arpa import read_arpa
 from asrlab.lm.config import LmConfig
@@ -37,6 +37,11 @@ def run(job: Job) -> None:
         counts = _import_arpa(job, job.input_file(config.arpa_file), config.arpa_file)
     elif config.download_url and not config.text_files:
         counts = _import_download(job, config.download_url, config.download_sha256)
+    elif not config.text_files and not _has_training_clips():
+        log.info("there is no training text, so there is no language model")
+        write_bytes(paths.LM, b"")
+        write_bytes(paths.MAPPED_LM, b"")
+        return
     else:
         model = _estimate(job, config)
         save_estimated(model, paths.LM, paths.MAPPED_LM)
@@ -51,7 +56,11 @@ def _estimate(job: Job, config: LmConfig) -> "SortedModel":
     from asrlab.lm.interpolate import choose_weights, interpolate
 
     text_config = job.settings("text", TextConfig)
-    texts = [_in_units(_spaced_transcripts("train"), config)]
+    names = list(config.text_files)
+    texts = []
+    if _has_training_clips():
+        names.insert(0, "the transcripts")
+        texts.append(_in_units(_spaced_transcripts("train"), config))
     for name in config.text_files:
         blocks = _read_normalized(job.input_file(name), name, text_config)
         texts.append(_in_units(blocks, config))
@@ -62,10 +71,14 @@ def _estimate(job: Job, config: LmConfig) -> "SortedModel":
     dev = [line.split() for line in _in_units(_spaced_transcripts("dev"), config)]
     with blame("lm.interpolate: the dev set"):
         weights = choose_weights(models, dev)
-    named_weights = zip(["the transcripts", *config.text_files], weights, strict=True)
+    named_weights = zip(names, weights, strict=True)
     shares = (f"{weight:.3f} for {name}" for name, weight in named_weights)
     log.info("interpolation weights: %s", ", ".join(shares))
     return interpolate(models, weights)
+
+
+def _has_training_clips() -> bool:
+    return paths.has_content(paths.manifest("train"))
 
 
 def _transcripts(set_name: str) -> list[str]:
@@ -132,7 +145,8 @@ def _import_arpa(job: Job, path: Path, name: str) -> list[int]:
     """
     from asrlab.lm.storage import index_as_written, save_imported
 
-    transcripts = _transcripts("train")
+    # They only check the model, so a corpus of only scored sets may lend its own.
+    transcripts = _transcripts("train") or _transcripts("dev") or _transcripts("test")
     arpa = read_arpa(path)
     alphabet = set("".join(transcripts))
     with blame(name):

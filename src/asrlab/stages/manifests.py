@@ -22,8 +22,9 @@ from asrlab.data.manifest import (
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.transcripts import read_transcripts
 from asrlab.stages import paths
-from asrlab.stages.job import Job, input_path
+from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
+from asrlab.stages.starting_point import locate_model
 from asrlab.text.normalize import TextConfig
 
 # The module that cuts long recordings with a trained model. It is imported by this name, which
@@ -31,10 +32,19 @@ from asrlab.text.normalize import TextConfig
 _ALIGNER_MODULE = "runtime.segmentation"
 
 
-def _aligner_modules(context: ScanContext) -> list[str]:
-    """Name the code that cuts long recordings, if the corpus's settings give a bundle for that."""
+def _has_aligner(context: ScanContext) -> bool:
     settings = context.params.corpora.get(context.params.corpus, {})
-    if not settings.get("aligner", {}).get("model_from"):
+    return bool(settings.get("aligner", {}).get("model_from"))
+
+
+def _aligner_params(context: ScanContext) -> dict[str, str | None]:
+    """Return the language for an aligner. Without one, the stage does not depend on it."""
+    return {"language": context.params.language} if _has_aligner(context) else {}
+
+
+def _aligner_modules(context: ScanContext) -> list[str]:
+    """Name the code that cuts long recordings, if the corpus's settings give a model for that."""
+    if not _has_aligner(context):
         return []
     modules = [_ALIGNER_MODULE]
     # The bundle may be of any family and have any encoder.
@@ -45,7 +55,7 @@ def _aligner_modules(context: ScanContext) -> list[str]:
     return modules
 
 
-SPEC = StageSpec(reads_corpus=True, extra_modules=_aligner_modules)
+SPEC = StageSpec(reads_corpus=True, derived_params=_aligner_params, extra_modules=_aligner_modules)
 
 
 def run(job: Job) -> None:
@@ -55,7 +65,8 @@ def run(job: Job) -> None:
     sets_config = job.settings("sets", SetsConfig)
     text_config = job.settings("text", TextConfig)
     frozen_ids = read_frozen(sets_config, job.input_file)
-    items = read_items(name, job.corpus_path, settings, job.home, text_config)
+    language = job.params.get("language")
+    items = read_items(name, job.corpus_path, settings, job.home, text_config, language)
     threads = job.machine.thread_count()
     corpus = assemble(job.corpus_root, items, text_config, sets_config, frozen_ids, threads)
 
@@ -86,19 +97,19 @@ def _warn_about_rejected(rejected: Sequence[Rejected]) -> None:
 
 
 def read_items(
-    name: str, path: Path, settings: Any, home: Path, text: TextConfig
+    name: str, path: Path, settings: Any, home: Path, text: TextConfig, language: str | None = None
 ) -> Iterable[Utterance | Rejected]:
     """Read the corpus at `path` with the importer `name`, whose `Config` is `settings`.
 
-    If the settings name an aligner's bundle, relative to the project `home`, long recordings are
-    cut into clips with it.
+    If the settings name an aligner, by its id or relative to the project `home`, long recordings
+    are cut into clips with it.
     """
     items: Iterable[Utterance | Rejected] = registry.load("corpora", name).read(path, settings)
     aligner = getattr(settings, "aligner", None)
     if aligner and aligner.model_from:
         segments = import_module(f"asrlab.{_ALIGNER_MODULE}")
-        folder = input_path(aligner.model_from, home)
-        items = segments.cut_recordings(items, corpus_root(path), folder, aligner, text)
+        model = locate_model(aligner.model_from, home)
+        items = segments.cut_recordings(items, corpus_root(path), model, aligner, text, language)
     return items
 
 

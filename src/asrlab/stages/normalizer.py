@@ -6,13 +6,17 @@ from asrlab.data.manifest import read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
+from asrlab.stages.starting_point import is_public_model
 
 SPEC = StageSpec(uses_torch=True)
 
 
 def run(job: Job) -> None:
     """Take the statistics from `statistics_file`, or else from `init_from`, or else the clips."""
+    import numpy as np
+
     from asrlab.audio.imported import import_normalizer
+    from asrlab.audio.normalizer import Normalizer
     from asrlab.runtime.bundle import read_bundle
     from asrlab.training.feature_statistics import (
         estimate_statistics,
@@ -25,14 +29,17 @@ def run(job: Job) -> None:
     clips = read_manifest(paths.manifest("train"))
     threads = job.machine.thread_count()
     file = job.settings("normalizer", NormalizerConfig).statistics_file
+    bundle = job.param("init_from")
     if file:
         normalizer = import_normalizer(job.input_file(file), features, rate)
-        with blame(file):
-            require_plausible(normalizer, job.corpus_root, clips, features, rate, threads)
-    elif job.param("init_from"):
-        bundle = job.param("init_from")
+        if clips:
+            with blame(file):
+                require_plausible(normalizer, job.corpus_root, clips, features, rate, threads)
+    elif bundle and not is_public_model(bundle, job.home):
         with blame(f"init_from: {bundle}"):
             normalizer = inherit_statistics(read_bundle(job.input_path(bundle)), features, rate)
+    elif not clips:  # the run scores a checkpoint, which scales its own features
+        normalizer = Normalizer(np.zeros(1), np.ones(1))
     else:
         normalizer = estimate_statistics(job.corpus_root, clips, features, rate, threads)
     normalizer.save(paths.NORMALIZER, features, rate)

@@ -64,7 +64,7 @@ class Params(Settings):
         "auto", "arithmetic: fp32, bf16, fp16; auto: fp32 on a CPU, 16 bits on a GPU"
     )
     init_from: str | None = option(
-        None, "a bundle whose weights to fine-tune; null: none", tracked="bundle"
+        None, "a bundle, or Hugging Face id or folder, to fine-tune; null: none", tracked="model"
     )
     continue_from: str | None = option(
         None, "a checkpoint to resume, from a run with other params or code", tracked="bundle"

@@ -33,3 +33,8 @@ def manifest(set_name: str) -> Path:
 def hypotheses(set_name: str, decoder: str) -> Path:
     """Return the file with one decoder's transcripts of a set."""
     return Path(f"results/decode/{set_name}-{decoder}/hyp.jsonl")
+
+
+def has_content(path: Path) -> bool:
+    """Tell whether an output is filled. Without training clips, their manifest and LM are empty."""
+    return path.stat().st_size > 0

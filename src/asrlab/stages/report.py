@@ -25,7 +25,7 @@ def run(job: Job) -> None:
         curves=paths.CURVES,
         training_summary=paths.TRAINING_SUMMARY,
         rejected=paths.REJECTED,
-        lm=paths.LM,
+        lm=paths.LM if paths.has_content(paths.LM) else None,
         manifest=paths.manifest,
         corpus_root=job.corpus_root,
     )

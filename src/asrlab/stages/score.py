@@ -38,6 +38,8 @@ def run(job: Job) -> None:
     all_outcomes: list[Outcome] = []
     for set_name in job.settings("sets", SetsConfig).scored:
         clips = read_manifest(paths.manifest(set_name))
+        if not clips:  # a corpus of only scored sets may lack dev or test
+            continue
         scores[set_name] = {}
         for decoder in decoders:
             figures, outcomes = _score_decoder(job, set_name, decoder, clips)

@@ -43,6 +43,8 @@ def run(job: Job) -> None:
     """Build the model and its data, take up any checkpoint, train, and write the results."""
     from asrlab.models.base import build_model
     from asrlab.stages import training_inputs as inputs
+    from asrlab.stages.checkpoint_fit import warn_about_checkpoint
+    from asrlab.stages.untrained import write_untrained
     from asrlab.training import summary
     from asrlab.training.determinism import use_strict_algorithms
     from asrlab.training.distributed import init_distributed
@@ -63,6 +65,12 @@ def run(job: Job) -> None:
         seed_torch(distributed.device, settings.seed, "weights")
         model = build_model(description.model, config, feature_dim, vocab_sizes)
         lineage = inputs.load_initial_weights(job, model, description, tokenizers)
+        if distributed.is_rank_zero:
+            warn_about_checkpoint(config, description.language)
+        if not paths.has_content(paths.manifest("train")):
+            if distributed.is_rank_zero:
+                write_untrained(model, description, lineage)
+            return
         model.to(distributed.device)
 
         loaded = inputs.load_data(job, model, description, tokenizers, settings, distributed)

@@ -15,6 +15,7 @@ from asrlab.nn.frontend import Frontend
 from asrlab.runtime.bundle import BundleConfig
 from asrlab.stages import paths
 from asrlab.stages.job import Job
+from asrlab.stages.starting_point import is_public_model
 from asrlab.text.normalize import TextConfig
 from asrlab.text.phones import PhoneConfig
 from asrlab.text.tokenizer import Tokenizer
@@ -92,7 +93,7 @@ def load_initial_weights(
         return []  # a training checkpoint will replace both the weights and the lineage
     lineage = load_fetched(model, paths.PRETRAINED, tokenizers)
     bundle = job.param("init_from")
-    if not bundle:
+    if not bundle or is_public_model(bundle, job.home):  # which is then the fetched checkpoint
         return lineage
     log.info("starting from %s", bundle)
     with blame(f"init_from: {bundle}"):

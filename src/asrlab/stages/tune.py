@@ -36,12 +36,12 @@ def run(job: Job) -> None:
     results = {}
     bundle = trained_bundle({"searches": searches})
     family = family_config(bundle.config.model, bundle.config.model_settings)
+    clips = read_manifest(paths.manifest("dev"))  # a corpus of only scored sets may have none
     # A multitask decoder has no blank, and takes no language model.
-    if untuned and Capability.MULTITASK not in family.capabilities():
+    if untuned and clips and Capability.MULTITASK not in family.capabilities():
         config = job.settings("decoding", DecodingConfig)
         acoustic = AcousticModel(bundle, job.param("device"), config.precision)
-        lm = load_language_model(paths.LM)
-        clips = read_manifest(paths.manifest("dev"))
+        lm = load_language_model(bundle.lm) if bundle.lm else None
         dev = encode_tuning_clips(acoustic, job.corpus_root, clips, config)
         for name, settings in untuned.items():
             results[name] = tune_search(Engine(acoustic, name, lm), dev, settings)

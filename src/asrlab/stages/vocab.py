@@ -7,26 +7,61 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import atomic
 from asrlab.data.manifest import read_manifest
+from asrlab.models.config import family_config
+from asrlab.runtime.public import open_model
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.spec import StageSpec
+from asrlab.stages.spec import ScanContext, StageSpec
+from asrlab.stages.starting_point import locate_model, untrained_model
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.imported import import_vocabulary
 from asrlab.text.normalize import TextConfig, split_words
 from asrlab.text.phones import PhoneConfig, Phonemizer
-from asrlab.text.vocab import PHONE_FILE, TEXT_FILE, Vocabulary
+from asrlab.text.vocab import BLANK, PHONE_FILE, TEXT_FILE, Vocabulary
 
-SPEC = StageSpec()
+NO_TRAINING_CLIPS = (
+    "the corpus has only scored sets, and no clips to train on. Name training subsets in "
+    "sets.train. To score a model as it is, use `asrlab evaluate`, or set epochs to 0 with "
+    "init_from or a pretrained family."
+)
 
 _MAX_CHECKED_TEXTS = 10_000  # an imported vocabulary is checked against a sample of this size
 _MAX_UNKNOWN_TOKEN_SHARE = 1 / 3  # of the training text, for an imported vocabulary
 _MAX_UNPRONOUNCED_WORD_SHARE = 1 / 2  # of the distinct training words
 
 
+def _untrained_model(context: ScanContext) -> dict[str, str | None]:
+    """Name the model whose vocabulary a run takes if it has no training clips."""
+    return {"untrained_model": untrained_model(context.params, context.home)}
+
+
+def _digest_untrained_model(context: ScanContext) -> dict[str, str | None]:
+    name = untrained_model(context.params, context.home)
+    model = locate_model(name, context.home) if name else None
+    return {"untrained model": context.digest(model)} if isinstance(model, Path) else {}
+
+
+def _family_module(context: ScanContext) -> list[str]:
+    """Name the code that reads that model's vocabulary."""
+    if not untrained_model(context.params, context.home):
+        return []
+    return [f"models.{context.params.model}.config"]
+
+
+SPEC = StageSpec(
+    derived_params=_untrained_model,
+    extra_inputs=_digest_untrained_model,
+    extra_modules=_family_module,
+)
+
+
 def run(job: Job) -> None:
     """Write the text vocabulary, and the phone vocabulary unless `phones.source` is none."""
     texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
     config = job.settings("vocab", VocabConfig)
+    if not texts:
+        _adopt_vocabularies(job, config)
+        return
     phone_config = job.settings("phones", PhoneConfig)
     with atomic(paths.VOCAB) as folder:
         if config.unit == "phone":
@@ -41,6 +76,25 @@ def run(job: Job) -> None:
             phones = _phone_vocabulary(texts, make_phonemizer(job), phone_config)
             phones.save(folder / PHONE_FILE)
             log.info("phone vocabulary: %d units", len(phones))
+
+
+def _adopt_vocabularies(job: Job, config: VocabConfig) -> None:
+    """Write the vocabularies of the model that the run only scores."""
+    name = job.param("untrained_model")
+    if not name:
+        raise AsrlabError(NO_TRAINING_CLIPS)
+    model = open_model(locate_model(name, job.home))
+    unit = model.config.vocab_unit
+    if unit != config.unit:
+        raise AsrlabError(f"vocab.unit: is {config.unit}, but {name} has {unit}")
+    family = family_config(model.config.model, model.config.model_settings)
+    tokenizers = family.load_tokenizers(model.vocab, unit)
+    with atomic(paths.VOCAB) as folder:
+        for head in family.head_specs():
+            tokenizer = tokenizers[head.name]
+            if not isinstance(tokenizer, Vocabulary):  # its tokens are in the model's settings
+                tokenizer = Vocabulary(unit, [BLANK])
+            tokenizer.save(folder / head.vocabulary_file)
 
 
 def text_vocabulary(

@@ -28,7 +28,7 @@ class AlignerConfig(Settings):
     """How long recordings whose transcripts have no times are force-aligned and cut into clips."""
 
     model_from: str | None = option(
-        None, "bundle that aligns them; null: long recordings need times", tracked="bundle"
+        None, "model that aligns them; null: long recordings need times", tracked="model"
     )
     over_seconds: float = option(
         30.0, "recordings longer than this many seconds are cut", ge=1, le=300

@@ -12,7 +12,11 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
 from asrlab.models.config import CheckpointConfig
 from asrlab.models.pretrained.architecture import MODEL_TYPES, read_architecture
-from asrlab.models.pretrained.vocabulary import VOCABULARY_FILE, published_vocabulary
+from asrlab.models.pretrained.vocabulary import (
+    VOCABULARY_FILE,
+    published_vocabulary,
+    read_token_rows,
+)
 from asrlab.text.tokenizer import Tokenizer
 from asrlab.text.vocab import Unit
 
@@ -99,6 +103,9 @@ class Config(CheckpointConfig):
         if (folder / VOCABULARY_FILE).is_file():
             return {"text": published_vocabulary(folder)}
         return super().load_tokenizers(folder, unit)
+
+    def alphabet(self, folder: Path) -> Sequence[str]:
+        return list(read_token_rows(folder))
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
         """Return raw samples at the checkpoint's rate, whatever the params say."""

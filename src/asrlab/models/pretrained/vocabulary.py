@@ -1,8 +1,10 @@
-"""The tokens of a checkpoint's own CTC head, from its JSON files. Imports no torch."""
+"""The tokens of a checkpoint's own CTC head. Imports no torch."""
 
 import re
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
@@ -11,6 +13,7 @@ from asrlab.text.vocab import BLANK, SPACE, UNKNOWN, Vocabulary
 
 VOCABULARY_FILE = "vocab.json"
 
+_HEAD_BIAS = "lm_head.bias"
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]|\s*")  # such as <s> and [PAD], which spell nothing
 _FINE_TUNE_IT = "Fine-tune it with the recipe custom_pretrained, as models.pretrained.source."
 
@@ -47,18 +50,33 @@ def published_vocabulary(folder: Path) -> Vocabulary:
     A checkpoint that writes only capitals gives small letters, as normalised text has them.
     """
     rows = read_token_rows(folder)
-    class_names = read_json(folder / "config.json").get("architectures") or ["ForCTC"]
-    if not rows or not any(str(name).endswith("ForCTC") for name in class_names):
+    head_size = _head_size(folder)
+    if not rows or not head_size:
         raise AsrlabError(f"is an encoder with no CTC head, so it gives no text. {_FINE_TUNE_IT}")
     tokenizer_class = read_optional_json(folder / "tokenizer_config.json").get("tokenizer_class")
     if "Phoneme" in str(tokenizer_class):
         raise AsrlabError(f"its CTC head gives phones, not text. {_FINE_TUNE_IT}")
     special = [token for token in (BLANK, UNKNOWN, SPACE) if rows[token] is not None]
     characters = [token for token in rows if not _SPECIAL_TOKEN.fullmatch(token)]
+    if any(rows[token] not in range(head_size) for token in [*special, *characters]):
+        raise AsrlabError(f"its {VOCABULARY_FILE} does not fit its CTC head of {head_size} tokens")
     lower_case = [_lower_case(token) for token in characters]
     if len(set(lower_case)) == len(characters):
         characters = lower_case
     return Vocabulary("char", [*special, *characters])
+
+
+def _head_size(folder: Path) -> int:
+    """Return the number of outputs of the checkpoint's CTC layer, or 0 if it has none."""
+    for file in sorted(folder.glob("*.safetensors")):
+        try:
+            with safe_open(file, framework="numpy") as tensors:
+                names = tensors.keys()
+                if _HEAD_BIAS in names:
+                    return int(tensors.get_slice(_HEAD_BIAS).get_shape()[0])
+        except (OSError, SafetensorError) as error:
+            raise AsrlabError(f"{file.name}: cannot be loaded ({error})") from None
+    return 0
 
 
 def _lower_case(token: str) -> str:
