@@ -25,7 +25,7 @@ from asrlab.models.whisper.preparation import NO_LABEL, decoder_sequence
 from asrlab.models.whisper.tuning_config import WindowConfig
 from asrlab.models.whisper.windows import Segment, WindowPacker, WindowSize
 from asrlab.project.snapshot import bundle_checkpoint
-from asrlab.text.normalize import TextConfig
+from asrlab.text.normalize import TextConfig, normalize
 from asrlab.text.written import written_form
 from asrlab.training.filtering import select_examples
 from helpers import SENTENCES, SNAKEMAKE, ending, same_weights
@@ -144,7 +144,7 @@ def test_generated_noise_is_seeded_varied_and_within_full_scale():
     ],
 )
 def test_the_written_form_keeps_case_and_punctuation_if_they_say_something(raw, written):
-    assert written_form(raw, TextConfig()) == written
+    assert written_form(raw, normalize(raw, TextConfig()), TextConfig()) == written
 
 
 def test_a_clip_that_no_window_holds_is_left_out_with_the_reason(checkpoint, tokenizer, tmp_path):

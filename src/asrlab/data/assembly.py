@@ -157,7 +157,8 @@ def _fill_sets(
             continue
 
         tags = find_tags(clip.text, text)
-        clip = replace(clip, text=normalize(clip.text, text), written=written_form(clip.text, text))
+        normalized = normalize(clip.text, text)
+        clip = replace(clip, text=normalized, written=written_form(clip.text, normalized, text))
         doubt = find_doubt(clip, tags, entry.is_silent)
         if doubt and set_name == "train":
             corpus.rejected.append(doubt)

@@ -114,7 +114,7 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
 
 def _fetched_files(bundle: Bundle) -> list[Path]:
     """Return the files of the fetched checkpoint that hold some of the bundle's weights."""
-    if not bundle.pretrained:
+    if not bundle.pretrained or not bundle.pretrained.is_dir():
         return []
     names = {reference.file for reference in read_references(bundle.weights).values()}
     return [bundle.pretrained / name for name in sorted(names)]

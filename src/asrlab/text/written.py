@@ -6,14 +6,14 @@ from asrlab.text.normalize import TextConfig, normalize
 _KEEP_WRITING = {"case": "keep", "punctuation": "keep", "unicode_form": "NFC"}
 
 
-def written_form(raw: str, config: TextConfig) -> str | None:
+def written_form(raw: str, normalized: str, config: TextConfig) -> str | None:
     """Return a raw transcript under the rules of `config` for tags and numbers alone.
 
-    Returns None if that adds nothing to the normalised text. Capitals throughout add nothing: many
-    corpora are typed so.
+    Returns None if that adds nothing to its `normalized` form. Capitals throughout add nothing:
+    many corpora are typed so.
     """
-    written = normalize(raw, config.model_copy(update=_KEEP_WRITING))
-    plain = normalize(raw, config)
-    if not plain or written in (plain, plain.upper()):
+    plain_forms = (normalized, normalized.upper())
+    if not normalized or raw in plain_forms:
         return None
-    return written
+    written = normalize(raw, config.model_copy(update=_KEEP_WRITING))
+    return None if written in plain_forms else written
