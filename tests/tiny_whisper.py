@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import torch
 
 from asrlab.audio.config import FeatureConfig
@@ -14,6 +15,12 @@ from asrlab.runtime.bundle import CONFIG_FILE, WEIGHTS_FILE, BundleConfig
 LANGUAGES = ["en", "nl", "fr"]
 MERGES = [("Ġ", "g"), ("Ġg", "o"), ("Ġ", "l"), ("e", "f"), ("Ġl", "ef"), ("Ġlef", "t"), ("Ġ", "t")]
 _CONTROLS = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps"]
+
+
+def bursts(length):
+    """Return noise whose loudness varies, so that it does not count as silence."""
+    noise = np.random.default_rng(length).normal(0, 0.1, length)
+    return (noise * (0.1 + np.sin(np.arange(length) / 700) ** 2)).astype(np.float32)
 
 
 def write_tiny_whisper(

@@ -12,6 +12,9 @@ from asrlab.search.interface.windows import WindowResult, WindowWord
 from asrlab.text.normalize import join_words
 
 _MIN_RESUMED_SECONDS = 1.0  # a window is resumed only with this much behind, and this much ahead
+# Attention gives a pause, and often the end of the word before it, to the word after it. So in a
+# word's time, sound after a pause counts this many times as much as sound before it.
+_AFTER_PAUSE_WEIGHT = 4
 _SENTENCE_ENDS = tuple(".?!\u2026\u3002\uff1f\uff01\u061f\u0964")
 _SENTENCE_PAUSE_SECONDS = 0.1  # a full stop with a shorter pause may be that of "Mr."
 
@@ -60,16 +63,18 @@ def fit_words(timed: Sequence[WindowWord], samples: Samples, rate: int) -> list[
     pauses = np.array(quiet_spans(samples, rate)).reshape(-1, 2) / FRAMES_PER_SECOND
     words = []
     for word in timed:
-        start, end = _longest_sound(min(word.start, seconds), min(word.end, seconds), pauses)
+        start, end = _main_sound(min(word.start, seconds), min(word.end, seconds), pauses)
         words.append(Word(word.text, round(start, 3), round(end, 3), round(word.probability, 3)))
     return words
 
 
-def _longest_sound(start: float, end: float, pauses: NDArray[np.float64]) -> tuple[float, float]:
-    """Return the longest part of a stretch between `pauses` (n, 2); if it has none, all of it."""
+def _main_sound(start: float, end: float, pauses: NDArray[np.float64]) -> tuple[float, float]:
+    """Return the main part of a stretch between `pauses` (n, 2); if it has none, all of it."""
     inside = pauses[(pauses[:, 1] > start) & (pauses[:, 0] < end)].clip(start, end)
     parts = np.concatenate([[start], inside.flatten(), [end]]).reshape(-1, 2)
-    first, last = parts[np.diff(parts).argmax()].tolist()
+    weights = np.full(len(parts), _AFTER_PAUSE_WEIGHT)
+    weights[0] = 1
+    first, last = parts[(weights * np.diff(parts)[:, 0]).argmax()].tolist()
     return (first, last) if last - first >= 1 / FRAMES_PER_SECOND else (start, end)
 
 
