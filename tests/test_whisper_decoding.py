@@ -225,7 +225,7 @@ def test_only_whole_hotwords_keep_their_bonus(tokenizer, text, characters):
 
 
 def test_a_hotword_is_recognised_as_it_is_written(checkpoint):
-    options = {"decoder": "beam", "size": 3, "margin": 100, "hotword_bonus": 30}
+    options = {"decoder": "beam", "size": 3, "margin": 100, "hotword_bonus": 75}
     assert "McGo" not in Recognizer.load(checkpoint, **options).transcribe(CLIPS[0])
     assert "McGo" in Recognizer.load(checkpoint, hotwords=["McGo"], **options).transcribe(CLIPS[0])
 

@@ -16,7 +16,7 @@ from asrlab.models.whisper.words import is_unspaced
 from asrlab.nn.devices import send
 
 # Of `hotword_bonus`, which is sized for models that spell letter by letter, and are less sure.
-_BONUS_SHARE = 0.5
+_BONUS_SHARE = 0.2
 
 
 @dataclass
