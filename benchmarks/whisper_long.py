@@ -9,13 +9,15 @@ up to ten minutes, with pauses of 0.3 to 1 s that hold a faint hiss.
 import argparse
 import csv
 import re
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from kaldialign import align
 
-from asrlab import Recognizer, Transcript
+from asrlab import Recognizer, Transcript, Word
 from asrlab.audio.loading import Samples, load_audio
 from asrlab.runtime.formats import FORMATS
 from asrlab.runtime.inputs import Source
@@ -66,42 +68,42 @@ def read_cues(transcript: Transcript) -> list[tuple[float, list[str]]]:
     return cues
 
 
-def true_word_starts(recognizer: Recognizer, clips: list[Clip]) -> list[float]:
-    """Return when each word of the references begins.
+def measure_cues(recognizer: Recognizer, clips: list[Clip], transcript: Transcript) -> None:
+    """Compare each cue's start with that of the reference word that its first word stands for.
 
     A clip's first word begins with the clip. The others are timed by aligning the clip alone.
     """
-    starts = []
-    for clip in clips:
-        words = recognizer.align(clip.samples, clip.text).words or ()
-        starts += [clip.start, *(clip.start + word.start for word in words[1:])]
-    return starts
 
+    @cache
+    def aligned(number: int) -> Sequence[Word]:
+        return recognizer.align(clips[number].samples, clips[number].text).words or ()
 
-def measure_cues(recognizer: Recognizer, clips: list[Clip], transcript: Transcript) -> None:
-    """Compare each cue's start with that of the reference word that its first word stands for."""
     cues = [(start, words) for start, words in read_cues(transcript) if words]
-    true_starts = true_word_starts(recognizer, clips)
     reference = [word for clip in clips for word in clip.text.split()]
-    truths = []  # for each recognised word; an inserted one stands for the next reference word
+    places = [(n, index) for n, clip in enumerate(clips) for index in range(len(clip.text.split()))]
+    matches = []  # for each recognised word; an inserted one stands for the next reference word
     position = 0
     for true_word, word in align(reference, [word for _, words in cues for word in words], ""):
         if word:
-            truths.append(true_starts[min(position, len(reference) - 1)])
+            matches.append(places[min(position, len(places) - 1)])
         position += bool(true_word)
-    first_words = np.cumsum([0, *(len(words) for _, words in cues[:-1])])
-    starts = np.array([start for start, _ in cues])
-    errors = np.abs(starts - np.array(truths)[first_words])
-    print(f"{np.mean(errors <= TOLERANCE_SECONDS):.1%} of {len(cues)} cues start on time")
-    gaps = np.array([np.abs(starts - clip.start).min() for clip in clips])
-    print(
-        f"{np.mean(gaps <= TOLERANCE_SECONDS):.1%} of {len(clips)} clips have a cue at their start"
-    )
+    on_time = 0
+    first_word = 0
+    for start, words in cues:
+        number, index = matches[first_word]
+        truth = clips[number].start + (aligned(number)[index].start if index else 0)
+        on_time += abs(start - truth) <= TOLERANCE_SECONDS
+        first_word += len(words)
+    print(f"{on_time / len(cues):.1%} of {len(cues)} cues start on time")
+    gaps = np.array([min(abs(start - clip.start) for start, _ in cues) for clip in clips])
+    share = np.mean(gaps <= TOLERANCE_SECONDS)
+    print(f"{share:.1%} of {len(clips)} clips have a cue at their start")
 
 
 def count_noise_words(model: str, folder: Path, language: str | None) -> None:
     files = sorted(path for path in folder.iterdir() if path.suffix in (".opus", ".wav", ".flac"))
-    results = Recognizer.load(model, language=language).transcribe_many(files)
+    recognizer = Recognizer.load(model, language=language)
+    results = recognizer.transcribe_many(load_audio(file, RATE) for file in files)
     count = sum(len(words_of(result)) for result in results)
     print(f"{model}: {count} words in {len(files)} clips of noise")
 

@@ -27,6 +27,7 @@ from speed import (  # noqa: E402
     sharing,
     transducer_search,
     whisper,
+    whisper_decoding,
 )
 from speed.timing import Row  # noqa: E402
 
@@ -52,6 +53,12 @@ def _transducer_beam_rows() -> Iterator[Row]:
     yield from transducer_search.an4_rows(project, corpus)
 
 
+def _whisper_rows() -> Iterator[Row]:
+    """Time tuning Whisper, and decoding with it."""
+    yield from whisper.tuning_rows()
+    yield from whisper_decoding.decoding_rows()
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "u2": networks.u2_rows,
     "transducer": networks.transducer_rows,
@@ -66,7 +73,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "growth": growth.growth_rows,
     "launches": launches.launch_rows,
     "loader": loader.loader_rows,
-    "whisper": whisper.tuning_rows,
+    "whisper": _whisper_rows,
     "sharing": sharing.sharing_rows,
 }
 

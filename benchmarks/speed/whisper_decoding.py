@@ -61,7 +61,9 @@ def decoding_rows() -> Iterator[Row]:
 
     batch = clips[:: max(1, len(clips) // _BATCH_CLIPS)][:_BATCH_CLIPS]
     ours = partial(_transcribe, Recognizer(engine), batch)
-    row = compare("Whisper greedy search", "generate", 1, ours, partial(peer.generate, batch), _ROUNDS)
+    row = compare(
+        "Whisper greedy search", "generate", 1, ours, partial(peer.generate, batch), _ROUNDS
+    )
     row.details |= {"clips": len(clips), "with_equal_tokens": equal}
     row.sound = equal == len(clips)
     yield row
@@ -80,7 +82,9 @@ def _read_clips() -> list[Samples]:
     """Return the waveforms, each cut off at the end of a window."""
     if "CORPUS_DIR" in os.environ:
         path = Path(os.environ["CORPUS_DIR"])
-        listed = [item for item in custom.read(path, custom.Config()) if isinstance(item, Utterance)]
+        listed = [
+            item for item in custom.read(path, custom.Config()) if isinstance(item, Utterance)
+        ]
         clips = listed[:: max(1, len(listed) // _CLIPS)][:_CLIPS]
         return [load_clip(corpus_root(path), clip, SAMPLE_RATE)[:_WINDOW_SAMPLES] for clip in clips]
     with tempfile.TemporaryDirectory() as folder:
