@@ -230,7 +230,7 @@ def test_hotwords_change_the_text(asrlab, tmp_path):
         ("transcribe clips --nbest 2 --decoder greedy", "--nbest needs a beam search"),
         ("transcribe clips --lm clips/m1-0.wav", "m1-0.wav"),
         ("transcribe clips --lm-weight -1", "lm_weight: -1.0 is not valid"),
-        ("transcribe -", "need --stream"),
+        ("transcribe - --chunk 4", "needs --stream"),
         ("transcribe clips --stream --chunk 0", "chunk must be 1 to"),
         ("align clips/m1-0.wav", "has no text"),
     ],
@@ -250,7 +250,9 @@ def test_standard_input_is_streamed(asrlab, tmp_path):
     *partial, last = rows(asrlab("transcribe --stream - --chunk 4 --format json", stdin=wav))
     assert ({row["final"] for row in partial}, last["final"]) == ({False}, True)
     assert asrlab(line).out == ""
-    assert "another audio format" in asrlab(line, status=2, stdin=b"fLaC....").err
+    assert (
+        "standard input: cannot be read as audio" in asrlab(line, status=2, stdin=b"fLaC....").err
+    )
 
 
 def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):

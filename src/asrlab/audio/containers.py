@@ -1,102 +1,125 @@
-"""Opening an audio file so that it can be read to its real end.
+"""Choosing the decoder for an audio file, by its content.
 
-libsndfile stops where a header, or its estimate from the first frame, says that the file ends.
-That is too early in an MP3 of varying bit rate with no header, and in files joined with `cat`.
-Such a file is opened as several parts, each starting where libsndfile stopped in the one before.
+libsndfile reads what it can: it is quick to open, and seeks by samples. FFmpeg reads all else.
+Both are imported only when a file needs them, since a host for training may lack either.
 """
 
-import io
-import mmap
-import os
-import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+from asrlab.audio import headers
+from asrlab.audio.files import ByteRanges, FileVersion, Flaw, Recording, cut_short
 from asrlab.core.errors import AsrlabError
 
-# Formats that cannot be read are listed too, so that such files are reported and not passed over.
+# Telephone codecs are stored with no header, so only a file's ending can name FFmpeg's demuxer.
+_HEADERLESS = {".g722": "g722", ".722": "g722", ".gsm": "gsm"}
+# The files in a folder that are taken for recordings.
 AUDIO_ENDINGS = {
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
-    *(".m4a", ".aac", ".wma", ".mp4", ".webm", ".amr"),
+    *(".m4a", ".m4b", ".aac", ".wma", ".amr", ".awb", ".3ga", ".weba", ".mka", ".ac3", ".mp2"),
+    *(".aifc", ".w64", ".rf64", ".spx", ".wv", ".ape", ".shn", ".dss", *_HEADERLESS),
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".3g2"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".ogv", ".mxf"),
 }
-_MP3_START = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]")
-_OGG_START = b"OggS\x00\x02"
 _MAX_HEADER_BYTES = 1 << 13
+_FILES_REMEMBERED = 1 << 12
 
 
 @contextmanager
-def open_audio(path: Path) -> Iterator[Iterator[Any]]:
-    """Open an audio file as an iterator of `SoundFile` parts. Nearly every file has one part.
-
-    Read a part to its end before asking for the next. A failure to open or to read the file
-    becomes an `AsrlabError` that names it.
-    """
-    import soundfile
-
+def open_audio(path: Path) -> Iterator[Recording]:
+    """Open an audio file. Any failure to read it becomes an `AsrlabError` that names it."""
     try:
-        if not path.is_file():
-            raise AsrlabError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
-        if not (size := path.stat().st_size):
-            raise AsrlabError(f"{path}: the file is empty")
-        with path.open("rb", buffering=0) as stream, closing(_parts(stream, size, path)) as parts:
-            yield parts
-    except soundfile.LibsndfileError as error:
-        raise AsrlabError(
-            f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
-            "WAV, FLAC, MP3, OGG and uncompressed SPHERE files are supported."
-        ) from None
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise AsrlabError(
+                "is a folder" if path.is_dir() else "is a pipe or a device, not a file"
+            )
+        if not status.st_size:
+            raise AsrlabError("the file is empty")
+        version = FileVersion.of(path, status)
+        with open(path, "rb", buffering=0) as file, closing(_open(file, version)) as recording:
+            yield recording
+    except AsrlabError as error:
+        raise AsrlabError(f"{path}: {error}") from None
+    except (FileNotFoundError, NotADirectoryError):
+        raise AsrlabError(f"{path}: no such file") from None
     except OSError as error:
         raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
-    except UnicodeError:
+    except ValueError:
+        if path.exists():
+            raise
         raise AsrlabError(f"{path}: is not a valid name for a file") from None
 
 
-def _parts(stream: BinaryIO, size: int, path: Path) -> Any:
-    """Yield a `SoundFile` for each part of an open file of `size` bytes."""
+@contextmanager
+def needs_pyav() -> Iterator[None]:
+    """Explain a failure to import PyAV in the block."""
+    try:
+        yield
+    except ImportError as error:
+        raise AsrlabError(
+            f"cannot be read as audio without PyAV ({error}): pip install av"
+        ) from None
+
+
+def _open(file: BinaryIO, version: FileVersion) -> Recording:
     import soundfile
 
-    # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
-    with soundfile.SoundFile(stream.fileno(), closefd=False) as file:
-        if not file.frames and size > _MAX_HEADER_BYTES:
-            raise AsrlabError(
-                f"{path}: its header says that it is empty, as when a recorder is stopped by "
-                "force; mend it with `sox --ignore-length` or ffmpeg"
-            )
-        yield file
-        kind, start = file.format, 0
-    while kind in ("MP3", "OGG") and (start := _next_start(stream, kind, start)) > 0:
-        with soundfile.SoundFile(_Tail(stream, start)) as file:
-            yield file
+    from asrlab.audio.libsndfile import LibsndfileRecording
+
+    head = file.read(headers.HEAD_BYTES)
+    if not headers.SIGNATURE.match(head):
+        demuxer = _HEADERLESS.get(Path(version.path).suffix.lower())
+        if demuxer:
+            return _open_with_ffmpeg(version, demuxer)
+    parts: Sequence[range] | None = headers.find_wav_streams(file, head, version.size)
+    if head.startswith(b"fLaC"):
+        parts = _find_flac_streams(version)
+    if parts is None:
+        return _open_with_ffmpeg(version)
+    streams = [ByteRanges(file, part) for part in parts]
+    data = None if streams else headers.measure_data_chunk(file, head, version.size)
+    if data and data.found > data.declared and head.startswith(b"RIFF"):
+        streams = [ByteRanges(file, *headers.without_sizes(data))]
+        data = None
+    try:
+        recording = LibsndfileRecording(file, version, streams)
+    except soundfile.LibsndfileError:
+        return _open_with_ffmpeg(version)
+    if not recording.declared_samples and version.size > _MAX_HEADER_BYTES:
+        recording.close()
+        return _open_with_ffmpeg(version)
+    if data:
+        recording.flaws.append(_wrong_length(data, recording.declared_samples / recording.rate))
+    return recording
 
 
-def _next_start(stream: BinaryIO, kind: str, previous: int) -> int:
-    """Return the byte offset of the part after the one at `previous`, or -1 if there is none.
-
-    `kind` is "OGG" or "MP3". An MP3 part can start only where reading has stopped.
-    """
-    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if kind == "OGG":
-            return content.find(_OGG_START, previous + 1024)
-        read = max(stream.tell(), previous + 1)
-        read += 128 * (content[read : read + 3] == b"TAG")  # the first file's ID3v1 tag
-        return read if len(content) - read > 2048 and _MP3_START.match(content, read) else -1
+def _open_with_ffmpeg(version: FileVersion, demuxer: str | None = None) -> Recording:
+    with needs_pyav():
+        from asrlab.audio.ffmpeg import FfmpegRecording
+    return FfmpegRecording(version, demuxer)
 
 
-class _Tail(io.RawIOBase):
-    """A view of an open file from byte `start` on, which libsndfile takes for a whole file."""
+@lru_cache(_FILES_REMEMBERED)
+def _find_flac_streams(version: FileVersion) -> tuple[range, ...] | None:
+    """Return the parts of a joined FLAC file, () if it has one, or None if its length is wrong."""
+    with open(version.path, "rb", buffering=0) as file:
+        streams = headers.find_flac_streams(file, version.size)
+        if not all(headers.flac_ends_as_declared(file, stream) for stream in streams):
+            return None
+    return tuple(streams) if len(streams) > 1 else ()
 
-    def __init__(self, stream: BinaryIO, start: int) -> None:
-        self._stream, self._start = stream, start
-        stream.seek(start)
 
-    def readinto(self, buffer: Any) -> int:
-        return os.readv(self._stream.fileno(), [buffer])
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = self._start if whence == os.SEEK_SET else 0
-        return self._stream.seek(origin + offset, whence) - self._start
-
-    def tell(self) -> int:
-        return self._stream.tell() - self._start
+def _wrong_length(data: headers.DataChunk, seconds_read: float) -> Flaw:
+    """Describe a file with more or less data than it declares. The lesser amount is read."""
+    seconds_per_byte = seconds_read / max(1, min(data.declared, data.found))
+    declared = data.declared * seconds_per_byte
+    seconds = data.found * seconds_per_byte
+    if data.found < data.declared:
+        return cut_short(declared, seconds)
+    text = f"is read only in part: its header says {declared:.1f} s, but it has {seconds:.1f} s"
+    return Flaw(text, loses_speech=True)

@@ -3,30 +3,35 @@
 Throughout, a rate is in Hz, `offset` and `duration` are in seconds, and a `duration` of None means
 the rest of the file. `channel` counts from 0, and None averages all channels.
 
-soundfile and soxr are imported where they are used, so that the training loop can be imported on
+The decoders and soxr are imported where they are used, so that the training loop can be imported on
 a host that lacks them.
 """
 
+import math
 import sys
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.containers import open_audio
+from asrlab.audio.files import FileVersion, Flaw, scale_pcm
+from asrlab.audio.levels import Mixer, average_channels, integer_bits, peak
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 
 Samples = NDArray[np.float32]  # a waveform: (samples,), with full scale 1
 
 MAX_CHANNELS = 64
 _MAX_PACKET_CHANNELS = 8  # in a stream's packet, a longer second axis must be time
-_BLOCK_SAMPLES = 1 << 20  # per channel, in one read
-_UINT8_ZERO = 128  # 8-bit PCM is unsigned, with silence in the middle
+_INT16_PEAK = 1 << 15
+_FILES_REMEMBERED = 1 << 12
 _MIN_RATE = 1000
 _MAX_RATE = 1_000_000
+
+CHANNELS_CANCEL = Flaw("has channels that cancel each other when mixed, so one of them is read")
 
 
 def load_audio(
@@ -42,10 +47,19 @@ def load_audio(
 
 
 def decode_audio(
-    path: Path, offset: float = 0.0, duration: float | None = None, channel: int | None = None
+    path: Path,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
+    flaws: list[Flaw] | None = None,
 ) -> tuple[Samples, int]:
-    """Return a segment as a mono waveform at the file's own sample rate, and that rate."""
-    blocks, rates = zip(*_read_blocks(path, offset, duration, channel), strict=True)
+    """Return a segment as a mono waveform at the file's own sample rate, and that rate.
+
+    What was wrong with the file, but did not stop it from being read, is added to `flaws`.
+    """
+    blocks, rates = zip(*read_blocks(path, offset, duration, channel, flaws), strict=True)
+    if len(blocks) == 1:
+        return np.ascontiguousarray(blocks[0]), rates[0]
     return np.concatenate(blocks), rates[0]
 
 
@@ -56,88 +70,81 @@ def stream_audio(
     duration: float | None = None,
     channel: int | None = None,
 ) -> Iterator[Samples]:
-    """Yield the waveform of `load_audio` in blocks, so that any recording fits in memory."""
-    blocks = _read_blocks(path, offset, duration, channel)
+    """Yield the waveform of `load_audio` in blocks, so that any recording fits in memory.
+
+    At its end, warn of the file's flaws.
+    """
+    flaws: list[Flaw] = []
+    blocks = read_blocks(path, offset, duration, channel, flaws)
     first_block, source_rate = next(blocks)
     with blame(path):
         resampler = Resampler(source_rate, rate)
     yield resampler.convert(first_block)
     for block, _ in blocks:
         yield resampler.convert(block)
+    for flaw in flaws:
+        _warn_once(path, flaw)
     yield resampler.flush()
+
+
+@lru_cache(_FILES_REMEMBERED)
+def _warn_once(path: Path, flaw: Flaw) -> None:
+    log.warning("%s: %s", path, flaw.text)
 
 
 def measure_seconds(path: Path, offset: float = 0.0, duration: float | None = None) -> float:
     """Return the real length of a segment by decoding it, since a header's length can be wrong."""
-    return sum(len(block) / rate for block, rate in _read_blocks(path, offset, duration, None))
+    return sum(len(block) / rate for block, rate in read_blocks(path, offset, duration))
 
 
 def count_channels(path: Path) -> int:
     """Return the number of channels in an audio file."""
-    with open_audio(path) as parts:
-        return int(next(parts).channels)
+    with open_audio(path) as recording:
+        return recording.channels
 
 
-def _read_blocks(
-    path: Path, offset: float, duration: float | None, channel: int | None
+def read_blocks(
+    path: Path,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
+    flaws: list[Flaw] | None = None,
 ) -> Iterator[tuple[Samples, int]]:
-    """Yield a segment as mono blocks, each with the file's sample rate.
+    """Yield a segment as mono blocks, each with the file's sample rate, and add to `flaws`.
 
-    There is always at least one block, which may be empty. A file that was joined from several
-    has several parts, and the segment may span them.
+    There is always at least one block, which may be empty.
     """
-    with open_audio(path) as parts:
-        first_part = next(parts)
-        rate = int(first_part.samplerate)
-        to_skip = round(offset * rate)
-        to_read = sys.maxsize
-        if duration is not None:
-            to_read = round(duration * rate)
-        for part in chain([first_part], parts):
-            if channel is not None and not 0 <= channel < part.channels:
-                raise AsrlabError(f"{path}: has {part.channels} channels, so no channel {channel}")
-            if part.samplerate != rate:
-                raise AsrlabError(f"{path}: its sample rate changes part of the way through")
-            to_skip -= _skip(part, to_skip)
-            if to_skip:
-                continue
-            while True:
-                block = part.read(min(_BLOCK_SAMPLES, to_read), dtype="float32", always_2d=True)
-                samples = _to_mono(block, channel)
-                if not np.isfinite(samples).all():
-                    raise AsrlabError(f"{path}: has NaN or infinite samples")
-                yield samples, rate
-                to_read -= len(block)
-                if not to_read:
-                    return
-                if len(block) < _BLOCK_SAMPLES:
-                    break
-        if to_skip:
-            raise AsrlabError(f"{path}: ends before the clip starts, at {offset:g} s")
+    mixer = Mixer()
+    samples = None
+    bits = 0
+    with open_audio(path) as recording:
+        rate = recording.rate
+        count = sys.maxsize if duration is None else round(duration * rate)
+        for block in recording.read(round(offset * rate), count):
+            if channel is not None and not 0 <= channel < block.shape[1]:
+                raise AsrlabError(f"has {block.shape[1]} channels, so no channel {channel}")
+            samples = mixer.mix(block) if channel is None else block[:, channel]
+            level = peak(samples) if recording.is_float else 0.0
+            if not math.isfinite(level):
+                raise AsrlabError("has NaN or infinite samples")
+            if level >= 1 and recording.has_free_scale:
+                bits = _integer_bits_of(FileVersion.of(path, path.stat()))
+            yield (samples / np.float32(2 ** (bits - 1)) if bits else samples), rate
+        if samples is None:
+            raise AsrlabError(f"ends before the clip starts, at {offset:g} s")
+    if flaws is not None:
+        flaws += recording.flaws
+        if mixer.has_cancelled:
+            flaws.append(CHANNELS_CANCEL)
+        if bits:
+            flaws.append(Flaw(f"has floats on the scale of {bits}-bit integers, now scaled down"))
 
 
-def _skip(part: Any, count: int) -> int:
-    """Pass over up to `count` samples of a newly opened `SoundFile`, and return how many."""
-    skipped = 0
-    if 0 < count < part.frames:
-        skipped = part.seek(count)
-    # Past this part's end, do not seek: only reading finds the byte at which the next part starts.
-    while skipped != count:
-        block = part.read(min(_BLOCK_SAMPLES, count - skipped), dtype="int16")
-        if not len(block):
-            break
-        skipped += len(block)
-    return skipped
-
-
-def _to_mono(samples: Samples, channel: int | None) -> Samples:
-    """Reduce (samples, channels) to (samples,) by picking `channel`, or else by averaging."""
-    if channel is not None:
-        return samples[:, channel]
-    if samples.shape[1] == 1:
-        return samples[:, 0]
-    mono: Samples = samples.mean(axis=1, dtype=np.float32)
-    return mono
+@lru_cache(_FILES_REMEMBERED)
+def _integer_bits_of(version: FileVersion) -> int:
+    """Return `integer_bits` of a whole file, so that all its clips get the same scale."""
+    with open_audio(Path(version.path)) as recording:
+        return integer_bits(recording.read(0, sys.maxsize))
 
 
 def from_array(array: object, channel: int | None = None, time_first: bool = False) -> Samples:
@@ -147,7 +154,7 @@ def from_array(array: object, channel: int | None = None, time_first: bool = Fal
     soundfile puts time first, torchaudio and librosa last. A stream's packet can have fewer samples
     than channels, so with `time_first` the second axis is time only if it is too long for channels.
     """
-    samples = _to_float32(array)
+    samples = _to_float32(array, is_packet=time_first)
     channels = 1
     if samples.ndim == 2 and min(samples.shape) <= MAX_CHANNELS:
         most_channels = _MAX_PACKET_CHANNELS if time_first else samples.shape[0]
@@ -161,30 +168,42 @@ def from_array(array: object, channel: int | None = None, time_first: bool = Fal
     if channel is not None and not 0 <= channel < channels:
         raise AsrlabError(f"audio has no channel {channel}")
     if samples.ndim == 2 and samples.size:
-        samples = _to_mono(samples, channel)
+        if channel is not None:
+            samples = samples[:, channel]
+        elif time_first:  # a packet is too short to show that channels cancel
+            samples = average_channels(samples)
+        else:
+            samples = Mixer().mix(samples)
     if not np.isfinite(samples).all():
         raise AsrlabError("audio has NaN or infinite samples")
     return samples.ravel()
 
 
-def _to_float32(array: object) -> Samples:
+def _to_float32(array: object, is_packet: bool) -> Samples:
     """Copy an array or tensor of any shape to float32, scaling PCM integers to full scale 1."""
     try:
         if hasattr(array, "detach"):  # a torch tensor
             array = array.detach().cpu()
-        samples = np.asarray(array)
+        given = np.asarray(array)
     except (ValueError, TypeError) as error:
         raise AsrlabError(f"audio must be a path or an array of samples ({error})") from None
-    if samples.dtype == np.uint8:
-        samples = (samples.astype(np.float32) - _UINT8_ZERO) / _UINT8_ZERO
-    elif samples.dtype in (np.int8, np.int16, np.int32):
-        full_scale = -float(np.iinfo(samples.dtype).min)
-        samples = samples / full_scale
-    elif samples.dtype.kind != "f":
+    if given.dtype.kind != "f" and given.dtype not in (np.uint8, np.int8, np.int16, np.int32):
+        raise AsrlabError(f"audio must be float, int16, int32 or 8-bit samples, not {given.dtype}")
+    samples = scale_pcm(given)
+    level = peak(given)
+    bits = integer_bits([samples]) if 1 < level < math.inf else 0
+    if bits:
         raise AsrlabError(
-            f"audio must be float, int16, int32 or 8-bit samples, not {samples.dtype}"
+            f"audio has floats up to {level:,.0f}, on the scale of {bits}-bit integers, but floats "
+            f"must have full scale 1: divide them by {2 ** (bits - 1)}"
         )
-    return samples.astype(np.float32)
+    # One packet of true 32-bit audio can be this quiet, but not a whole clip.
+    if given.dtype == np.int32 and not is_packet and 0 < level <= _INT16_PEAK:
+        raise AsrlabError(
+            f"audio is int32, whose full scale is 2**31, but reaches only {level:,.0f}: it is on "
+            "the scale of 16-bit integers, so pass it as int16"
+        )
+    return samples
 
 
 def resample(samples: Samples, source_rate: float, rate: float) -> Samples:
@@ -215,6 +234,12 @@ class Resampler:
         if self._stream is None:
             return samples
         return np.asarray(self._stream.resample_chunk(np.ascontiguousarray(samples), last))
+
+    def convert_all(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
+        """Resample a whole stream, block by block."""
+        for block in blocks:
+            yield self.convert(block)
+        yield self.flush()
 
     def flush(self) -> Samples:
         """End the stream, and return the samples that the filter held back."""

@@ -1,61 +1,52 @@
-"""Transcribing PCM from standard input while it arrives."""
+"""Transcribing standard input, whole or while it arrives."""
 
 import io
-import re
-import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
+from asrlab.audio.loading import Resampler, Samples
+from asrlab.audio.piped import PipedAudio, read_pipe
 from asrlab.cli.output import Output, print_utf8
-from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError
 from asrlab.core.files import format_jsonl
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.formats import as_record
 from asrlab.runtime.inputs import Source
+from asrlab.runtime.recordings import transcribe_recordings
 from asrlab.runtime.stream import ENDPOINT_SECONDS, Stream
 from asrlab.runtime.transcript import Transcript, join
+from asrlab.search.config import DecodingConfig
 
 _LINE_FORMATS = ("text", "json", "ctm")  # these can be printed one utterance at a time
-_PACKET_BYTES = 1 << 16
 _PARTIAL_CHARACTERS = 79  # of a partial result, so that it fits one line of a terminal
 _ERASE_LINE = "\r\x1b[K"
+_SOURCE = Source("-", "-", Path("-"))
 
-# How FLAC, Ogg, tagged MP3, NIST SPHERE and untagged MP3 begin.
-_OTHER_FORMAT = re.compile(rb"fLaC|OggS|ID3|NIST_1A|\xff[\xe3\xf3\xfb].{11,36}(Xing|Info)", re.S)
-_FORMAT_ADVICE = "send 16-bit mono PCM, bare or as WAV, or name a file"
 
-_RIFF_HEADER_BYTES = 12
-_CHUNK_HEADER_BYTES = 8  # a name and a size
-_MAX_CHUNK_BYTES = 1 << 24
-# A WAV's `fmt ` chunk: encoding, channels, sample rate, bytes per second and per frame, bits.
-_FMT_CHUNK = struct.Struct("<HHIIHH")
-_PCM_ENCODINGS = (1, 0xFFFE)  # plain and "extensible"
+def transcribe_whole_input(engine: Engine, rate: int | None, nbest: int, output: Output) -> None:
+    """Transcribe standard input as a file is. `rate`, in Hz, is for bare PCM."""
+    audio = _read_input(engine, rate, live=False)
+    blocks = Resampler(audio.rate, engine.acoustic.rate).convert_all(audio.blocks)
+    output.write([_SOURCE], list(transcribe_recordings(engine, [blocks], DecodingConfig(), nbest)))
 
 
 def transcribe_input(
     engine: Engine, rate: int | None, chunk: int | None, nbest: int, output: Output
 ) -> None:
-    """Transcribe standard input: 16-bit mono PCM at `rate` Hz, or a WAV at its header's rate.
+    """Transcribe standard input while it arrives. `rate`, in Hz, is for bare PCM.
 
     Text, JSON and CTM on standard output are printed as each utterance ends, and JSON has the
     partial results too. Any other output is written whole when the input ends.
     """
-    pcm = cast(io.BufferedReader, sys.stdin.buffer)
-    source = Source("-", "-", Path("-"))
-    if rate is None:
-        rate = engine.acoustic.rate
     # Made before the first read, so that a model that cannot stream is refused without waiting.
-    stream = Stream(engine, rate, chunk, ENDPOINT_SECONDS)
-    header_rate = _skip_wav_header(pcm)
-    if header_rate:
-        stream = Stream(engine, header_rate, chunk, ENDPOINT_SECONDS)
+    Stream(engine, engine.acoustic.rate if rate is None else rate, chunk, ENDPOINT_SECONDS)
+    audio = _read_input(engine, rate, live=True)
+    stream = Stream(engine, audio.rate, chunk, ENDPOINT_SECONDS)
 
     prints_at_once = output.format_name in _LINE_FORMATS and not output.folder
     utterances = []
-    for result in _stream_results(stream, pcm):
+    for result in _stream_results(stream, audio.blocks):
         result.nbest = result.nbest[:nbest]
         if sys.stderr.isatty() and output.format_name != "json":
             _show_partial(result)
@@ -65,9 +56,14 @@ def transcribe_input(
         elif output.format_name == "json":
             print_utf8(format_jsonl([{"final": result.final} | as_record(result)]))
         elif result.final and result.text:
-            output.write([source], [result])
+            output.write([_SOURCE], [result])
     if utterances:
-        output.write([source], [join(utterances, utterances[-1].end, nbest)])
+        output.write([_SOURCE], [join(utterances, utterances[-1].end, nbest)])
+
+
+def _read_input(engine: Engine, rate: int | None, live: bool) -> PipedAudio:
+    pcm_rate = engine.acoustic.rate if rate is None else rate
+    return read_pipe(cast(io.BufferedReader, sys.stdin.buffer), pcm_rate, live)
 
 
 def _show_partial(result: Transcript) -> None:
@@ -76,51 +72,8 @@ def _show_partial(result: Transcript) -> None:
     print(_ERASE_LINE + text, end="", file=sys.stderr, flush=True)
 
 
-def _stream_results(stream: Stream, pcm: io.BufferedReader) -> Iterator[Transcript]:
-    """Feed `pcm` to `stream` as it arrives, and yield the partial and final results.
-
-    Ctrl-C while waiting for audio ends the stream as the end of input does, keeping its last words.
-    """
-    while True:
-        try:
-            packet = pcm.read1(_PACKET_BYTES)
-        except KeyboardInterrupt:
-            break
-        if not packet:
-            break
-        yield from stream.feed(packet)
+def _stream_results(stream: Stream, blocks: Iterable[Samples]) -> Iterator[Transcript]:
+    """Feed `blocks` to `stream` as they arrive, and yield the partial and final results."""
+    for block in blocks:
+        yield from stream.feed(block)
     yield from stream.finish()
-
-
-def _skip_wav_header(pcm: io.BufferedReader) -> int | None:
-    """Read past a WAV header and return its sample rate, or return None if the PCM is bare.
-
-    Recorders write such a header before they know the length, so its lengths are ignored.
-    """
-    first_bytes = pcm.peek(_CHUNK_HEADER_BYTES)
-    if not first_bytes:
-        log.warning("standard input is empty")
-    if _OTHER_FORMAT.match(first_bytes):
-        raise AsrlabError(f"standard input is in another audio format; {_FORMAT_ADVICE}")
-    if not first_bytes.startswith(b"RIFF"):
-        return None
-    pcm.read(_RIFF_HEADER_BYTES)
-    fmt_chunk = _read_up_to_samples(pcm).ljust(_FMT_CHUNK.size)
-    encoding, channels, rate, _, _, bits = _FMT_CHUNK.unpack_from(fmt_chunk)
-    if encoding not in _PCM_ENCODINGS or channels != 1 or bits != 16:
-        raise AsrlabError(f"standard input is another kind of WAV; {_FORMAT_ADVICE}")
-    return int(rate)
-
-
-def _read_up_to_samples(pcm: io.BufferedReader) -> bytes:
-    """Read a WAV's chunks up to its first sample. Return the `fmt ` chunk, or else b""."""
-    fmt_chunk = b""
-    while True:
-        header = pcm.read(_CHUNK_HEADER_BYTES)
-        name = header[:4]
-        if len(header) < _CHUNK_HEADER_BYTES or name == b"data":
-            return fmt_chunk
-        size = min(int.from_bytes(header[4:], "little"), _MAX_CHUNK_BYTES)
-        content = pcm.read(size + size % 2)  # chunks are padded to an even length
-        if name == b"fmt ":
-            fmt_chunk = content

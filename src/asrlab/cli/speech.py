@@ -49,18 +49,18 @@ def transcribe(
     hotword_bonus: Annotated[float | None, typer.Option(help="Per character.")] = None,
     channels: Annotated[Literal["mix", "separate"], typer.Option(help="Of each file.")] = "mix",
     stream: Annotated[
-        bool, typer.Option("--stream", help="Decode as if live. AUDIO - is PCM on standard input.")
+        bool, typer.Option("--stream", help="Decode as if live. AUDIO - is standard input.")
     ] = False,
     chunk: Annotated[int | None, typer.Option(help="Of --stream, in encoder frames.")] = None,
-    rate: Annotated[int | None, typer.Option(help="Of that PCM. Default: the model's.")] = None,
+    rate: Annotated[int | None, typer.Option(help="Of bare PCM. Default: the model's.")] = None,
     corpus_dir: CorpusDir = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
     reads_standard_input = _STANDARD_INPUT in audio
-    if not stream and (chunk is not None or reads_standard_input):
-        raise AsrlabError("--chunk, and - for standard input, need --stream")
+    if not stream and chunk is not None:
+        raise AsrlabError("--chunk needs --stream")
     if reads_standard_input and (len(audio) > 1 or channels == "separate"):
         raise AsrlabError("standard input is one mono stream, and cannot be mixed with files")
     if rate is not None and not reads_standard_input:
@@ -85,8 +85,10 @@ def transcribe(
         engine = load_engine(model, device, decoder, lm, phrases, precision, language, **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
-    if reads_standard_input:
+    if reads_standard_input and stream:
         live.transcribe_input(engine, rate, chunk, nbest, output)
+    elif reads_standard_input:
+        live.transcribe_whole_input(engine, rate, nbest, output)
     else:
         groups = [source.channels() if channels == "separate" else [source] for source in sources]
         batch.transcribe(engine, groups, nbest, stream, chunk, output)

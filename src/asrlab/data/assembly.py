@@ -11,7 +11,7 @@ from pathlib import Path
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import map_in_threads
-from asrlab.data.clip_checks import MeasuredClip, find_doubt, measure_clip, reject
+from asrlab.data.clip_checks import MeasuredClip, describe_flaws, find_doubt, measure_clip, reject
 from asrlab.data.manifest import SPLITS, Rejected, Utterance
 from asrlab.data.splits import SetsConfig, Splitter, map_subsets
 from asrlab.data.subsets import standard_set
@@ -34,6 +34,7 @@ class Assembly:
     # Scored clips whose transcript may not fit their audio. They stay in their sets.
     doubtful: list[Rejected] = field(default_factory=list)
     rates: Counter[int] = field(default_factory=Counter)  # clips by their file's sample rate
+    audio_flaws: list[str] = field(default_factory=list)  # sentences about clips that are kept
     problem: str | None = None  # why the pipeline cannot go on
 
 
@@ -80,6 +81,7 @@ def assemble(
 
     _reject_absent_frozen_ids(frozen, measured, corpus)
     rate_of_digest = {entry.clip.audio_digest: entry.sample_rate for entry in measured}
+    corpus.audio_flaws = describe_flaws(measured)
     _fill_sets(measured, assign_set, text, corpus)
     drop_duplicates(corpus)
     _drop_overlaps(corpus)
@@ -159,7 +161,7 @@ def _fill_sets(
         tags = find_tags(clip.text, text)
         normalized = normalize(clip.text, text)
         clip = replace(clip, text=normalized, written=written_form(clip.text, normalized, text))
-        doubt = find_doubt(clip, tags, entry.is_silent)
+        doubt = find_doubt(clip, tags, entry)
         if doubt and set_name == "train":
             corpus.rejected.append(doubt)
             continue

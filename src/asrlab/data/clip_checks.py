@@ -1,12 +1,14 @@
 """Checks on a single clip: that its audio decodes, and that its transcript can fit the audio."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from asrlab.audio.files import Flaw
 from asrlab.audio.loading import decode_audio
-from asrlab.core.errors import AsrlabError
+from asrlab.core.errors import AsrlabError, first_few
 from asrlab.data.clips import audio_digest
 from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
 
@@ -29,6 +31,7 @@ class MeasuredClip(NamedTuple):
     fault: str = ""  # why the clip cannot be used; empty if it can
     sample_rate: int = 0  # of the clip's file, in Hz
     is_silent: bool = False  # all samples are equal
+    flaws: tuple[Flaw, ...] = ()  # of its file, which could still be read
 
 
 def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECONDS) -> MeasuredClip:
@@ -41,8 +44,9 @@ def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECOND
     seconds_to_decode: float = max_seconds + 1  # enough to show that a clip is too long
     if is_segment:
         seconds_to_decode = min(seconds_to_decode, clip.duration)
+    flaws: list[Flaw] = []
     try:
-        samples, rate = decode_audio(path, clip.offset or 0.0, seconds_to_decode, clip.channel)
+        samples, rate = decode_audio(path, clip.offset or 0, seconds_to_decode, clip.channel, flaws)
     except AsrlabError as error:
         return MeasuredClip(clip, fault=str(error).removeprefix(f"{path}: "))
 
@@ -52,7 +56,22 @@ def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECOND
         return MeasuredClip(clip, fault)
     duration = round(seconds, _DURATION_DECIMALS)
     clip = replace(clip, duration=duration, audio_digest=audio_digest(samples, rate))
-    return MeasuredClip(clip, sample_rate=rate, is_silent=samples.min() == samples.max())
+    is_silent = samples.min() == samples.max()
+    return MeasuredClip(clip, sample_rate=rate, is_silent=is_silent, flaws=tuple(flaws))
+
+
+def describe_flaws(measured: Iterable[MeasuredClip]) -> list[str]:
+    """Return a sentence for each kind of flaw that leaves clips usable, naming the first few."""
+    ids_by_kind = defaultdict(list)
+    for entry in measured:
+        for flaw in entry.flaws:
+            if not flaw.loses_speech:  # `find_doubt` names the others
+                kind = flaw.text.partition(":")[0]
+                ids_by_kind[kind].append(repr(entry.clip.id))
+    return [
+        f"The audio of {len(ids):,} of the clips {kind}: {first_few(sorted(ids))}."
+        for kind, ids in sorted(ids_by_kind.items())
+    ]
 
 
 def _length_fault(clip: Utterance, seconds: float, max_seconds: int) -> str:
@@ -78,7 +97,7 @@ def reject(clip: Utterance, reason: str, spare: bool = False) -> Rejected:
     return Rejected(clip.id, reason, clip.audio_filepath, clip.split, spare)
 
 
-def find_doubt(clip: Utterance, tags: Sequence[str], is_silent: bool) -> Rejected | None:
+def find_doubt(clip: Utterance, tags: Sequence[str], audio: MeasuredClip) -> Rejected | None:
     """Return a reason to doubt that the transcript is what the audio says, or None.
 
     `clip.text` is normalised, and `tags` are the bracketed tags, such as `[laughs]`, that the
@@ -89,7 +108,10 @@ def find_doubt(clip: Utterance, tags: Sequence[str], is_silent: bool) -> Rejecte
             return reject(clip, f"it has speech that is not written down: {tag}", spare=True)
     if tags and not clip.text:
         return reject(clip, "the transcript has only tags", spare=True)
-    if is_silent:
+    for flaw in audio.flaws:
+        if flaw.loses_speech:
+            return reject(clip, f"the audio {flaw.text}")
+    if audio.is_silent:
         return reject(clip, "the audio is silent")
     if not clip.text:
         return reject(clip, "the transcript is empty")

@@ -62,7 +62,7 @@ def _describe_corpus(
             for character, count in sorted(character_counts.items())
             if count < _RARE_BELOW and character != " "
         },
-        "advice": list(_advice(assembly, params, character_counts)),
+        "advice": [*assembly.audio_flaws, *_advice(assembly, params, character_counts)],
         "rejected": [asdict(clip) for clip in assembly.rejected],
         "doubtful": [asdict(clip) for clip in assembly.doubtful],
         "problem": problem,

@@ -74,6 +74,8 @@ def run(job: Job) -> None:
     if corpus.problem:
         raise AsrlabError(f"{corpus.problem}\n{paths.REJECTED} lists what was left out, and why.")
     _warn_about_rejected(corpus.rejected)
+    for sentence in corpus.audio_flaws:
+        log.warning("%s", sentence)
     doubtful = [f"{item.id} ({item.reason})" for item in corpus.doubtful]
     if doubtful:
         log.warning(

@@ -1,0 +1,169 @@
+"""Reading WAV, FLAC, MP3, Ogg and the other formats of libsndfile, to their real ends.
+
+Manifests hold digests of these samples, so nothing here may change a bit of them.
+
+libsndfile stops at the end of the first of several files that were joined with `cat`. Such a file
+is read as several parts. FFmpeg would read on, but it keeps each part's encoder padding, which
+shifts all later times.
+"""
+
+import mmap
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import soundfile
+
+from asrlab.audio import mp3_seeking
+from asrlab.audio.files import (
+    BLOCK_SAMPLES,
+    NEGLIGIBLE_SECONDS,
+    ByteRanges,
+    FileVersion,
+    Flaw,
+    Frames,
+    cut_short,
+)
+from asrlab.core.errors import AsrlabError
+
+_MP3_START = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]")
+# The first frame of an MP3 file whose length is stated, and not guessed from its bit rate.
+_MP3_INFO_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]..\0{9,32}(Xing|Info)", re.DOTALL)
+_OGG_START = b"OggS\x00\x02"
+_ID3V1_BYTES = 128
+_MIN_MP3_BYTES = 2048
+_MIN_OGG_BYTES = 1024
+
+
+class LibsndfileRecording:
+    """A `Recording` that libsndfile decodes. Opening raises `LibsndfileError` if it cannot.
+
+    `streams` are read in turn, in place of the file. They are the parts of a joined WAV or FLAC
+    file, or the file with its header mended.
+    """
+
+    def __init__(
+        self, file: BinaryIO, version: FileVersion, streams: Sequence[ByteRanges] = ()
+    ) -> None:
+        self._file = file
+        self._version = version
+        self._parts = self._open_streams(streams) if streams else self._open_parts()
+        self._part = next(self._parts)
+        self.rate = int(self._part.samplerate)
+        self.channels = int(self._part.channels)
+        self.declared_samples = int(self._part.frames)
+        subtype = self._part.subtype
+        self.is_float = bool(streams) or not subtype.startswith("PCM")
+        self.has_free_scale = subtype in ("FLOAT", "DOUBLE")
+        self.flaws: list[Flaw] = []
+
+    def read(self, start: int, count: int) -> Iterator[Frames]:
+        try:
+            if self._part.format == "MP3" and start > mp3_seeking.MIN_SECONDS * self.rate:
+                block = self._read_late_clip(start, count)
+                if block is not None:
+                    yield block
+                    return
+            while self._part is not None:
+                if self._part.samplerate != self.rate:
+                    raise AsrlabError("its sample rate changes part of the way through")
+                start -= _skip(self._part, start)
+                while not start:
+                    block = self._part.read(min(BLOCK_SAMPLES, count), "float32", always_2d=True)
+                    yield block
+                    count -= len(block)
+                    if not count:
+                        return
+                    if len(block) < BLOCK_SAMPLES:
+                        break
+                self._check_end()
+                self._part = next(self._parts, None)
+        except soundfile.LibsndfileError as error:
+            raise AsrlabError(
+                f"cannot be read as audio ({error.error_string.rstrip('.')}); it is damaged"
+            ) from None
+
+    def close(self) -> None:
+        self._parts.close()
+
+    def _check_end(self) -> None:
+        """Note if the part that has been read to its end is an MP3 file that was cut short."""
+        if self._part.format != "MP3":
+            return
+        seconds = self._part.tell() / self.rate
+        declared = self._part.frames / self.rate
+        if declared > seconds + NEGLIGIBLE_SECONDS:
+            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                is_stated = bool(_MP3_INFO_FRAME.search(content))
+            if is_stated:
+                self.flaws.append(cut_short(declared, seconds))
+
+    def _read_late_clip(self, start: int, count: int) -> Frames | None:
+        """Read a clip from an MP3 file's first part by a short cut; None if there is none."""
+        if count > BLOCK_SAMPLES or start + count > self.declared_samples:
+            return None
+        cut = mp3_seeking.find_cut(self._version, start)
+        if cut is None:
+            return None
+        place = self._file.tell()  # which the part that is open relies on
+        kept = (range(cut.content.start), range(cut.content.stop, self._version.size))
+        block = None
+        with (
+            suppress(soundfile.LibsndfileError),
+            soundfile.SoundFile(ByteRanges(self._file, *kept)) as shortened,
+        ):
+            shortened.seek(start - cut.samples)
+            block = shortened.read(count, "float32", always_2d=True)
+        self._file.seek(place)
+        return block if block is not None and len(block) == count else None
+
+    def _open_streams(self, streams: Sequence[ByteRanges]) -> Generator[Any]:
+        for stream in streams:
+            with soundfile.SoundFile(stream) as part:
+                yield part
+
+    def _open_parts(self) -> Generator[Any]:
+        """Yield a `SoundFile` for each part. Read a part to its end before asking for the next."""
+        self._file.seek(0)
+        # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
+        with soundfile.SoundFile(self._file.fileno(), closefd=False) as part:
+            yield part
+            kind = part.format
+        start = 0
+        while kind in ("MP3", "OGG") and (start := self._next_start(kind, start)) > 0:
+            yield from self._open_streams(
+                [ByteRanges(self._file, range(start, self._version.size))]
+            )
+
+    def _next_start(self, kind: str, previous: int) -> int:
+        """Return the byte offset of the part after the one at `previous`, or -1 if there is none.
+
+        `kind` is "OGG" or "MP3". An MP3 part starts where reading stopped, or after a tag there.
+        """
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if kind == "OGG":
+                return content.find(_OGG_START, previous + _MIN_OGG_BYTES)
+            stop = max(self._file.tell(), previous + 1)
+            if content[stop : stop + 3] == b"TAG":
+                stop += _ID3V1_BYTES
+            if len(content) - stop <= _MIN_MP3_BYTES:
+                return -1
+            if _MP3_START.match(content, stop):
+                return stop
+            after_other_tags = _MP3_INFO_FRAME.search(content, stop)
+            return after_other_tags.start() if after_other_tags else -1
+
+
+def _skip(part: Any, count: int) -> int:
+    """Pass over up to `count` samples of a newly opened `SoundFile`, and return how many."""
+    skipped = 0
+    if 0 < count < part.frames:
+        skipped = part.seek(count)
+    # Past this part's end, do not seek: only reading finds the byte at which the next part starts.
+    while skipped != count:
+        block = part.read(min(BLOCK_SAMPLES, count - skipped), dtype="int16")
+        if not len(block):
+            break
+        skipped += len(block)
+    return skipped
