@@ -15,10 +15,13 @@ import soundfile
 
 from asrlab import AsrlabError
 from asrlab.audio import ffmpeg, ffmpeg_decoding, mp3_seeking
+from asrlab.audio.endings import select_recordings
 from asrlab.audio.files import ByteRanges
 from asrlab.audio.loading import count_channels, decode_audio, from_array, load_audio, stream_audio
 from asrlab.audio.piped import read_pipe
 from asrlab.core.console import log
+from asrlab.data.clips import load_training_clip
+from asrlab.project.corpus import open_corpus
 from media_files import KINDS, Kind, write_media
 
 RATE = 16000
@@ -45,6 +48,11 @@ def patch(content, offset, new):
 def with_wav_sizes(content, data_bytes):
     content = patch(content, 4, ((data_bytes + 36) % 2**32).to_bytes(4, "little"))
     return patch(content, 40, data_bytes.to_bytes(4, "little"))
+
+
+def check_corpus(folder):
+    corpus = open_corpus(folder, None)
+    return corpus.assemble(corpus.read(), corpus.params.text)
 
 
 def pipe_of(content):
@@ -383,6 +391,47 @@ def test_damage_anywhere_gives_samples_or_a_clear_error(media, read):
         except AsrlabError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_a_corpus_of_videos_with_subtitles_gives_the_clips_that_training_loads(
+    tmp_path, short_runs
+):
+    cues = "1\n00:00:00,500 --> 00:00:01,500\ngo left\n\n2\n00:00:02,250 --> 00:00:03,500\nstop\n"
+    for seed, name in enumerate(["a.mp4", "a.mov", "a.mkv", "browser.webm"]):
+        path = write_media(tmp_path / f"{seed}{name}", voice(4, seed), KINDS[name])
+        path.with_suffix(".srt").write_text(cues)
+    clips = check_corpus(tmp_path).sets["train"]
+    assert len(clips) >= 4
+    ffmpeg._marks_of.cache_clear()  # as in the process of a later stage
+    for clip in reversed(clips):
+        found = load_training_clip(tmp_path, clip, RATE)
+        wanted = voice(4, int(clip.id[0]))[round(clip.offset * RATE) :][: len(found)]
+        assert len(found) == {"go left": 16000, "stop": 20000}[clip.text]
+        assert np.std(found - wanted) < 0.15 * np.std(wanted)
+
+
+def test_a_video_whose_sound_was_extracted_counts_once():
+    beside = ["a.mkv", "a.wav", "a.srt", "b.mkv", "b.srt"]
+    assert select_recordings(beside) == ["a.wav", "b.mkv"]
+    assert select_recordings(["sound/a.wav", "video/a.mov", "text/a.txt"]) == ["sound/a.wav"]
+    speakers = ["ann/1.wav", "ann/1.txt", "bob/1.mp4", "bob/1.txt"]
+    assert select_recordings(speakers) == ["ann/1.wav", "bob/1.mp4"]
+
+
+def test_checking_a_corpus_names_the_clips_with_flaws(tmp_path):
+    contents = {f"sound{seed}": encode(voice(1, seed)) for seed in range(8)}
+    contents["inverted"] = encode(np.stack([voice(1, 8), -voice(1, 8)], axis=1))
+    contents["cut"] = encode(voice(4, 9), "FLAC")[:40000]
+    for name, content in contents.items():
+        (tmp_path / f"{name}.wav").write_bytes(content)
+        (tmp_path / f"{name}.txt").write_text("go left")
+    corpus = check_corpus(tmp_path)
+    (sentence,) = corpus.audio_flaws
+    assert "channels that cancel" in sentence
+    assert sentence.endswith(": 'inverted'.")
+    (record,) = corpus.rejected + corpus.doubtful
+    assert record.id == "cut"
+    assert record.reason.startswith("the audio is cut short: its header says 4.0 s")
 
 
 def test_a_host_without_pyav_reads_wav_and_flac_and_is_told_what_else_needs(media, tmp_path):

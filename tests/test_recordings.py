@@ -22,6 +22,7 @@ from asrlab.runtime.formats import FORMATS
 from asrlab.runtime.inputs import Source
 from asrlab.runtime.transcript import join
 from helpers import SENTENCES, join_clips
+from media_files import KINDS, write_media
 
 
 @pytest.fixture
@@ -253,6 +254,19 @@ def test_standard_input_is_streamed(asrlab, tmp_path):
     assert (
         "standard input: cannot be read as audio" in asrlab(line, status=2, stdin=b"fLaC....").err
     )
+
+
+def test_one_clip_gives_one_text_in_every_container(asrlab, tmp_path):
+    samples = np.pad(load_audio(tmp_path / "clips/m1-0.wav", 16000), 1600)
+    (tmp_path / "media").mkdir()
+    for number, name in enumerate(KINDS):
+        write_media(tmp_path / f"media/{number}{name}", samples, KINDS[name])
+    assert [row["text"] for row in rows(asrlab("transcribe media --format json"))] == [
+        "go left"
+    ] * len(KINDS)
+    for file in [*tmp_path.glob("media/*browser.webm"), *tmp_path.glob("media/*a.m4a")]:
+        for line in ("transcribe -", "transcribe - --stream --chunk 100"):
+            assert asrlab(line, stdin=file.read_bytes()).out == "-\tgo left\n"
 
 
 def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):

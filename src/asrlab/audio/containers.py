@@ -12,19 +12,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from asrlab.audio import headers
+from asrlab.audio.endings import HEADERLESS
 from asrlab.audio.files import ByteRanges, FileVersion, Flaw, Recording, cut_short
 from asrlab.core.errors import AsrlabError
 
-# Telephone codecs are stored with no header, so only a file's ending can name FFmpeg's demuxer.
-_HEADERLESS = {".g722": "g722", ".722": "g722", ".gsm": "gsm"}
-# The files in a folder that are taken for recordings.
-AUDIO_ENDINGS = {
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
-    *(".m4a", ".m4b", ".aac", ".wma", ".amr", ".awb", ".3ga", ".weba", ".mka", ".ac3", ".mp2"),
-    *(".aifc", ".w64", ".rf64", ".spx", ".wv", ".ape", ".shn", ".dss", *_HEADERLESS),
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".3g2"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".ogv", ".mxf"),
-}
 _MAX_HEADER_BYTES = 1 << 13
 _FILES_REMEMBERED = 1 << 12
 
@@ -73,7 +64,7 @@ def _open(file: BinaryIO, version: FileVersion) -> Recording:
 
     head = file.read(headers.HEAD_BYTES)
     if not headers.SIGNATURE.match(head):
-        demuxer = _HEADERLESS.get(Path(version.path).suffix.lower())
+        demuxer = HEADERLESS.get(Path(version.path).suffix.lower())
         if demuxer:
             return _open_with_ffmpeg(version, demuxer)
     parts: Sequence[range] | None = headers.find_wav_streams(file, head, version.size)

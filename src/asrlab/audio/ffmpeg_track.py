@@ -44,7 +44,7 @@ class Track:
         limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
         try:
             self.container: Any = av.open(
-                file,  # type: ignore[call-overload]
+                file,
                 "r",
                 demuxer,
                 container_options={**(options or {}), **limits},
@@ -56,7 +56,7 @@ class Track:
         streams = self.container.streams
         if not streams.audio:
             raise AsrlabError("has no sound track")
-        usable = [stream for stream in streams.audio if _can_decode(stream)]
+        usable: list[Any] = [stream for stream in streams.audio if _can_decode(stream)]
         if not usable:
             raise AsrlabError("cannot be read as audio: it is damaged, or of an unknown codec")
         self._stream = max(usable, key=lambda stream: Disposition.default in stream.disposition)

@@ -120,7 +120,7 @@ def find_wav_streams(file: BinaryIO, head: bytes, size: int) -> list[range]:
 
 def find_flac_streams(file: BinaryIO, size: int) -> list[range]:
     """Return the bytes of each FLAC stream in a file. Files joined with `cat` have several."""
-    starts = set()
+    starts: set[int] = set()
     for offset in range(0, size, _FLAC_SEARCH_BYTES):
         content = _read_at(file, offset, min(size - offset, _FLAC_SEARCH_BYTES + _FLAC_INFO_BYTES))
         starts.update(offset + match.start() for match in _FLAC_START.finditer(content))

@@ -41,7 +41,7 @@ def assemble_for_scoring(
             corpus.rejected.append(reject(clip, entry.fault))
             continue
         normalized = replace(clip, text=normalize(clip.text, text))
-        doubt = find_doubt(normalized, find_tags(clip.text, text), entry.is_silent)
+        doubt = find_doubt(normalized, find_tags(clip.text, text), entry)
         if doubt:
             corpus.doubtful.append(doubt)
         corpus.sets[clip.split or ALL_CLIPS].append(clip)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from asrlab.audio.containers import AUDIO_ENDINGS
+from asrlab.audio.endings import select_recordings
 from asrlab.audio.loading import Samples, count_channels, stream_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import files_under, parse_json_object, read_lines
@@ -67,8 +67,8 @@ def find_sources(names: Iterable[str], find_audio: FindAudio) -> Iterator[Source
 
 def _read_folder(folder: Path) -> list[Source]:
     """Return the audio files at any depth under `folder`, sorted. Stems keep their subfolders."""
-    files = (Path(name).relative_to(folder) for name in files_under(str(folder)))
-    audio_files = sorted(file for file in files if file.suffix.lower() in AUDIO_ENDINGS)
+    files = [Path(name).relative_to(folder).as_posix() for name in files_under(str(folder))]
+    audio_files = sorted(map(Path, select_recordings(files)))
     if not audio_files:
         raise AsrlabError(f"{folder}: the folder has no audio files")
     return [

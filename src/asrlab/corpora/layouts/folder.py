@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from asrlab.audio.containers import AUDIO_ENDINGS
+from asrlab.audio.endings import AUDIO_ENDINGS, select_recordings
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import atomic, files_under
 from asrlab.data.subsets import subset_in_path
@@ -60,7 +60,7 @@ class CorpusFolder:
     @cached_property
     def audio_files(self) -> list[str]:
         """The sorted names of the audio files."""
-        return [name for name in self.files if is_audio(name)]
+        return select_recordings(self.files)
 
     @cached_property
     def _audio_by_stem(self) -> dict[str, list[str]]:
