@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from asrlab import AsrlabError
-from asrlab.corpora import synthetic
+from asrlab.corpora import librispeech, synthetic
 from asrlab.data.manifest import SPLITS
 from asrlab.stages import paths
 from corpus_tools import build, write_noise
@@ -84,6 +84,8 @@ def test_librispeech(corpus):
         ("1-7-0000", "1", "it's here")
     ]
     assert rejected == {"9-7-1": "no audio file"}
+    clip, _ = librispeech.read(corpus / "LibriSpeech/dev-clean", librispeech.Config())
+    assert (clip.audio_filepath, clip.speaker, clip.split) == ("1/7/1-7-0000.flac", "1", None)
 
 
 def test_mini_librispeech_is_read_without_the_whole_corpus_beside_it(corpus):
