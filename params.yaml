@@ -276,8 +276,10 @@ corpora:
   commonvoice:
     all_validated: false      # train on validated.tsv, less the speakers and texts of dev and test
   custom:
-    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, beside
+    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside
     lists: {}                 # list file of each subset, as {train: a.csv}; empty: search for lists
+    encoding: utf-8           # of text files without a byte-order mark, such as windows-1252
+    tiers: []                 # TextGrid or ELAN tiers that hold speech; empty: go by their names
     columns:                  # each field's column, by name or position from 1; null: usual names
       path: null              # column of the audio file's path
       text: null              # column of the transcript

@@ -34,6 +34,10 @@ CorpusPath = Annotated[Path, typer.Argument(help="A corpus's folder, or one list
 CorpusKind = Annotated[
     str | None, typer.Option("--corpus", help="Its kind. Default: tell from the files.")
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option(help="Of transcripts without a byte-order mark, such as windows-1252."),
+]
 RecipeArguments = Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")]
 NewFolder = Annotated[Path, typer.Argument(help="The folder to make.")]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from asrlab.cli.arguments import CorpusKind, CorpusPath, Json, RecipeArguments
+from asrlab.cli.arguments import CorpusKind, CorpusPath, Encoding, Json, RecipeArguments
 from asrlab.core.errors import first_few
 from asrlab.core.progress import progress
 
@@ -104,13 +104,14 @@ def check(
     path: CorpusPath,
     as_json: Json = False,
     corpus: CorpusKind = None,
+    encoding: Encoding = None,
 ) -> None:
     """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
     from asrlab.cli.check_report import format_report
     from asrlab.project.check import check_corpus
 
     with progress("reading the corpus", None):
-        report = check_corpus(path, corpus)
+        report = check_corpus(path, corpus, encoding)
     if as_json:
         print(json.dumps(report, indent=2))
     else:

@@ -12,6 +12,7 @@ from asrlab.cli.arguments import (
     CorpusPath,
     Decoder,
     Device,
+    Encoding,
     Hotwords,
     Json,
     Language,
@@ -56,6 +57,7 @@ def evaluate(
         bool, typer.Option("--audio", help="Put the worst clips' sound into the report.")
     ] = False,
     kind: CorpusKind = None,
+    encoding: Encoding = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -70,7 +72,7 @@ def evaluate(
 
     if out:
         require_evaluation_folder(out)
-    corpus = open_corpus(path, kind)
+    corpus = open_corpus(path, kind, encoding)
     with progress("loading the model", None):
         engine = load_engine(
             model, device, decoder, lm, read_hotwords(hotwords), precision, language

@@ -11,48 +11,66 @@ import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from asrlab.core.errors import AsrlabError
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark is a prefix of this one
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as errors="surrogateescape" leaves one
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_BYTES = 1 << 20
 _START_CHARACTERS = 100
 _DIGEST_CHARACTERS = 32  # hexadecimal, so the first 128 bits of SHA-256
+# Gzip shrinks text to a third, and a manifest to a thirtieth. Small files may shrink any amount.
+_MAX_GZIP_RATIO = 300
+_BYTES_AT_ANY_RATIO = 1 << 24
 MAX_LINE_CHARACTERS = 1_000_000
 
 
-def read_text(path: Path) -> str:
-    """Read a text file, with every line ending turned into `\\n`.
+def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
+    """Read a text file, which may be gzipped, with every line ending turned into `\\n`.
 
-    The file is UTF-8, or UTF-16 or UTF-32 with a byte-order mark, and may be gzipped.
+    Args:
+        path: The file.
+        encoding: The user's `encoding` setting, which counts unless the file has a byte-order
+            mark. None means UTF-8, for a file that the setting does not apply to.
+        limit: The most characters that the file may have.
     """
-    return "".join(_read_blocks(path))
+    blocks = []
+    length = 0
+    for block in _read_blocks(path, encoding):
+        length += len(block)
+        if limit and length > limit:
+            raise AsrlabError(f"{path}: has over {limit:,} characters")
+        blocks.append(block)
+    return "".join(blocks)
 
 
-def read_start(path: Path) -> str:
+def read_start(path: Path, encoding: str | None = None) -> str:
     """Return the first 100 characters of a text file, after any leading white space."""
-    first_block = next(_read_blocks(path, line_limit=0), "")
+    first_block = next(_read_blocks(path, encoding), "")
     return first_block.lstrip()[:_START_CHARACTERS]
 
 
-def read_lines(path: Path, keep: str = "") -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: Path, keep: str = "", encoding: str | None = None
+) -> Iterator[tuple[int, str]]:
     """Yield the number, from 1, and the stripped text of each line that is not blank.
 
     The file is never held whole. `keep` is white space that is not stripped, such as the tab
-    before an empty first cell.
+    before an empty first cell. `encoding` is as for `read_text`.
     """
     first_number = 1
-    for block in _read_blocks(path, MAX_LINE_CHARACTERS):
-        for number, line in enumerate(block.split("\n"), first_number):
+    unfinished_line = ""
+    for block in chain(_read_blocks(path, encoding), ["\n"]):
+        lines = (unfinished_line + block).split("\n")
+        unfinished_line = ""
+        if len(lines[-1]) < MAX_LINE_CHARACTERS:
+            unfinished_line = lines.pop()
+        for number, line in enumerate(lines, first_number):
             if len(line) >= MAX_LINE_CHARACTERS:
                 raise AsrlabError(
                     f"{path}, line {number}: is {MAX_LINE_CHARACTERS:,} characters or longer"
@@ -63,49 +81,80 @@ def read_lines(path: Path, keep: str = "") -> Iterator[tuple[int, str]]:
             if keep and keep in line:
                 stripped = line.strip(" ")
             yield number, stripped
-        first_number += block.count("\n")
+        first_number += len(lines)
 
 
-def _open_text(file: io.BufferedReader) -> io.TextIOWrapper:
-    """Wrap a binary file to unzip it if need be, and to decode it by its byte-order mark."""
-    content: Any = file
-    if file.peek(2).startswith(_GZIP_MAGIC):
-        content = gzip.GzipFile(fileobj=file)
-    start = content.peek(4)
-    encodings = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
-    return io.TextIOWrapper(content, next(encodings, "utf-8"), errors="surrogateescape")
+def require_encoding(name: str) -> str:
+    """Return `name` if it is one of Python's text encodings, or else raise an error."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise AsrlabError(
+            f"'{name}' is not an encoding; use a name such as utf-8, windows-1252 or gbk"
+        ) from None
+    return name
 
 
-def _read_blocks(path: Path, line_limit: int = -1) -> Iterator[str]:
-    """Yield a file's text in blocks of about a million characters.
+def decode_blocks(path: Path, encoding: str | None, errors: str) -> Iterator[str]:
+    """Yield a file's text in blocks. This is the one place where bytes become text.
 
-    A block is extended to the end of its last line, by at most `line_limit` characters (-1: any).
+    webencodings goes by a byte-order mark if the file has one. `errors` is as for `bytes.decode`.
     """
-    line_number = 1
+    name = require_encoding(encoding or "utf-8")
+    unmarked = webencodings.Encoding(name, codecs.lookup(name))
+    decoder = io.IncrementalNewlineDecoder(
+        webencodings.IncrementalDecoder(unmarked, errors), translate=True
+    )
+    for block in _read_bytes(path):
+        yield decoder.decode(block)
+    yield decoder.decode(b"", final=True)
+
+
+def _read_bytes(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in blocks of a mebibyte, unpacked if the file is gzipped."""
     try:
         with path.open("rb") as file:
-            text = _open_text(file)
-            while True:
-                block = text.read(_BLOCK_CHARACTERS) + text.readline(line_limit)
-                if not block:
-                    return
-                undecoded = not block.isascii() and _UNDECODED_BYTE.search(block)
-                if undecoded:
-                    line_number += block.count("\n", 0, undecoded.start())
-                    raise UnicodeError
-                if "\0" in block:
+            content: io.BufferedIOBase = file
+            if file.peek(2).startswith(_GZIP_MAGIC):
+                content = gzip.GzipFile(fileobj=file)
+            unpacked = 0
+            for block in iter(lambda: content.read(_BLOCK_BYTES), b""):
+                unpacked += len(block)
+                is_measurable = unpacked > _BYTES_AT_ANY_RATIO and file.seekable()
+                if is_measurable and unpacked > _MAX_GZIP_RATIO * file.tell():
                     raise AsrlabError(
-                        f"{path}: not UTF-8 text (it has NUL bytes); save it as UTF-8"
+                        f"{path}: unpacks to over {_MAX_GZIP_RATIO} times its size, "
+                        "which no real text does"
                     )
-                line_number += block.count("\n")
-                # `cat` leaves a mark at the start of each joined file, and DOS ends one with ^Z.
-                yield block.replace("\ufeff", "").removesuffix("\x1a")
-    except UnicodeError:
-        raise AsrlabError(f"{path}, line {line_number}: not valid text; save it as UTF-8") from None
+                yield block
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise AsrlabError(f"{path}: the gzip file is cut short or damaged") from None
     except OSError as error:
         raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
+
+
+def _read_blocks(path: Path, encoding: str | None) -> Iterator[str]:
+    """Yield a file's text in blocks, and refuse bytes that are not text, naming their line."""
+    remedy = "save it as UTF-8"
+    if encoding:
+        remedy += (
+            ", or give its encoding in --encoding or corpora.custom.encoding. Excel's "
+            "'CSV UTF-8' needs neither; its plain 'CSV' is windows-1252 in Western languages"
+        )
+    line_number = 1
+    try:
+        for block in decode_blocks(path, encoding, errors="surrogateescape"):
+            if "\0" in block:
+                raise AsrlabError(f"{path}: not UTF-8 text (it has NUL bytes); save it as UTF-8")
+            undecoded = not block.isascii() and _UNDECODED_BYTE.search(block)
+            if undecoded:
+                line_number += block.count("\n", 0, undecoded.start())
+                raise UnicodeError
+            line_number += block.count("\n")
+            # `cat` leaves a mark at the start of each joined file, and DOS ends one with ^Z.
+            yield block.replace("\ufeff", "").removesuffix("\x1a")
+    except UnicodeError:
+        raise AsrlabError(f"{path}, line {line_number}: not valid text; {remedy}") from None
 
 
 def parse_json(text: str, source: object) -> Any:

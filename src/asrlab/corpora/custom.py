@@ -16,7 +16,7 @@ class Config(CustomConfig):
 
 def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
     """List the utterances of a folder, or of the single list file that `root` names."""
-    folder = CorpusFolder(corpus_root(root), config.run_commands)
+    folder = CorpusFolder(corpus_root(root), config.run_commands, encoding=config.encoding)
     return read_corpus(folder, corpus_list(root), config, log.info)
 
 
@@ -26,7 +26,9 @@ def files_outside(root: Path, config: Config) -> list[str]:
     A folder's digest misses hidden files and files outside it. A single list's digest misses all
     the files that it names. No piped command is run.
     """
-    folder = CorpusFolder(corpus_root(root), config.run_commands, dry_run=True)
+    folder = CorpusFolder(
+        corpus_root(root), config.run_commands, dry_run=True, encoding=config.encoding
+    )
     single_list = corpus_list(root)
     for _ in read_corpus(folder, single_list, config, announce=lambda message: None):
         pass  # reading fills `folder.used_files`

@@ -3,6 +3,7 @@
 Every clip is decoded once. Each ends up in a set, or among the rejected clips with a reason.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from pathlib import Path
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import map_in_threads
 from asrlab.data.clip_checks import MeasuredClip, describe_flaws, find_doubt, measure_clip, reject
-from asrlab.data.manifest import SPLITS, Rejected, Utterance
+from asrlab.data.manifest import MAX_CLIP_SECONDS, SPLITS, Rejected, Utterance
 from asrlab.data.splits import SetsConfig, Splitter, map_subsets
 from asrlab.data.subsets import standard_set
 from asrlab.text.normalize import TextConfig, find_tags, normalize
@@ -200,16 +201,26 @@ def _drop_overlaps(corpus: Assembly) -> None:
             for clip in clips:
                 scored_by_file.setdefault(clip.audio_filepath, []).append(clip)
 
+    for clips in scored_by_file.values():
+        clips.sort(key=_start)
+
     kept = []
     for clip in corpus.sets["train"]:
-        scored_clips = scored_by_file.get(clip.audio_filepath, ())
-        overlapped = next((scored for scored in scored_clips if _overlap(clip, scored)), None)
+        scored_clips = scored_by_file.get(clip.audio_filepath, [])
+        first = bisect_left(scored_clips, _start(clip) - MAX_CLIP_SECONDS, key=_start)
+        last = bisect_left(scored_clips, _start(clip) + clip.duration, key=_start)
+        nearby = scored_clips[first:last]
+        overlapped = next((scored for scored in nearby if _overlap(clip, scored)), None)
         if overlapped:
             reason = f"it overlaps {overlapped.split} clip {overlapped.id}"
             corpus.rejected.append(reject(clip, reason, spare=True))
         else:
             kept.append(clip)
     corpus.sets["train"] = kept
+
+
+def _start(clip: Utterance) -> float:
+    return clip.offset or 0.0
 
 
 def _overlap(first: Utterance, second: Utterance) -> bool:

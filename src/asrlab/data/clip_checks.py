@@ -48,7 +48,10 @@ def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECOND
     try:
         samples, rate = decode_audio(path, clip.offset or 0, seconds_to_decode, clip.channel, flaws)
     except AsrlabError as error:
-        return MeasuredClip(clip, fault=str(error).removeprefix(f"{path}: "))
+        fault = str(error).removeprefix(f"{path}: ")
+        if fault == "no such file":
+            fault += f": {clip.audio_filepath}"
+        return MeasuredClip(clip, fault)
 
     seconds = len(samples) / rate
     fault = _length_fault(clip, seconds, max_seconds)

@@ -14,7 +14,7 @@ _SET_WORDS = {
     "test": {"test", "testing", "eval", "evaluation"},
     "dev": {"dev", "devel", "development", "val", "valid", "validation"},
 }
-_LIST_EXTENSIONS = re.compile(r"(\.(csv|tsv|psv|tab|xlsx|jsonl?|txt|list|lst|manifest|gz))+$")
+_LIST_EXTENSIONS = re.compile(r"(\.(csv|tsv|psv|tab|xlsx|jsonl?|txt|list|lst|manifest|stm|gz))+$")
 
 
 def standard_set(subset: str | None) -> str | None:

@@ -21,13 +21,13 @@ _RARE_BELOW = 5  # occurrences of a character in the training text
 _DURATION_PERCENTILES = {"least": 0, "median": 50, "p99": 99, "most": 100}
 
 
-def check_corpus(path: Path, name: str | None) -> dict[str, Any]:
+def check_corpus(path: Path, name: str | None, encoding: str | None = None) -> dict[str, Any]:
     """Import the corpus at `path` without writing anything, and return the report as JSON values.
 
     `name` is its kind, such as `an4`; with None that is told from its files. The params are those
     of the project in the working folder, or else the defaults.
     """
-    corpus = open_corpus(path, name)
+    corpus = open_corpus(path, name, encoding)
     assembly = corpus.assemble(corpus.read(), corpus.params.text)
     return {"corpus": corpus.kind, **_describe_corpus(assembly, corpus.params, corpus.find_file)}
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrlab.core import registry
-from asrlab.core.errors import AsrlabError
+from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import require_encoding
 from asrlab.core.machine import MachineConfig
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Rejected, Utterance, corpus_root
@@ -27,6 +28,7 @@ class NamedCorpus:
     params: Params  # the project's, or else the defaults
     machine: MachineConfig
     is_the_projects: bool  # the project's pipeline reads this very corpus
+    encoding: str | None = None  # from --encoding, in place of the param
 
     @property
     def root(self) -> Path:
@@ -40,6 +42,8 @@ class NamedCorpus:
     def read(self) -> Iterable[Utterance | Rejected]:
         """List the corpus's clips, unchecked, and the rows that give none."""
         config = parse_entry(self.params, "corpora", self.kind)
+        if self.encoding:
+            config = config.model_copy(update={"encoding": self.encoding})
         text = self.params.text
         return read_items(self.kind, self.path, config, Path(), text, self.params.language)
 
@@ -50,7 +54,7 @@ class NamedCorpus:
         return assemble(self.root, items, text, sets, frozen, self.machine.thread_count())
 
 
-def open_corpus(path: Path, kind: str | None) -> NamedCorpus:
+def open_corpus(path: Path, kind: str | None, encoding: str | None = None) -> NamedCorpus:
     """Return the corpus at `path`. With no `kind`, that is told from its files."""
     params = Params()
     machine = MachineConfig()
@@ -64,7 +68,12 @@ def open_corpus(path: Path, kind: str | None) -> NamedCorpus:
         raise AsrlabError(f"{path}: no such folder or file")
     kind = kind or (params.corpus if is_the_projects else _detect_kind(path))
     registry.require("corpora", kind, "--corpus")
-    return NamedCorpus(path, kind, params, machine, is_the_projects)
+    if encoding:
+        with blame("--encoding"):
+            require_encoding(encoding)
+            if "encoding" not in registry.load("corpora", kind).Config.model_fields:
+                raise AsrlabError(f"does not apply to the {kind} corpus, which is UTF-8")
+    return NamedCorpus(path, kind, params, machine, is_the_projects, encoding)
 
 
 def _detect_kind(path: Path) -> str:

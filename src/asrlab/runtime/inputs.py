@@ -1,6 +1,7 @@
 """Finding the recordings to transcribe in the files, folders and manifests that a user names."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,10 +72,14 @@ def _read_folder(folder: Path) -> list[Source]:
     audio_files = sorted(map(Path, select_recordings(files)))
     if not audio_files:
         raise AsrlabError(f"{folder}: the folder has no audio files")
-    return [
-        Source(str(folder / file), file.with_suffix("").as_posix(), folder / file)
-        for file in audio_files
-    ]
+    stem_counts = Counter(file.with_suffix("") for file in audio_files)
+    sources = []
+    for file in audio_files:
+        stem = file.with_suffix("")
+        if stem_counts[stem] > 1:  # `call.mp3` and `call.wav` keep their extensions
+            stem = file
+        sources.append(Source(str(folder / file), stem.as_posix(), folder / file))
+    return sources
 
 
 def _read_manifest(manifest: Path, find_audio: FindAudio) -> list[Source]:

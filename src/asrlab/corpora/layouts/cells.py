@@ -4,19 +4,23 @@ import csv
 import datetime
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import MAX_LINE_CHARACTERS, read_lines
+from asrlab.core.files import MAX_LINE_CHARACTERS
 from asrlab.corpora.layouts.folder import is_audio
 
 DELIMITERS = ("\t", "|", ";", ",")  # in the order in which they are tried
+COLON = ":"  # stands for the delimiter of a `name: text` list
 MAX_WORKBOOK_BYTES = 1 << 30  # unpacked
 
 _SINGLE_LINE_DELIMITERS = ("\t", "|")  # with these, a quoted cell never spans lines
 _MAX_LINES_IN_CELL = 20
+_MAX_SHEET_COLUMNS = 256  # a formatted empty cell in column XFD would give its row 16,384
+# The colon after a name, and not that of a drive or a URL.
+_NAME_COLON = re.compile(r"[:\N{FULLWIDTH COLON}](?![\\/])")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
@@ -28,24 +32,55 @@ class TableRow(NamedTuple):
     cells: list[str] | None  # None if the row has a quote that never closes
 
 
-def read_delimited_rows(path: Path, delimiter: str) -> Iterator[TableRow]:
-    """Yield the rows of a CSV-like file, so that a stray quote costs only its own row.
+def read_colon_rows(lines: Iterable[tuple[int, str]]) -> Iterator[TableRow]:
+    """Yield the rows of a `name: text` list from its numbered lines."""
+    for number, line in lines:
+        yield TableRow(number, [cell.strip() for cell in _NAME_COLON.split(line, maxsplit=1)])
+
+
+def read_delimited_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[TableRow]:
+    """Yield the rows of a CSV-like file from its numbered lines. A stray quote costs one row.
 
     With tabs or pipes, each line is a row whatever its quotes. With commas or semicolons, a quoted
     cell may span lines, but not a line that looks like a row of its own.
     """
+    if delimiter in _SINGLE_LINE_DELIMITERS:
+        return _read_single_line_rows(lines, delimiter)
+    return _read_multiline_rows(lines, delimiter)
+
+
+def _read_single_line_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[TableRow]:
+    """Yield a row for each line. Many such files quote nothing, so a quote may be part of the text.
+
+    A delimiter between quotes still ends its cell, if that makes the row as wide as the last one.
+    """
+    width = 0
+    for number, line in lines:
+        cells = _split_quoted(line, delimiter)
+        plain_width = line.count(delimiter) + 1
+        if cells is None or len(cells) != plain_width == width:
+            cells = [_unquote(cell, delimiter) for cell in line.split(delimiter)]
+        width = len(cells)
+        yield TableRow(number, [cell.strip() for cell in cells])
+
+
+def _unquote(cell: str, delimiter: str) -> str:
+    """Remove a cell's quotes if they follow CSV's rules."""
+    return (_split_quoted(cell, delimiter) or [cell])[0]
+
+
+def _read_multiline_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[TableRow]:
+    """Yield rows whose quoted cells may span lines."""
     pending: dict[int, str] = {}  # by line number, the lines of a row whose quote is still open
-    for line_number, line in read_lines(path, keep="\t"):
+    for line_number, line in lines:
         if pending and _quote_was_left_open(list(pending.values()), line, delimiter):
             yield from (TableRow(number, None) for number in pending)
             pending = {}
         pending[line_number] = line
 
         cells = _split_quoted("\n".join(pending.values()), delimiter)
-        if cells is None and len(pending) == 1:
-            quotes_are_paired = line.count('"') % 2 == 0
-            if quotes_are_paired or delimiter in _SINGLE_LINE_DELIMITERS:
-                cells = line.split(delimiter)  # the quotes are part of the text
+        if cells is None and len(pending) == 1 and line.count('"') % 2 == 0:
+            cells = line.split(delimiter)  # the quotes are part of the text
         if cells is not None:
             yield TableRow(min(pending), [cell.strip() for cell in cells])
             pending = {}
@@ -103,12 +138,15 @@ def read_workbook(path: Path) -> dict[str, list[TableRow]]:
 
 
 def _read_sheet(sheet: Any) -> list[TableRow]:
-    """Return the rows of an openpyxl worksheet that have any cells."""
+    """Return the rows of an openpyxl worksheet that have any values, up to their last value."""
     sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
     rows = []
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        if values:
-            rows.append(TableRow(number, [_cell_text(value) for value in values]))
+    all_values = sheet.iter_rows(max_col=_MAX_SHEET_COLUMNS, values_only=True)
+    for number, values in enumerate(all_values, 1):
+        if values.count(None) == len(values):
+            continue
+        width = max(column for column, value in enumerate(values, 1) if value is not None)
+        rows.append(TableRow(number, [_cell_text(value) for value in values[:width]]))
     return rows
 
 

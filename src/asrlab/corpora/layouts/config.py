@@ -2,9 +2,13 @@
 
 from typing import Literal
 
-from asrlab.core.config import Settings, option
+from pydantic import field_validator
 
-Format = Literal["auto", "table", "jsonl", "kaldi", "lhotse", "beside"]
+from asrlab.core.config import Settings, option
+from asrlab.core.errors import AsrlabError
+from asrlab.core.files import require_encoding
+
+Format = Literal["auto", "table", "jsonl", "kaldi", "lhotse", "stm", "beside"]
 
 
 class Columns(Settings):
@@ -42,9 +46,13 @@ class AlignerConfig(Settings):
 class CustomConfig(Settings):
     """How to find and read the transcripts of the user's own corpus."""
 
-    format: Format = option("auto", "corpus layout: auto, table, jsonl, kaldi, lhotse, beside")
+    format: Format = option("auto", "corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside")
     lists: dict[str, str] = option(
         {}, "list file of each subset, as {train: a.csv}; empty: search for lists"
+    )
+    encoding: str = option("utf-8", "of text files without a byte-order mark, such as windows-1252")
+    tiers: list[str] = option(
+        [], "TextGrid or ELAN tiers that hold speech; empty: go by their names"
     )
     columns: Columns = option(
         Columns(), "each field's column, by name or position from 1; null: usual names"
@@ -56,3 +64,11 @@ class CustomConfig(Settings):
     aligner: AlignerConfig = option(
         AlignerConfig(), "cuts long recordings whose transcripts have no times"
     )
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            return require_encoding(name)
+        except AsrlabError as error:
+            raise ValueError(str(error)) from None

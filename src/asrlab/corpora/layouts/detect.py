@@ -9,22 +9,35 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from asrlab.core.errors import AsrlabError
-from asrlab.corpora.layouts.beside import find_transcripts, read_beside
+from asrlab.core.errors import AsrlabError, first_few
+from asrlab.corpora.layouts.beside import (
+    bare_stem,
+    find_audio_of,
+    find_transcripts,
+    is_timed_transcript,
+    is_transcript,
+    read_beside,
+)
 from asrlab.corpora.layouts.config import CustomConfig
-from asrlab.corpora.layouts.folder import CorpusFolder, is_audio, strip_audio_extension
+from asrlab.corpora.layouts.folder import (
+    CorpusFolder,
+    casefold_name,
+    is_audio,
+    strip_audio_extension,
+)
 from asrlab.corpora.layouts.lists import TranscriptList, open_list, open_named_list
 from asrlab.corpora.layouts.unreadable import mentions_audio, require_no_lost_audio
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import standard_set, subset_in_path
 
-_LIST_EXTENSIONS = (".csv", ".tsv", ".psv", ".xlsx", ".jsonl", ".xls", ".ods")
+_LIST_EXTENSIONS = (".csv", ".tsv", ".psv", ".xlsx", ".jsonl", ".stm", ".xls", ".ods")
 _POSSIBLE_LIST_EXTENSIONS = (".json", ".list", ".lst", ".manifest", ".tab")
 _EXCEL_LOCK_PREFIX = "~$"
 _KALDI_JOB_FOLDER = re.compile(r"(^|/)split\d+(utt)?/")  # repeats a directory for parallel jobs
 _MAX_TEXT_FILES_TRIED = 200  # `.txt` files without audio that are opened as possible lists
 _MAX_LISTS_ANNOUNCED = 10
 _MAX_ERRORS_SHOWN = 5
+_MERGED_SPEAKERS = "clips whose speaker is merged with one that differs only in case or spaces"
 
 # Takes a line that tells the user what was detected.
 Announce = Callable[[str], object]
@@ -37,13 +50,44 @@ def read_corpus(
 
     `single_list` is the list file that `corpus_dir` names, or "" if it names a folder.
     """
+    spelling_of: dict[str, str] = {}  # of each speaker's folded name, as it first occurs
+    for item in _read_items(folder, single_list, config, announce):
+        if isinstance(item, Utterance) and item.speaker:
+            folded_name = " ".join(casefold_name(item.speaker).split())
+            speaker = spelling_of.setdefault(folded_name, item.speaker)
+            if speaker != item.speaker:
+                folder.notes[_MERGED_SPEAKERS] += 1
+                item = replace(item, speaker=speaker)
+        yield item
+    for note, count in folder.notes.items():
+        announce(f"{note}: {count:,}")
+
+
+def _read_items(
+    folder: CorpusFolder, single_list: str, config: CustomConfig, announce: Announce
+) -> Iterator[Utterance | Rejected]:
+    """Read the lists or the transcript that the user named, or else search the folder."""
     if config.lists:
         for subset, name in config.lists.items():
             yield from _read_named_list(folder, name, subset, config, announce)
     elif single_list:
-        yield from _read_named_list(folder, single_list, "", config, announce)
+        transcripts = find_audio_of(folder, single_list)
+        if transcripts and not _opens_as_list(folder, single_list, config):
+            announce(f"{single_list} is the transcript of {first_few(list(transcripts))}")
+            yield from read_beside(folder, list(transcripts), transcripts, config.tiers)
+        elif is_timed_transcript(single_list):
+            raise AsrlabError(f"{single_list}: no audio file of the same name is beside it")
+        else:
+            yield from _read_named_list(folder, single_list, "", config, announce)
     else:
         yield from _detect_and_read(folder, config, announce)
+
+
+def _opens_as_list(folder: CorpusFolder, name: str, config: CustomConfig) -> bool:
+    try:
+        return not is_timed_transcript(name) and open_list(folder, name, config) is not None
+    except AsrlabError:
+        return False
 
 
 def _read_named_list(
@@ -69,6 +113,7 @@ def _detect_and_read(
     if config.format == "auto" and half_have_transcripts:
         # In such a corpus, a table without a header holds notes or scores.
         lists = [transcript_list for transcript_list in lists if transcript_list.has_header]
+    lists = _without_last_resorts(lists, errors)
 
     if lists:
         if transcripts:
@@ -82,12 +127,30 @@ def _detect_and_read(
             if file not in folder.used_files:
                 yield Rejected(strip_audio_extension(file), "no list names it", file, spare=True)
     elif transcripts and config.format in ("auto", "beside"):
-        announce(f"{len(transcripts):,} audio files have a transcript or subtitles beside them")
+        announce(f"{len(transcripts):,} audio files have a transcript beside them")
         require_no_lost_audio(folder, errors, transcripts)
-        orphans = [name for name in orphans if name not in errors]
-        yield from read_beside(folder, transcripts, orphans)
+        yield from read_beside(folder, folder.audio_files, transcripts, config.tiers)
+        for name in orphans:
+            if name not in errors:
+                yield Rejected(name, "no audio file", split=subset_in_path(name))
     else:
         raise AsrlabError(_explain_no_transcripts(folder, errors, config))
+
+
+def _without_last_resorts(
+    lists: list[TranscriptList], errors: dict[str, str]
+) -> list[TranscriptList]:
+    """Leave out STM and `name: text` files if there are other lists, and add them to `errors`."""
+    if all(transcript_list.is_last_resort for transcript_list in lists):
+        return lists
+    kept = []
+    for transcript_list in lists:
+        name = transcript_list.name
+        if transcript_list.is_last_resort and not subset_in_path(name, is_list=True):
+            errors[name] = f"{name}: is {transcript_list.description}, beside other lists"
+        else:
+            kept.append(transcript_list)
+    return kept
 
 
 def _explain_no_transcripts(
@@ -101,9 +164,28 @@ def _explain_no_transcripts(
     ]
     if likely_errors:
         return "\n".join(likely_errors[:_MAX_ERRORS_SHOWN])
+    if not folder.audio_files:
+        return f"{folder.root} has no audio files, and no list that names any."
+    others = [name for name in folder.files if not is_audio(name)]
+    audio_stems = {bare_stem(name) for name in folder.audio_files}
+    namesakes = [name for name in others if bare_stem(name) in audio_stems]
+    unknown = [name for name in namesakes if not is_transcript(name)]
+    if config.format == "auto" and unknown:
+        return (
+            f"{folder.root}: the form of {first_few(unknown, limit=3)} is unknown. A transcript "
+            "beside its audio is plain text, Audacity labels, subtitles, a TextGrid, ELAN or STM."
+        )
+    unmatched = namesakes or [name for name in others if is_timed_transcript(name)]
+    if config.format == "auto" and unmatched:
+        return (
+            f"{folder.root}: no single audio file goes with {first_few(unmatched, limit=3)}. Put "
+            "each transcript beside its audio, under the same name."
+        )
     lacking = "transcripts"
     if config.format != "auto":
         lacking += f" as {config.format}"
+    if others and config.format == "auto":
+        lacking += f" in a known form among {first_few(others, limit=3)}"
     return (
         f"{folder.root} has {len(folder.audio_files):,} audio files, and no {lacking}. Put a .txt "
         "file beside each, or add a CSV file with the columns `path` and `text`."
@@ -130,6 +212,8 @@ def _find_lists(
     for name in folder.files:
         if not _may_be_list(name, text_files_to_try):
             continue
+        if config.format != "auto" and (config.format == "stm") != _is_stm(name):
+            continue
         try:
             transcript_list = open_list(folder, name, config)
         except AsrlabError as error:
@@ -154,6 +238,10 @@ def _find_wav_scps(folder: CorpusFolder) -> list[str]:
 def _plain_file_name(name: str) -> str:
     """Return a file's name in lower case, without its folder and without `.gz`."""
     return posixpath.basename(name).lower().removesuffix(".gz")
+
+
+def _is_stm(name: str) -> bool:
+    return _plain_file_name(name).endswith(".stm")
 
 
 def _has_list_name(name: str) -> bool:

@@ -3,21 +3,29 @@
 import hashlib
 import os
 import posixpath
+import re
 import subprocess
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from asrlab.audio.endings import AUDIO_ENDINGS, select_recordings
 from asrlab.core.errors import AsrlabError, first_few
-from asrlab.core.files import atomic, files_under
+from asrlab.core.files import atomic, files_under, read_lines, read_start, read_text
 from asrlab.data.subsets import subset_in_path
 
 COMMAND_FOLDER = ".asrlab-piped"  # in the corpus's folder; keeps the output of piped commands
 
 _COMMAND_HASH_CHARACTERS = 20
 _MAX_PATH_CHARACTERS = 4096
+_MAX_FILE_CHARACTERS = 50_000_000  # of a transcript; a TextGrid with ten hours of phones has fewer
+# Label Studio's names for a file that was uploaded to it, and for one in its local storage.
+_UPLOADED_FILE = re.compile(r".*/data/upload/(?:\d+/)?(?P<prefix>[0-9a-f]{8}-)?(?P<name>[^/]+)")
+_LOCAL_STORAGE_FILE = re.compile(r".*/data/local-files/?\?d=/?(?P<path>.+)")
+_URL = re.compile(r"[a-z][a-z0-9]+://[^/]*/(?P<path>[^?#]+).*")
 
 
 def is_audio(name: str) -> bool:
@@ -37,15 +45,35 @@ def casefold_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def _only_match(matches: list[str], listed_path: str) -> str:
+    """Choose among the audio files that `listed_path` may mean by its extension, or refuse."""
+    extension = casefold_name(posixpath.splitext(listed_path)[1])
+    matches = [name for name in matches if casefold_name(name).endswith(extension)] or matches
+    if len(matches) > 1:
+        raise AsrlabError(f"'{listed_path}' could be any of {first_few(matches)}")
+    return matches[0]
+
+
 class CorpusFolder:
     """Access to the files of a corpus, which records the files that the corpus depends on.
 
     File names are relative to `root`, have forward slashes, and may lead out of it with `..`.
     """
 
-    def __init__(self, root: Path, run_commands: bool = False, dry_run: bool = False) -> None:
-        """Open a folder. `run_commands` allows piped commands; `dry_run` only pretends to run."""
+    def __init__(
+        self,
+        root: Path,
+        run_commands: bool = False,
+        dry_run: bool = False,
+        encoding: str | None = None,
+    ) -> None:
+        """Open a folder. `run_commands` allows piped commands; `dry_run` only pretends to run.
+
+        `encoding` is that of the text files without a byte-order mark, as for `read_text`.
+        """
         self.root = root
+        self.encoding = encoding
+        self.notes: Counter[str] = Counter()  # what the readers changed, and how often
         self.used_files: set[str] = set()  # every file that was asked for, even an absent one
         self._real_root = os.path.realpath(root)
         self._run_commands = run_commands
@@ -76,6 +104,18 @@ class CorpusFolder:
         self.used_files.add(name)
         return self.root / name
 
+    def read_text(self, name: str) -> str:
+        """Return the whole of a transcript file."""
+        return read_text(self.use(name), self.encoding, _MAX_FILE_CHARACTERS)
+
+    def read_start(self, name: str) -> str:
+        """Return the first characters of a text file, after any white space."""
+        return read_start(self.use(name), self.encoding)
+
+    def read_lines(self, name: str, keep: str = "") -> Iterator[tuple[int, str]]:
+        """Yield the number and the text of each line that is not blank, as `read_lines` does."""
+        return read_lines(self.use(name), keep, self.encoding)
+
     def error_text(self, error: AsrlabError) -> str:
         """Return an error's message with relative paths, so that it can be stored in a result."""
         return str(error).replace(f"{self.root}/", "")
@@ -99,7 +139,12 @@ class CorpusFolder:
         folder_exists = any(
             os.path.isdir(f"{self._real_root}/{posixpath.dirname(name)}") for name in candidates
         )
-        name = self._match_loosely(listed_path, list_file, folder_exists) or candidates[0]
+        name = (
+            self._match_but_for_extension(candidates, listed_path)
+            or self._match_loosely(listed_path, list_file, folder_exists)
+            or self._match_address(listed_path, list_file)
+            or candidates[0]
+        )
         self.used_files.update(candidates)  # creating one of them would change the result
         self.used_files.add(name)
         return name
@@ -112,6 +157,39 @@ class CorpusFolder:
         if path.startswith(root_prefix):
             return posixpath.normpath(path.removeprefix(root_prefix))
         return os.path.relpath(path, self._real_root)
+
+    def _match_but_for_extension(self, candidates: list[str], listed_path: str) -> str | None:
+        """Find the audio file that is the first of `candidates`, in any case or extension."""
+        for candidate in candidates:
+            stem = casefold_name(strip_audio_extension(candidate))
+            matches = [
+                name
+                for name in self._audio_by_stem.get(posixpath.basename(stem), ())
+                if casefold_name(strip_audio_extension(name)) == stem
+            ]
+            if matches:
+                return _only_match(matches, listed_path)
+        return None
+
+    def _match_address(self, listed_path: str, list_file: str) -> str | None:
+        """Find the local copy of a file that is listed by a URL, or by its name in Label Studio.
+
+        Label Studio keeps a project's uploads in one folder, and puts a random prefix before each
+        name. Nothing is downloaded.
+        """
+        upload = _UPLOADED_FILE.fullmatch(listed_path)
+        address = _LOCAL_STORAGE_FILE.fullmatch(listed_path) or _URL.fullmatch(listed_path)
+        paths = []
+        if upload:
+            name = unquote(upload["name"])
+            paths = [(upload["prefix"] or "") + name, name]
+        elif address:
+            paths = [unquote(address["path"])]
+        for path in paths:
+            match = self._match_loosely(path, list_file, folder_exists=False)
+            if match:
+                return match
+        return None
 
     def _match_loosely(self, listed_path: str, list_file: str, folder_exists: bool) -> str | None:
         """Find the one audio file whose path ends like `listed_path`, in any case or extension.
@@ -134,13 +212,13 @@ class CorpusFolder:
         # Among several, prefer those under the list's folder, then those with the listed extension.
         list_folder = posixpath.dirname(list_file) + "/"
         matches = [name for name in matches if name.startswith(list_folder)] or matches
-        extension = casefold_name(posixpath.splitext(listed_path)[1])
-        matches = [name for name in matches if casefold_name(name).endswith(extension)] or matches
-        if len(matches) > 1:
-            raise AsrlabError(f"'{listed_path}' could be any of {first_few(matches)}")
-        if matches:
-            return matches[0]
-        return None
+        if not matches:
+            return None
+        # A path from elsewhere may end in both `a/x.wav` and `x.wav`. It means the longer.
+        depth = max(name.count("/") for name in matches)
+        if depth < listed.count("/") - 1:
+            matches = [name for name in matches if name.count("/") == depth]
+        return _only_match(matches, listed_path)
 
     def run_command(self, command: str) -> str:
         """Run a Kaldi-style piped command once, and return the name of the file with its output."""

@@ -10,7 +10,7 @@ from asrlab.corpora.layouts.columns import find_columns
 from asrlab.corpora.layouts.config import Columns
 from asrlab.corpora.layouts.folder import CorpusFolder, is_audio
 
-_MIN_COLUMNS = 2  # a path and a text
+MIN_COLUMNS = 2  # a path and a text
 _LJSPEECH_COLUMNS = 3  # the id, the text, and the text with its numbers spelt out
 _LJSPEECH_MIN_SIMILARITY = 0.8  # between those two texts, from 0 to 1
 _DECIMAL_NUMBER = re.compile(r"\d*[.,]\d+")
@@ -50,9 +50,9 @@ def infer_columns(
     positions = {"path": 0} | find_columns([], configured)
 
     def is_data(cells: list[str] | None) -> bool:
-        if cells is None or len(cells) < max(_MIN_COLUMNS, positions["path"] + 1):
+        if cells is None or len(cells) < max(MIN_COLUMNS, positions["path"] + 1):
             return False
-        return _refers_to_audio(cells[positions["path"]], folder, list_file)
+        return refers_to_audio(cells[positions["path"]], folder, list_file)
 
     data_rows = [row.cells for row in rows if row.cells and is_data(row.cells)]
     if not data_rows:
@@ -64,7 +64,7 @@ def infer_columns(
         has_more_rows = first_data_row < len(rows) - 1
         if has_more_rows and not is_data(rows[first_data_row].cells):
             return None  # the table has a header after all, with names that are not known
-        if width > _MIN_COLUMNS and not _is_ljspeech(data_rows, width):
+        if width > MIN_COLUMNS and not _is_ljspeech(data_rows, width):
             raise AsrlabError(
                 f"has {width} columns and no header; add one, or give the position of the "
                 "transcript in corpora.custom.columns.text"
@@ -76,7 +76,7 @@ def infer_columns(
     return TableColumns(names, positions, first_data_row, has_header=False)
 
 
-def _refers_to_audio(cell: str, folder: CorpusFolder, list_file: str) -> bool:
+def refers_to_audio(cell: str, folder: CorpusFolder, list_file: str) -> bool:
     """Tell whether a cell is an audio file's name, or an id that matches one in the folder."""
     try:
         return is_audio(cell) or is_audio(folder.resolve(cell, list_file))

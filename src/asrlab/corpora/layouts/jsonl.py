@@ -1,15 +1,16 @@
-"""The `jsonl` layout: JSON lines as NeMo, WeNet, Hugging Face and PaddleSpeech write them."""
+"""The `jsonl` layout: JSON from NeMo, WeNet, Hugging Face, PaddleSpeech and Label Studio."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import parse_json, parse_json_object, read_lines, read_start, read_text
+from asrlab.core.files import parse_json, parse_json_object, read_text
 from asrlab.corpora.layouts.columns import find_columns, require_columns
 from asrlab.corpora.layouts.config import Columns, CustomConfig
 from asrlab.corpora.layouts.folder import CorpusFolder
+from asrlab.corpora.layouts.label_studio import expand_regions, is_task, task_fields
 from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
 from asrlab.data.manifest import Rejected, Utterance
 
@@ -19,14 +20,15 @@ JsonObject = dict[str, Any]
 _find_columns_cached = lru_cache(maxsize=64)(find_columns)
 
 
-def read_records(path: Path, list_file: str) -> Iterator[tuple[str, JsonObject | Rejected]]:
+def read_records(
+    folder: CorpusFolder, list_file: str
+) -> Iterator[tuple[str, JsonObject | Rejected]]:
     """Yield (location, object) for each line, or for each item if the file is one JSON array.
 
-    What is not a JSON object gives a `Rejected` in its place. `list_file` is the file's name in
-    the corpus, for the locations.
+    What is not a JSON object gives a `Rejected` in its place.
     """
-    if read_start(path).startswith("["):
-        items = parse_json(read_text(path), list_file)
+    if folder.read_start(list_file).startswith("["):
+        items = parse_json(read_text(folder.use(list_file), folder.encoding), list_file)
         for number, item in enumerate(items, 1):
             where = f"{list_file}, item {number}"
             if isinstance(item, dict):
@@ -34,7 +36,7 @@ def read_records(path: Path, list_file: str) -> Iterator[tuple[str, JsonObject |
             else:
                 yield where, reject_row(where, "not an object", list_file)
         return
-    for number, line in read_lines(path):
+    for number, line in folder.read_lines(list_file):
         where = f"{list_file}, line {number}"
         try:
             yield where, parse_json_object(line, where)
@@ -47,19 +49,34 @@ def read_jsonl_list(
     folder: CorpusFolder, list_file: str, config: CustomConfig
 ) -> Iterator[Utterance | Rejected]:
     """Yield an utterance for each record of a list, or the reason why the record is bad."""
-    for where, record in read_records(folder.use(list_file), list_file):
+    for where, record in read_records(folder, list_file):
         if isinstance(record, Rejected):
             yield record
             continue
         try:
-            fields = record_fields(record, config.columns)
-            if "text_filepath" in fields:
-                text_file = folder.resolve(fields["text_filepath"], list_file)
-                fields["text"] = read_text(folder.use(text_file))
-            audio_file = folder.resolve(fields["path"], list_file)
-            yield make_utterance(audio_file, list_file, fields)
+            all_fields = _utterance_fields(folder, list_file, record, config.columns)
         except AsrlabError as error:
             yield reject_row(where, folder.error_text(error), list_file)
+            continue
+        if not all_fields:
+            yield replace(reject_row(where, "nobody has transcribed it", list_file), spare=True)
+        for fields in all_fields:
+            try:
+                yield make_utterance(folder.resolve(fields["path"], list_file), list_file, fields)
+            except AsrlabError as error:
+                yield reject_row(where, folder.error_text(error), list_file)
+
+
+def _utterance_fields(
+    folder: CorpusFolder, list_file: str, record: JsonObject, configured: Columns
+) -> list[dict[str, Any]]:
+    """Return the fields of each utterance in a record. Only Label Studio's have other than one."""
+    if is_task(record):
+        return task_fields(record, configured)
+    fields = record_fields(record, configured)
+    if "text_filepath" in fields:
+        fields["text"] = folder.read_text(folder.resolve(fields["text_filepath"], list_file))
+    return expand_regions(fields, record)
 
 
 def record_fields(record: JsonObject, configured: Columns) -> dict[str, Any]:

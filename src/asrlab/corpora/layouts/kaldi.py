@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_lines
 from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.rows import is_channel_number, make_utterance
 from asrlab.data.manifest import Rejected, Utterance
@@ -51,11 +50,11 @@ def _read_id_map(
 
     The first line of an id counts, and each later one is added to `duplicates`.
     """
-    path = folder.use(posixpath.join(posixpath.dirname(wav_scp), file_name))
-    if file_name not in _REQUIRED_FILES and not path.exists():
+    name = posixpath.join(posixpath.dirname(wav_scp), file_name)
+    if file_name not in _REQUIRED_FILES and not folder.use(name).exists():
         return {}
     values: dict[str, str] = {}
-    for line_number, line in read_lines(path):
+    for line_number, line in folder.read_lines(name):
         key, *rest = line.split(maxsplit=1)
         if key in values:
             reason = f"line {line_number} of {file_name} repeats the id"

@@ -33,7 +33,7 @@ def is_recording(record: JsonObject) -> bool:
 def read_lhotse(folder: CorpusFolder, list_file: str) -> Iterator[Utterance | Rejected]:
     """Yield an utterance for each supervision in a manifest of cuts or of supervisions."""
     recordings: dict[str, JsonObject] | None = None  # read when the first supervision needs them
-    for where, record in read_records(folder.use(list_file), list_file):
+    for where, record in read_records(folder, list_file):
         if isinstance(record, Rejected):
             yield record
         elif "recording_id" in record:
@@ -55,7 +55,7 @@ def _read_recordings(folder: CorpusFolder, supervisions_file: str) -> dict[str, 
             f"{supervisions_file}: its recordings must be beside it, under the matching name"
         )
     recordings = {}
-    for _, record in read_records(folder.use(recordings_file), recordings_file):
+    for _, record in read_records(folder, recordings_file):
         if isinstance(record, dict):
             recordings[str(record.get("id"))] = record
     return recordings

@@ -13,6 +13,7 @@ from typing import Any
 from asrlab.core.errors import AsrlabError
 from asrlab.corpora.layouts.columns import TIME_FIELDS, is_in_milliseconds
 from asrlab.corpora.layouts.folder import strip_audio_extension
+from asrlab.corpora.layouts.leftovers import is_error_value, remove_leftovers
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import subset_in_path
 
@@ -107,9 +108,12 @@ def make_utterance(audio_file: str, list_file: str, fields: Mapping[str, Any]) -
     text = fields.get("text")
     if not isinstance(text, str):
         raise AsrlabError("has no transcript")
+    text = remove_leftovers(text)
 
     utterance_id = _clean_label(fields.get("id")) or _default_id(audio_file, channel, offset)
     speaker = _clean_label(fields.get("speaker"))
+    if is_error_value(speaker):
+        speaker = ""
     subset = (
         _clean_label(fields.get("split")).lower()
         or subset_in_path(list_file, is_list=True)

@@ -1,14 +1,20 @@
-"""The `table` layout: CSV, TSV and XLSX files, `path<TAB>text` lists and LJSpeech's pipes."""
+"""The `table` layout: CSV, TSV and XLSX files, and lists with tabs, pipes or `name: text`."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from asrlab.core.errors import AsrlabError, blame, first_few
-from asrlab.corpora.layouts.cells import DELIMITERS, TableRow, read_delimited_rows, read_workbook
+from asrlab.corpora.layouts.cells import (
+    COLON,
+    DELIMITERS,
+    TableRow,
+    read_colon_rows,
+    read_delimited_rows,
+    read_workbook,
+)
 from asrlab.corpora.layouts.columns import (
     MAX_NAMES_IN_MESSAGE,
     TIME_FIELDS,
@@ -17,10 +23,16 @@ from asrlab.corpora.layouts.columns import (
 )
 from asrlab.corpora.layouts.config import Columns, CustomConfig
 from asrlab.corpora.layouts.folder import CorpusFolder, is_audio
-from asrlab.corpora.layouts.headers import find_header, infer_columns
+from asrlab.corpora.layouts.headers import MIN_COLUMNS, find_header, infer_columns, refers_to_audio
+from asrlab.corpora.layouts.label_studio import expand_regions
 from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import standard_set
+
+UNKNOWN_FORM = (
+    "its form is unknown. A list is a table with a path and a text in each row, `name: text` "
+    "lines, JSON lines, STM, a Label Studio export, a Lhotse manifest or Kaldi's wav.scp"
+)
 
 _ROWS_SEARCHED = 30  # for the header
 _ROWS_FOR_MESSAGE = 3  # among which the likeliest header is chosen, for an error message
@@ -40,6 +52,8 @@ class TranscriptTable:
 
     def describe(self) -> str:
         """Say which column each field is read from, for the log."""
+        if self.delimiter == COLON:
+            return "a list of `name: text` lines"
         sources = [
             f"{field} from '{self.column_names[index]}'" for field, index in self.positions.items()
         ]
@@ -62,7 +76,7 @@ def open_tables(
 
     A text file gives one table, and a workbook one for each sheet that has a path and a text.
     """
-    candidates = _read_candidates(folder.use(list_file))
+    candidates = _read_candidates(folder, list_file)
     with blame(list_file):
         for expect_header in (True, False):
             tables = _find_tables(candidates, expect_header, folder, list_file, config.columns)
@@ -72,19 +86,36 @@ def open_tables(
                 return tables
         # There is no table. If a column is missing, that makes the more helpful message.
         names = _likeliest_header(candidates)
-        require_columns(find_columns(names, config.columns), names, config.columns)
+        positions = find_columns(names, config.columns)
+        if len(names) < MIN_COLUMNS or not (
+            positions or _names_audio(candidates, folder, list_file)
+        ):
+            raise AsrlabError(UNKNOWN_FORM)
+        require_columns(positions, names, config.columns)
         raise AsrlabError("has no rows that name audio files")
 
 
-def _read_candidates(path: Path) -> list[_Candidate]:
+def _read_candidates(folder: CorpusFolder, list_file: str) -> list[_Candidate]:
     """Start reading each sheet of a workbook, or a text file with each possible delimiter."""
-    if path.name.lower().endswith(".xlsx"):
-        sheets = read_workbook(path)
+    if list_file.lower().endswith(".xlsx"):
+        sheets = read_workbook(folder.use(list_file))
         return [_start_reading(rows, sheet=title) for title, rows in sheets.items()]
-    return [
-        _start_reading(read_delimited_rows(path, delimiter), delimiter=delimiter)
-        for delimiter in DELIMITERS
-    ]
+    candidates = []
+    for delimiter in DELIMITERS:
+        rows = read_delimited_rows(folder.read_lines(list_file, keep="\t"), delimiter)
+        candidates.append(_start_reading(rows, delimiter))
+    return [*candidates, _start_reading(read_colon_rows(folder.read_lines(list_file)), COLON)]
+
+
+def _names_audio(candidates: list[_Candidate], folder: CorpusFolder, list_file: str) -> bool:
+    """Tell whether one of the first rows has an audio file in a cell, and other cells too."""
+    for candidate in candidates:
+        for _, cells in candidate.first_rows:
+            if not cells or len(cells) < MIN_COLUMNS:
+                continue
+            if any(refers_to_audio(cell, folder, list_file) for cell in cells):
+                return True
+    return False
 
 
 def _start_reading(rows: Iterable[TableRow], delimiter: str = "", sheet: str = "") -> _Candidate:
@@ -104,6 +135,8 @@ def _find_tables(
     """Return every sheet whose columns can be told, or a text file at its first such delimiter."""
     tables = []
     for candidate in candidates:
+        if expect_header and candidate.delimiter == COLON:
+            continue
         if expect_header:
             columns = find_header(candidate.first_rows, configured)
         else:
@@ -155,6 +188,8 @@ def _likeliest_header(candidates: list[_Candidate]) -> list[str]:
     """Return the cells of the widest row near the top, under any delimiter or in any sheet."""
     top_rows = []
     for candidate in candidates:
+        if candidate.delimiter == COLON:
+            continue
         top_rows += [row.cells for row in candidate.first_rows[:_ROWS_FOR_MESSAGE] if row.cells]
     return max(top_rows, key=len, default=["nothing"])
 
@@ -178,7 +213,10 @@ def read_table(
         try:
             fields = _row_fields(table, cells, first_channel)
             audio_file = folder.resolve(fields["path"], table.list_file)
-            yield make_utterance(audio_file, table.list_file, fields)
+            regions = expand_regions(
+                fields, dict(zip(table.column_names, cells or (), strict=False))
+            )
+            yield from [make_utterance(audio_file, table.list_file, each) for each in regions]
         except AsrlabError as error:
             subset = _subset_of_bad_row(table, cells)
             yield reject_row(_row_location(table, number), error, table.list_file, subset)

@@ -4,19 +4,18 @@ A corpus's folder often holds logs and scores that look like lists. Ignoring tho
 ignoring a damaged list would lose its clips without a word.
 """
 
-import gzip
 import re
-import zlib
 from collections.abc import Collection, Mapping
-from itertools import chain
+from itertools import chain, islice
 
 from asrlab.core.errors import AsrlabError
+from asrlab.core.files import decode_blocks
 from asrlab.corpora.layouts.cells import read_workbook
 from asrlab.corpora.layouts.folder import CorpusFolder, is_audio, strip_audio_extension
 from asrlab.data.subsets import subset_in_path
 
 _WORD = re.compile(r"[\w.-]+", re.ASCII)
-_BYTES_SEARCHED = 1 << 22
+_BLOCKS_SEARCHED = 4  # of a mebibyte
 _MIN_ID_CHARACTERS = 5  # a shorter id could occur in any text by chance
 
 
@@ -62,10 +61,9 @@ def _last_word(path: str) -> str:
 
 
 def _words_in_file(folder: CorpusFolder, name: str) -> set[str]:
-    """Return the lower-case ASCII words of a workbook, or of the start of a file in any encoding.
+    """Return the lower-case ASCII words of a workbook, or of the start of any other file.
 
-    Dropping NUL bytes and decoding as Latin-1 keeps the ASCII of UTF-16 and of 8-bit encodings.
-    A file that cannot be opened has no words.
+    Bytes that are not text are passed over. A file that cannot be opened has no words.
     """
     path = folder.root / name
     try:
@@ -73,9 +71,8 @@ def _words_in_file(folder: CorpusFolder, name: str) -> set[str]:
             rows = chain.from_iterable(read_workbook(path).values())
             text = " ".join(cell for _, cells in rows for cell in cells or ())
         else:
-            with (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
-                start = file.read(_BYTES_SEARCHED)
-            text = start.replace(b"\0", b"").decode("latin-1").rpartition("\n")[0]
-    except (AsrlabError, OSError, EOFError, zlib.error):
+            blocks = islice(decode_blocks(path, None, errors="replace"), _BLOCKS_SEARCHED)
+            text = "".join(blocks).replace("\0", "").rpartition("\n")[0]
+    except AsrlabError:
         return set()
     return set(_WORD.findall(text.lower()))

@@ -1,0 +1,93 @@
+"""Fuzz the readers of the `custom` corpus: `python tests/fuzz_transcripts.py SECONDS [FORMAT...]`.
+
+Each format gets SECONDS of damaged files. A reader may give records or an `AsrlabError`. Any other
+exception, or a file that takes over five seconds, is printed with its seed, and the status is 1.
+"""
+
+import contextlib
+import gzip
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from itertools import count
+from pathlib import Path
+
+from asrlab import AsrlabError
+from asrlab.data.manifest import Utterance
+from transcript_formats import TIMED, UNTIMED, read_files
+
+FORMATS = TIMED | UNTIMED
+CUES = [(0, 1300, ">> ANNA: Yes, (sighs) now"), (1300, 2600, 'a "b" é'), (3000, 3700, "1984")]
+PIECES = [
+    *'\n\r\t,;|"[](){}<>:\\/ \0-#&=@*09²٣♪\ufeff\x1c\u2028',
+    *["", "\n\n", "null", "true", "1e999", "NaN", "-1", "[]", "{}", "-->", "\\ud800", "&#0;"],
+    *["00:00:01,000", "<v ", "<rt>", ">>", "NOTE", "a: ", "a1", "ts1", "talk.wav", "../", "1.5"],
+]
+MAX_SECONDS = 5
+
+
+class Hang(BaseException):
+    """Raised by the alarm. It is no `Exception`, so that no reader can catch it."""
+
+
+def damage(content, draw):
+    """Replace, repeat, swap or drop a few tokens, lines or bytes of a file."""
+    for _ in range(draw.randint(1, 4)):
+        parts = re.split(draw.choice([rb'("[^"]*"|[\w.]+)', rb"(\n)", rb"(\W)"]), content)
+        index = draw.randrange(len(parts))
+        piece = draw.choice(PIECES).encode()
+        replacements = [piece, piece, parts[index] + piece, draw.choice(parts), draw.randbytes(2)]
+        if len(content) < 20_000:  # long runs find patterns that take quadratic time
+            replacements.append(draw.choice([piece, parts[index][:9]]) * draw.choice([50, 30_000]))
+        parts[index] = draw.choice(replacements)
+        content = b"".join(parts)
+    if draw.random() < 0.05:
+        content = gzip.compress(content, mtime=0)
+    if draw.random() < 0.1:
+        content = content[: draw.randint(0, len(content))]
+    return content
+
+
+def read_damaged(files, seed):
+    """Read `files` with one of them damaged, and check that the utterances are well formed."""
+    draw = random.Random(seed)
+    name = draw.choice(sorted(files))
+    damaged = files | {name: damage(files[name].encode(), draw)}
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(AsrlabError):
+        for item in read_files(Path(folder), damaged, named=draw.choice(["", "", name])):
+            if isinstance(item, Utterance):
+                assert isinstance(item.text, str) and isinstance(item.speaker, str)
+                assert item.offset is None or (item.offset >= 0 and item.duration > 0)
+
+
+def _raise_hang(*_):
+    raise Hang
+
+
+def main(seconds, names):
+    signal.signal(signal.SIGVTALRM, _raise_hang)
+    failures = 0
+    for name in names or FORMATS:
+        files = FORMATS[name](CUES)
+        end = time.monotonic() + seconds
+        for seed in count():
+            signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
+            try:
+                read_damaged(files, seed)
+            except (Exception, Hang):
+                failures += 1
+                print(f"{name}, seed {seed}:\n{traceback.format_exc(limit=-3)}")
+            if time.monotonic() > end:
+                break
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        print(f"{name}: {seed + 1:,} files", flush=True)
+    print(f"{failures} failures")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(float(sys.argv[1]), sys.argv[2:]))
