@@ -210,7 +210,7 @@ def test_what_is_not_speech_is_refused(tmp_path, text, reason):
 @pytest.mark.parametrize(
     ("text", "speech"),
     [
-        ("one_x000D_two", "one two"),
+        ("\x1b[32mone\x1b[0m_x000D_two", "one two"),
         ("<p>it&#39;s <b>so</b><br/>R&amp;amp;D</p>", "it's so R&D"),
         *[(same, same) for same in ("#metoo!", "at 10:30", "2.5 3.5 go", "R&D <b>", "[0:00:01] a")],
     ],

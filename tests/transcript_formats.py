@@ -133,6 +133,12 @@ def lines(template, cues):
     )
 
 
+def quoted_labels(cues):
+    """Audacity's labels after a spreadsheet has saved them as CSV."""
+    cues = [(a, b, text.replace('"', '""')) for a, b, text in cues]
+    return lines('"{a:f}","{b:.9E}","{text}"', cues)
+
+
 def lhotse(cues):
     recording = {"sources": [{"type": "file", "channels": [0], "source": "talk.wav"}]}
     supervisions = [{"start": a / 1000, "duration": (b - a) / 1000, "text": t} for a, b, t in cues]
@@ -163,6 +169,7 @@ TIMED = {
     "stm": lambda cues: {"all.stm": ";; x\n" + lines("talk 1 anna {a} {b} <o,f0> {text}", cues)},
     "audacity": lambda cues: {"talk.txt": lines("{a:f}\t{b:f}\t{text}\n\\\t80.0\t900.0", cues)},
     "spaced-labels": lambda cues: {"talk.lab": lines("{a} {b} {text}", cues)},
+    "resaved-labels": lambda cues: {"talk.txt": quoted_labels(cues)},
     "whisper": lambda cues: {"talk.txt": lines("[{start} --> {end}]  {text}", cues)},
     "label-studio": lambda cues: {"project.json": label_studio(cues)},
     "label-studio-min": lambda cues: {"project.json": json.dumps([flat_task(cues)])},

@@ -7,10 +7,11 @@ where it is a row like any other.
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
-from asrlab.corpora.layouts.columns import find_columns
+from asrlab.corpora.layouts.columns import find_columns, normalise_column_name
 from asrlab.corpora.layouts.config import Columns
 
 Fields = dict[str, Any]
@@ -72,7 +73,7 @@ def expand_regions(fields: Fields, row: Mapping[str, Any]) -> list[Fields]:
 
     Such a row has a list of regions under one key, and their texts in the same order under another.
     """
-    if "annotation_id" not in row and "annotator" not in row:
+    if not _is_export(tuple(row)):
         return [fields]
     try:
         texts = _parse_cell(fields.get("text"))
@@ -97,6 +98,12 @@ def expand_regions(fields: Fields, row: Mapping[str, Any]) -> list[Fields]:
         fields | {"id": None, "start": region["start"], "end": region["end"], "text": text}
         for region, text in zip(regions, texts, strict=True)
     ]
+
+
+@lru_cache(maxsize=64)
+def _is_export(keys: tuple[str, ...]) -> bool:
+    """Tell whether a row has a column that Label Studio adds to each."""
+    return any(normalise_column_name(key) in ("annotation_id", "annotator") for key in keys)
 
 
 def _parse_cell(value: Any) -> Any:

@@ -6,21 +6,27 @@ from asrlab.core.errors import AsrlabError
 from asrlab.corpora.layouts.rows import parse_seconds
 from asrlab.corpora.layouts.segments import Segment
 
-_TIME = r"\d[\d:]{0,12}(?:[.,]\d{1,12})?"
-_FRACTIONAL_TIME = r"\d[\d:]{0,12}[.,]\d{1,12}"
-# START END TEXT as Audacity exports it, as Whisper prints it, and with spaces for tabs.
-_AUDACITY_LABEL = re.compile(rf"(?P<start>{_TIME}) *\t *(?P<end>{_TIME})(?: *\t(?P<text>.*))?")
+_FRACTION = r"[.,]\d{1,17}(?:[eE][+-]?\d{1,2})?"
+_TIME = rf"\d[\d:]{{0,12}}(?:{_FRACTION})?"
+_FRACTIONAL_TIME = rf"\d[\d:]{{0,12}}{_FRACTION}"
+# START END TEXT as Audacity exports it, as Whisper prints it, and with other separators than tabs.
+# A spreadsheet may have put quotes around each.
+_AUDACITY_LABEL = re.compile(
+    rf'"?(?P<start>{_TIME})"? *\t *"?(?P<end>{_TIME})"?(?: *\t(?P<text>.*))?'
+)
 _WHISPER_LINE = re.compile(rf"\[(?P<start>{_TIME})s? *--?> *(?P<end>{_TIME})s?\](?P<text>.*)")
 _SPACED_LABEL = re.compile(
-    rf"(?P<start>{_FRACTIONAL_TIME}|0)[\s;|]+(?P<end>{_FRACTIONAL_TIME})(?:[\s;|](?P<text>.*))?"
+    rf'"?(?P<start>{_FRACTIONAL_TIME}|0)"?[\s,;|]+"?(?P<end>{_FRACTIONAL_TIME})"?'
+    r"(?:[\s,;|](?P<text>.*))?"
 )
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 _FREQUENCY_LINE = "\\\t"  # starts the line that Audacity adds to a label of a spectral selection
 _HTK_LABEL = re.compile(r"(?P<start>\d+)\s+\d{4,}\s+(?P<label>.*)")  # times in samples or 100 ns
 _SILENCE_LABELS = ("sil", "sp", "pau")
 
 # A line with a time at one end, as in a transcript copied from a video's page, and a line of CTM.
 _STAMPED_LINE = re.compile(
-    r"^\W{0,2}\d{1,2}:\d\d\b|\b\d{1,2}:\d\d\W{0,2}$|(?:^|[\s,;])\d+\.\d+[\s,;]+\d+\.\d+[\s,;]"
+    r"^\W{0,2}\d{1,2}:\d\d\b|\b\d{1,2}:\d\d\W{0,2}$|\b\d+\.\d+\W{1,9}\d+\.\d+\W"
 )
 _TAG = re.compile(r"\[[^\[\]]{1,60}\]")  # which the normaliser removes, also if it holds a time
 _MIN_STAMPED_SHARE = 0.25  # of the lines; speech mentions a time of day less often
@@ -39,7 +45,7 @@ def parse_labels(text: str) -> list[Segment] | None:
     for pattern in (_AUDACITY_LABEL, _WHISPER_LINE, _SPACED_LABEL):
         labels = {number: pattern.fullmatch(line) for number, line in lines.items()}
         with_text = [label for label in labels.values() if label and label["text"]]
-        if pattern is _SPACED_LABEL and len(lines) == 1 and not text.lstrip().startswith("0"):
+        if pattern is _SPACED_LABEL and len(lines) == 1 and not text.lstrip(' \n"').startswith("0"):
             return None  # a speaker may read out two numbers
         if with_text and 2 * sum(map(bool, labels.values())) > len(lines):
             segments = [_label_segment(label, f"line {number}") for number, label in labels.items()]
@@ -58,6 +64,8 @@ def _label_segment(label: re.Match[str] | None, where: str) -> Segment:
     except AsrlabError as error:
         return Segment(where, 0, 0, "", fault=str(error))
     text = (label["text"] or "").strip()
+    if _QUOTED_CELL.fullmatch(text):
+        text = text[1:-1].replace('""', '"')
     if start == end:
         return Segment(where, start, end, text, fault="the label marks a point", spare=True)
     return Segment(where, start, end, text)

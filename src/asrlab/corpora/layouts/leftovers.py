@@ -23,6 +23,7 @@ _TAG = re.compile(r"\[[^\[\]]{1,60}\]|<[\d:.]{1,30}>")  # which the normaliser r
 _MAY_HAVE_LEFTOVERS = re.compile(r"[#=<>{\[:&_%]|NaN|WEBVTT")  # a quick test that most texts fail
 
 _ESCAPED_CONTROL_CODE = re.compile(r"_x00[01][0-9A-Fa-f]_")  # as XLSX stores a carriage return
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # of a terminal
 _ENTITY = re.compile(r"&(?:[a-zA-Z][a-zA-Z0-9]{1,30}|#\d{1,7}|#[xX][0-9a-fA-F]{1,6});")
 _HTML_BREAK = re.compile(r"</?(?:br|p|div)(?:\s[^<>]*|/)?>", re.IGNORECASE)
 _HTML_STYLE = re.compile(r"</?(?:span|font|em|strong)(?:\s[^<>]*)?>|<a\s[^<>]*>|</a>", re.I)
@@ -38,11 +39,11 @@ def is_error_value(text: str) -> bool:
 
 
 def remove_leftovers(text: str) -> str:
-    """Return a transcript without HTML and XLSX's escapes, or refuse one that is not speech."""
+    """Return a transcript without HTML and escape codes, or refuse one that is not speech."""
     if not _MAY_HAVE_LEFTOVERS.search(text):
         return text
     _require_speech(text.strip())
-    text = _ESCAPED_CONTROL_CODE.sub(" ", text)
+    text = _ESCAPED_CONTROL_CODE.sub(" ", _COLOUR_CODE.sub("", text))
     text = _HTML_STYLE.sub("", _HTML_BREAK.sub(" ", text))
     text = _HTML_PAIR.sub(r"\2", text)
     for _ in range(2):  # a page that was exported again has `&amp;nbsp;`

@@ -3,6 +3,7 @@
 import html
 import posixpath
 import re
+import unicodedata
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
@@ -128,6 +129,6 @@ def _without_markup(cue: Segment) -> Segment:
     if len(voices) == 1:
         cue = cue._replace(speaker=html.unescape(voices.pop()))
     text = _LINE_BREAK.sub("\n", cue.text).replace("\\h", " ")
-    text = html.unescape(_MARKUP.sub("", text))
+    text = unicodedata.normalize("NFC", html.unescape(_MARKUP.sub("", text)))
     lines = (" ".join(line.split()) for line in text.split("\n"))
     return cue._replace(text="\n".join(line for line in lines if line))
