@@ -231,8 +231,9 @@ def test_what_follows_the_samples_of_a_wav_is_not_sound(tail, read):
 
 
 @pytest.mark.parametrize("kind", ["FLAC", "WAV"])
-def test_joined_lossless_files_are_read_as_one(kind, read):
-    parts = [voice(2, 0), voice(2, 1), voice(1, 2)]
+@pytest.mark.parametrize("lengths", [(2, 2, 1), (2.5, 2.5), (5, 0.1)])
+def test_joined_lossless_files_are_read_as_one(kind, lengths, read):
+    parts = [voice(seconds, seed) for seed, seconds in enumerate(lengths)]
     content = b"".join(encode(part, kind) for part in parts)
     whole = np.concatenate(parts)
     np.testing.assert_array_equal(read(content)[0], whole)

@@ -5,9 +5,8 @@ Both are imported only when a file needs them, since a host for training may lac
 """
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +16,6 @@ from asrlab.audio.files import ByteRanges, FileVersion, Flaw, Recording, cut_sho
 from asrlab.core.errors import AsrlabError
 
 _MAX_HEADER_BYTES = 1 << 13
-_FILES_REMEMBERED = 1 << 12
 
 
 @contextmanager
@@ -67,11 +65,9 @@ def _open(file: BinaryIO, version: FileVersion) -> Recording:
         demuxer = HEADERLESS.get(Path(version.path).suffix.lower())
         if demuxer:
             return _open_with_ffmpeg(version, demuxer)
-    parts: Sequence[range] | None = headers.find_wav_streams(file, head, version.size)
-    if head.startswith(b"fLaC"):
-        parts = _find_flac_streams(version)
-    if parts is None:
+    if head.startswith(b"fLaC") and not headers.has_true_flac_length(file, version):
         return _open_with_ffmpeg(version)
+    parts = headers.find_wav_streams(file, head, version.size)
     streams = [ByteRanges(file, part) for part in parts]
     data = None if streams else headers.measure_data_chunk(file, head, version.size)
     if data and data.found > data.declared and head.startswith(b"RIFF"):
@@ -93,16 +89,6 @@ def _open_with_ffmpeg(version: FileVersion, demuxer: str | None = None) -> Recor
     with needs_pyav():
         from asrlab.audio.ffmpeg import FfmpegRecording
     return FfmpegRecording(version, demuxer)
-
-
-@lru_cache(_FILES_REMEMBERED)
-def _find_flac_streams(version: FileVersion) -> tuple[range, ...] | None:
-    """Return the parts of a joined FLAC file, () if it has one, or None if its length is wrong."""
-    with open(version.path, "rb", buffering=0) as file:
-        streams = headers.find_flac_streams(file, version.size)
-        if not all(headers.flac_ends_as_declared(file, stream) for stream in streams):
-            return None
-    return tuple(streams) if len(streams) > 1 else ()
 
 
 def _wrong_length(data: headers.DataChunk, seconds_read: float) -> Flaw:

@@ -111,6 +111,8 @@ def scale_pcm(samples: NDArray[Any]) -> NDArray[np.float32]:
     if samples.dtype == np.uint8:
         return (samples.astype(np.float32) - _UINT8_ZERO) / np.float32(_UINT8_ZERO)
     if samples.dtype.kind == "i":
-        return samples.astype(np.float32) / np.float32(-np.iinfo(samples.dtype).min)
+        scaled = samples.astype(np.float32)
+        scaled *= 0.5 ** (8 * samples.itemsize - 1)
+        return scaled
     with np.errstate(over="ignore"):  # the loader refuses infinite samples
         return samples.astype(np.float32)

@@ -4,8 +4,13 @@ libsndfile believes a header's length without a word. These checks find the file
 wrong, at the cost of a few small reads.
 """
 
+import mmap
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import BinaryIO, Literal, NamedTuple
+
+from asrlab.audio.files import FileVersion
 
 HEAD_BYTES = 4096  # that the checks expect of a file's start
 
@@ -28,9 +33,10 @@ _PADDING_BYTES = 1 << 16  # so many zeros after the samples are not taken for mo
 _UNKNOWN_SIZES = (range(0x7F00_0000, 0x8000_0100), range(0xFFFF_0000, 1 << 32))
 
 _FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")  # with the header of its STREAMINFO
-_FLAC_SEARCH_BYTES = 1 << 20  # in one read
+_FLAC_SYNC = re.compile(rb"\xff\xf8")
 _FLAC_INFO_BYTES = 26
 _FLAC_TAG_BYTES = 512  # that may follow the last frame
+_FILES_REMEMBERED = 1 << 12
 
 
 class DataChunk(NamedTuple):
@@ -118,17 +124,25 @@ def find_wav_streams(file: BinaryIO, head: bytes, size: int) -> list[range]:
     return streams if len(streams) > 1 else []
 
 
-def find_flac_streams(file: BinaryIO, size: int) -> list[range]:
+@lru_cache(_FILES_REMEMBERED)
+def find_flac_streams(version: FileVersion) -> Sequence[range]:
     """Return the bytes of each FLAC stream in a file. Files joined with `cat` have several."""
-    starts: set[int] = set()
-    for offset in range(0, size, _FLAC_SEARCH_BYTES):
-        content = _read_at(file, offset, min(size - offset, _FLAC_SEARCH_BYTES + _FLAC_INFO_BYTES))
-        starts.update(offset + match.start() for match in _FLAC_START.finditer(content))
-    edges = [*sorted(starts), size]
-    return list(map(range, edges, edges[1:]))
+    with (
+        open(version.path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        edges = [match.start() for match in _FLAC_START.finditer(content)]
+    return list(map(range, edges, [*edges[1:], version.size]))
 
 
-def flac_ends_as_declared(file: BinaryIO, stream: range) -> bool:
+def has_true_flac_length(file: BinaryIO, version: FileVersion) -> bool:
+    """Say whether a FLAC file, or else each that it was joined from, is as long as it states."""
+    if _flac_ends_as_declared(file, range(version.size)):
+        return True
+    return all(_flac_ends_as_declared(file, stream) for stream in find_flac_streams(version))
+
+
+def _flac_ends_as_declared(file: BinaryIO, stream: range) -> bool:
     """Say whether a FLAC stream ends with the frame that its header's length implies (RFC 9639)."""
     info = _read_at(file, stream.start, _FLAC_INFO_BYTES)
     samples = int.from_bytes(info[21:26]) & ((1 << 36) - 1)
@@ -143,8 +157,8 @@ def flac_ends_as_declared(file: BinaryIO, stream: range) -> bool:
     largest_frame = int.from_bytes(info[15:18]) or 4 * block * channels
     tail = stream[-largest_frame - _FLAC_TAG_BYTES :]
     # After the sync code come two bytes of settings, and then the frame's number.
-    frames = _read_at(file, tail.start, len(tail)).split(b"\xff\xf8")[1:]
-    return any(frame.startswith(number, 2) for frame in frames)
+    content = _read_at(file, tail.start, len(tail))
+    return any(content.startswith(number, sync.end() + 2) for sync in _FLAC_SYNC.finditer(content))
 
 
 def _read_at(file: BinaryIO, offset: int, count: int) -> bytes:

@@ -1,5 +1,6 @@
 """Two faults that turn speech into silence or noise: channels that cancel, and a wrong scale."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ _CANCELLED_SHARE = 0.1
 _MEMORY_SAMPLES = 1 << 18  # over which earlier audio fades from that measure
 _MIN_POWER = 1e-8  # -80 dB of full scale; quieter audio decides nothing
 _MIN_INTEGER_PEAK = 32  # floats that are merely too loud stay below this
+_MAX_CHANNELS_IN_ORDER = 7  # NumPy adds more than these in pairs
 _PCM_BITS = (16, 24, 32)
 
 
@@ -25,7 +27,8 @@ class Mixer:
 
     def __init__(self) -> None:
         self.has_cancelled = False
-        self._energies = np.zeros(0)  # of each channel, and last of their mean
+        self._mean_energy = 0.0  # of the mix
+        self._channel_energy = 0.0  # of the average channel
 
     def mix(self, block: Frames) -> NDArray[np.float32]:
         """Reduce (samples, channels) to (samples,)."""
@@ -34,23 +37,29 @@ class Mixer:
             return block[:, 0]
         with np.errstate(all="ignore"):  # the loader refuses NaN and infinite samples
             mean = average_channels(block)
-            energies = np.array([signal @ signal for signal in (*block.T, mean)], np.float64)
-            if len(self._energies) == len(energies):
-                energies += self._energies * np.exp(-len(block) / _MEMORY_SAMPLES)
-        self._energies = energies
-        of_channels = energies[:-1]
-        is_audible = of_channels.max() > _MIN_POWER * len(block)
-        if not (is_audible and energies[-1] < _CANCELLED_SHARE * of_channels.mean() / channels):
+        fading = math.exp(-len(block) / _MEMORY_SAMPLES)
+        self._mean_energy = fading * self._mean_energy + _energy(mean)
+        self._channel_energy = fading * self._channel_energy + _energy(block) / channels
+        is_audible = _MIN_POWER * len(block) < self._channel_energy < math.inf
+        cancels = self._mean_energy < _CANCELLED_SHARE * self._channel_energy / channels
+        if not (is_audible and cancels):
             return mean
         self.has_cancelled = True
-        first_loud_channel = np.argmax(of_channels >= of_channels.max() / 2)
+        energies = np.array([_energy(channel) for channel in block.T])
+        first_loud_channel = np.argmax(energies >= energies.max() / 2)
         return block[:, first_loud_channel]
+
+
+def _energy(samples: NDArray[np.float32]) -> float:
+    flat = samples.ravel("K")
+    return float(np.einsum("i,i", flat, flat))
 
 
 def average_channels(block: Frames) -> NDArray[np.float32]:
     """Return the mean of (samples, channels) over its channels."""
-    if block.shape[1] == 2:  # the same bits as `mean` gives, many times as fast
-        return (block[:, 0] + block[:, 1]) / np.float32(2)
+    channels = block.shape[1]
+    if channels <= _MAX_CHANNELS_IN_ORDER:  # the same bits as `mean` gives, many times as fast
+        return sum(block.T, start=np.zeros(len(block), np.float32)) / np.float32(channels)
     mean: NDArray[np.float32] = block.mean(axis=1, dtype=np.float32)
     return mean
 

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import soundfile
 
-from asrlab.audio import mp3_seeking
+from asrlab.audio import headers, mp3_seeking
 from asrlab.audio.files import (
     BLOCK_SAMPLES,
     NEGLIGIBLE_SECONDS,
@@ -24,6 +24,7 @@ from asrlab.audio.files import (
     Flaw,
     Frames,
     cut_short,
+    scale_pcm,
 )
 from asrlab.core.errors import AsrlabError
 
@@ -33,14 +34,29 @@ _MP3_INFO_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]..\0{9,32}(Xing|In
 _OGG_START = b"OggS\x00\x02"
 _ID3V1_BYTES = 128
 _MIN_MP3_BYTES = 2048
+_FLAC_READ_AHEAD_BYTES = 1 << 14  # twice what libFLAC reads at a time
+_UNKNOWN_LENGTH = 2**63 - 1
 _MIN_OGG_BYTES = 1024
+
+
+class _Part(soundfile.SoundFile):  # type: ignore[misc]
+    """A `SoundFile` that spares FLAC the seek with which soundfile follows each read."""
+
+    def seekable(self) -> bool:
+        return self.format != "FLAC" and bool(super().seekable())
+
+    def read_up_to(self, count: int, dtype: str) -> Any:
+        """Return (samples, channels), and read no further than the stated length."""
+        if self.format == "FLAC":
+            count = min(count, self.frames - self.tell())
+        return self.read(count, dtype, always_2d=True)
 
 
 class LibsndfileRecording:
     """A `Recording` that libsndfile decodes. Opening raises `LibsndfileError` if it cannot.
 
-    `streams` are read in turn, in place of the file. They are the parts of a joined WAV or FLAC
-    file, or the file with its header mended.
+    `streams` are read in turn, in place of the file. They are the parts of a joined WAV file,
+    or the file with its header mended.
     """
 
     def __init__(
@@ -54,6 +70,7 @@ class LibsndfileRecording:
         self.channels = int(self._part.channels)
         self.declared_samples = int(self._part.frames)
         subtype = self._part.subtype
+        self._is_pcm16 = subtype == "PCM_16" and self._part.format == "WAV" and not streams
         self.is_float = bool(streams) or not subtype.startswith("PCM")
         self.has_free_scale = subtype in ("FLOAT", "DOUBLE")
         self.flaws: list[Flaw] = []
@@ -65,12 +82,14 @@ class LibsndfileRecording:
                 if block is not None:
                     yield block
                     return
+            if start and self._part.format == "FLAC":
+                self._separate_flac_streams()
             while self._part is not None:
                 if self._part.samplerate != self.rate:
                     raise AsrlabError("its sample rate changes part of the way through")
                 start -= _skip(self._part, start)
                 while not start:
-                    block = self._part.read(min(BLOCK_SAMPLES, count), "float32", always_2d=True)
+                    block = self._read_block(min(BLOCK_SAMPLES, count))
                     yield block
                     count -= len(block)
                     if not count:
@@ -87,17 +106,43 @@ class LibsndfileRecording:
     def close(self) -> None:
         self._parts.close()
 
+    def _read_block(self, count: int) -> Frames:
+        if self._is_pcm16:  # NumPy scales to the same bits as libsndfile, and more quickly
+            return scale_pcm(self._part.read_up_to(count, "int16"))
+        block: Frames = self._part.read_up_to(count, "float32")
+        return block
+
+    def _separate_flac_streams(self) -> None:
+        """Open each part of a joined FLAC file on its own, or a seek may land in another part."""
+        streams = headers.find_flac_streams(self._version)
+        if len(streams) > 1:
+            self._parts.close()
+            self._parts = self._open_streams([ByteRanges(self._file, part) for part in streams])
+            self._part = next(self._parts)
+
+    def _later_flac_streams(self) -> list[ByteRanges]:
+        """Return the parts after a FLAC file's first, which has been read to its end."""
+        if self._file.tell() == self._version.size:  # then only its last bytes can hold another
+            self._file.seek(max(1, self._version.size - _FLAC_READ_AHEAD_BYTES))
+            if self._file.read(_FLAC_READ_AHEAD_BYTES).rfind(b"fLaC") < 0:
+                return []
+        streams = headers.find_flac_streams(self._version)
+        return [ByteRanges(self._file, part) for part in streams[1:]]
+
     def _check_end(self) -> None:
-        """Note if the part that has been read to its end is an MP3 file that was cut short."""
-        if self._part.format != "MP3":
+        """Note if the part that has been read to its end is shorter than it states."""
+        kind = self._part.format
+        if kind not in ("MP3", "FLAC"):
             return
         seconds = self._part.tell() / self.rate
         declared = self._part.frames / self.rate
-        if declared > seconds + NEGLIGIBLE_SECONDS:
+        if declared <= seconds + NEGLIGIBLE_SECONDS or self._part.frames == _UNKNOWN_LENGTH:
+            return
+        if kind == "MP3":
             with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                is_stated = bool(_MP3_INFO_FRAME.search(content))
-            if is_stated:
-                self.flaws.append(cut_short(declared, seconds))
+                if not _MP3_INFO_FRAME.search(content):
+                    return
+        self.flaws.append(cut_short(declared, seconds, loses_speech=kind == "FLAC"))
 
     def _read_late_clip(self, start: int, count: int) -> Frames | None:
         """Read a clip from an MP3 file's first part by a short cut; None if there is none."""
@@ -120,16 +165,18 @@ class LibsndfileRecording:
 
     def _open_streams(self, streams: Sequence[ByteRanges]) -> Generator[Any]:
         for stream in streams:
-            with soundfile.SoundFile(stream) as part:
+            with _Part(stream) as part:
                 yield part
 
     def _open_parts(self) -> Generator[Any]:
         """Yield a `SoundFile` for each part. Read a part to its end before asking for the next."""
         self._file.seek(0)
         # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
-        with soundfile.SoundFile(self._file.fileno(), closefd=False) as part:
+        with _Part(self._file.fileno(), closefd=False) as part:
             yield part
             kind = part.format
+        if kind == "FLAC":
+            yield from self._open_streams(self._later_flac_streams())
         start = 0
         while kind in ("MP3", "OGG") and (start := self._next_start(kind, start)) > 0:
             yield from self._open_streams(
@@ -162,7 +209,7 @@ def _skip(part: Any, count: int) -> int:
         skipped = part.seek(count)
     # Past this part's end, do not seek: only reading finds the byte at which the next part starts.
     while skipped != count:
-        block = part.read(min(BLOCK_SAMPLES, count - skipped), dtype="int16")
+        block = part.read_up_to(min(BLOCK_SAMPLES, count - skipped), "int16")
         if not len(block):
             break
         skipped += len(block)
