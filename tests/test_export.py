@@ -420,11 +420,20 @@ def test_a_missing_extra_is_named(small, exported, monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", ["export.json", "encoder.onnx", "weights.bin", "vocab.txt"])
 def test_a_damaged_export_is_explained(exported, name, tmp_path):
     path = shutil.copytree(exported, tmp_path / "copy") / name
+    (path.parent / "SHA256SUMS").unlink()  # as in an export of an earlier release
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(AsrlabError, match=r"not valid JSON|export it again|vocabularies"):
         Recognizer.load(path.parent)
     path.unlink()
     with pytest.raises(AsrlabError, match=name):
+        Recognizer.load(path.parent)
+
+
+def test_an_export_with_zeroed_weights_is_refused_by_checksum(exported, tmp_path):
+    path = shutil.copytree(exported, tmp_path / "copy") / "weights.bin"
+    weights = path.read_bytes()
+    path.write_bytes(weights[: len(weights) // 2].ljust(len(weights), b"\0"))
+    with pytest.raises(AsrlabError, match=r"weights\.bin: does not match its checksum"):
         Recognizer.load(path.parent)
 
 

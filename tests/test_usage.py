@@ -54,6 +54,7 @@ def test_very_short_audio_gives_a_result(bundle):
     "name", ["config.json", "model.safetensors", "mean_std.npz", "vocab.txt", "lm.arpa"]
 )
 def test_a_damaged_bundle_is_explained(bundle, name):
+    (bundle / "SHA256SUMS").unlink()  # as in a bundle of an earlier release
     content = (bundle / name).read_bytes()
     (bundle / name).write_bytes(content[: len(content) // 2])
     with pytest.raises(AsrlabError, match="vocabulary" if name == "vocab.txt" else name):
@@ -61,6 +62,23 @@ def test_a_damaged_bundle_is_explained(bundle, name):
     (bundle / name).unlink()
     with pytest.raises(AsrlabError, match=name):
         Recognizer.load(bundle, decoder="beam")
+
+
+def test_damage_that_would_only_change_the_words_is_refused_by_checksum(bundle):
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=bundle, check=True)
+    weights = (bundle / "model.safetensors").read_bytes()
+    *tokens, second_last, last = (bundle / "vocab.txt").read_bytes().splitlines(keepends=True)
+    for name, damaged in {
+        "model.safetensors": weights[: len(weights) // 2].ljust(len(weights), b"\0"),
+        "vocab.txt": b"".join([*tokens, last, second_last]),
+        "SHA256SUMS": b"0" * 64 + b"  ../model.safetensors\n",
+    }.items():
+        content = (bundle / name).read_bytes()
+        (bundle / name).write_bytes(damaged)
+        with pytest.raises(AsrlabError, match=f"{name}(: does not match|, line 1: is damaged)"):
+            Recognizer.load(bundle)
+        (bundle / name).write_bytes(content)
+    assert Recognizer.load(bundle).sample_rate == 16000
 
 
 def test_a_bundle_from_a_newer_release_is_refused(bundle):

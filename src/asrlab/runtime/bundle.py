@@ -9,6 +9,7 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.files import atomic, link_or_copy, read_json, write_json
+from asrlab.runtime.checksums import verify_checksums, write_checksums
 from asrlab.runtime.weight_references import FETCHED_FOLDER, read_references
 from asrlab.text.normalize import TextConfig
 from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, SUBWORD_UNITS, TEXT_FILE, Unit
@@ -110,6 +111,7 @@ def write_bundle(folder: Path, bundle: Bundle, with_weights: bool = True) -> Non
             shutil.copyfile(path, partial / name)
         for path in fetched:
             link_or_copy(path, partial / FETCHED_FOLDER / path.name)
+        write_checksums(partial)
 
 
 def _fetched_files(bundle: Bundle) -> list[Path]:
@@ -140,6 +142,7 @@ def read_bundle(folder: Path, exports: bool = True) -> Bundle:
     check_version(values.get("format_version"), FORMAT_VERSION, path)
     with blame(path):
         config = parse(BundleConfig, values)
+    verify_checksums(folder)
     lm = folder / LM_FILE if config.has_lm else None
     is_export = not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx"))
     if is_export and not exports:
