@@ -15,7 +15,7 @@ from asrlab.runtime.formats import FORMATS, as_record
 from asrlab.runtime.inputs import Source
 from asrlab.runtime.windows import split_into_windows, window_transcript
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowResult, WindowWord
+from asrlab.search.interface.windows import WindowGap, WindowResult, WindowWord
 from tiny_whisper import bursts, write_tiny_whisper
 
 RATE = 16000
@@ -91,6 +91,19 @@ def test_words_lose_their_pauses_and_segments_start_subtitles():
     timed = [word._replace(starts_segment=word.text != "Left") for word in words]
     result = window_transcript("Mr. Go. Left", WindowResult(timed, "en"), [], samples, RATE)
     assert [segment.text for segment in result.segments] == ["Mr.", "Go. Left"]
+
+
+@pytest.mark.parametrize(("gain", "text", "end"), [(1, "Go.", 1.5), (0, "Go. Left.", 6)])
+def test_a_text_stops_where_its_time_tokens_jump_over_sound(gain, text, end):
+    samples = bursts(6 * RATE)
+    samples[2 * RATE : 5 * RATE] *= gain
+    words = [WindowWord("Go.", 0.0, 1.5, 0.9, True), WindowWord("Left.", 5.0, 6.0, 0.9, True)]
+    gaps = [WindowGap(1.5, 5.0, "Go.", 1), WindowGap(6.0, np.inf, "Go. Left.", 2)]
+    result = window_transcript(
+        "Go. Left.", WindowResult(words, "en", None, gaps), [], samples, RATE
+    )
+    assert (result, result.end) == (text, end)
+    assert [word.text for word in result.words] == text.split()
 
 
 def test_a_long_recording_has_ordered_words_and_segments(recognizer):

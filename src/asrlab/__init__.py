@@ -8,12 +8,13 @@ from asrlab.core.errors import AsrlabError
 if TYPE_CHECKING:
     from asrlab.runtime.recognizer import Recognizer
     from asrlab.runtime.stream import Stream
-    from asrlab.runtime.transcript import Transcript, Word
+    from asrlab.runtime.transcript import Segment, Transcript, Word
 
-__all__ = ["AsrlabError", "Recognizer", "Stream", "Transcript", "Word"]
+__all__ = ["AsrlabError", "Recognizer", "Segment", "Stream", "Transcript", "Word"]
 
 _HOMES = {
     "Recognizer": "recognizer",
+    "Segment": "transcript",
     "Stream": "stream",
     "Transcript": "transcript",
     "Word": "transcript",

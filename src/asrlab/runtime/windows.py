@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import FRAMES_PER_SECOND, quiet_spans, split_at_pauses
 from asrlab.runtime.transcript import NBest, Segment, Transcript, Word
-from asrlab.search.interface.windows import WindowResult, WindowWord
+from asrlab.search.interface.windows import WindowGap, WindowResult, WindowWord
 from asrlab.text.normalize import join_words
 
 _MIN_RESUMED_SECONDS = 1.0  # a window is resumed only with this much behind, and this much ahead
+_SKIPPED_SECONDS = 2.0  # of sound between two segments, which is then decoded again
 # Attention gives a pause, and often the end of the word before it, to the word after it. So in a
 # word's time, sound after a pause counts this many times as much as sound before it.
 _AFTER_PAUSE_WEIGHT = 4
@@ -47,6 +48,11 @@ def window_transcript(
 ) -> Transcript:
     """Return the transcript of a window. If its text stops early, so does its `end`."""
     end = len(samples) / rate
+    skipped = _first_skipped_speech(result.gaps, samples, rate)
+    if skipped:
+        text = skipped.text_before
+        nbest = [(text, score) for _, score in nbest[:1]]
+        result = WindowResult(result.words[: skipped.words_before], result.language, skipped.start)
     resume_at = result.resume_at or 0.0
     if _MIN_RESUMED_SECONDS <= resume_at <= end - _MIN_RESUMED_SECONDS:
         end = resume_at
@@ -57,10 +63,29 @@ def window_transcript(
     )
 
 
+def _first_skipped_speech(
+    gaps: Sequence[WindowGap], samples: Samples, rate: int
+) -> WindowGap | None:
+    """Return the first gap that holds a long sound. A decoder sometimes jumps over sentences."""
+    pauses = _pauses(samples, rate)
+    for gap in gaps:
+        end = min(gap.end, len(samples) / rate)
+        if gap.start >= _MIN_RESUMED_SECONDS and end > gap.start:
+            sound_seconds = end - gap.start - np.diff(pauses.clip(gap.start, end)).sum()
+            if sound_seconds >= _SKIPPED_SECONDS:
+                return gap
+    return None
+
+
+def _pauses(samples: Samples, rate: int) -> NDArray[np.float64]:
+    """Return the start and end of each pause in seconds, as (n, 2)."""
+    return np.array(quiet_spans(samples, rate), np.float64).reshape(-1, 2) / FRAMES_PER_SECOND
+
+
 def fit_words(timed: Sequence[WindowWord], samples: Samples, rate: int) -> list[Word]:
     """Return the words within their clip, and without the pauses that attention gives to them."""
     seconds = len(samples) / rate
-    pauses = np.array(quiet_spans(samples, rate)).reshape(-1, 2) / FRAMES_PER_SECOND
+    pauses = _pauses(samples, rate)
     words = []
     for word in timed:
         start, end = _main_sound(min(word.start, seconds), min(word.end, seconds), pauses)

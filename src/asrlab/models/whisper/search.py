@@ -1,5 +1,6 @@
 """From a batch of encoded windows to hypotheses: the search, the no-speech rule and word times."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer
 from asrlab.models.whisper.words import TokenWord, group_words, is_unspaced
 from asrlab.nn.encoded import Encoded
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowOptions, WindowResult, WindowWord
+from asrlab.search.interface.windows import WindowGap, WindowOptions, WindowResult, WindowWord
 
 _CONFIDENT_LOG_PROB = -1.0  # per token; a text above this is kept, whatever `<|nospeech|>` says
 
@@ -47,7 +48,8 @@ def search_windows(
     rows = zip(nbest_lists, found, timed, _languages(tokenizer, prompts), strict=True)
     for nbest, paths, words, language in rows:
         resume_at = _resume_time(tokenizer, paths[0], words)
-        result = WindowResult(words, language if words else None, resume_at)
+        gaps = _gaps(tokenizer, paths[0].tokens)
+        result = WindowResult(words, language if words else None, resume_at, gaps)
         nbest[0] = replace(nbest[0], window=result)
     return nbest_lists
 
@@ -124,5 +126,17 @@ def _resume_time(
     if path.is_cut:
         return words[-1].end
     if min(path.tokens[-2:]) >= tokenizer.first_time_id:
-        return (path.tokens[-2] - tokenizer.first_time_id) * FRAME_SECONDS
+        return tokenizer.seconds(path.tokens[-2])
     return None
+
+
+def _gaps(tokenizer: WhisperTokenizer, tokens: Sequence[int]) -> list[WindowGap]:
+    """Return what lies between each closing time token and the next opening one."""
+    gaps = []
+    for place in range(1, len(tokens)):
+        if tokens[place - 1] < tokenizer.first_time_id <= tokens[place]:
+            start = tokenizer.seconds(tokens[place])
+            end = tokenizer.seconds(tokens[place + 1]) if place + 1 < len(tokens) else math.inf
+            word_count = len(group_words(tokenizer, tokens[:place]))
+            gaps.append(WindowGap(start, end, tokenizer.decode(tokens[:place]), word_count))
+    return gaps

@@ -108,6 +108,10 @@ class WhisperTokenizer:
         """Return the time token that is nearest to a second of the window."""
         return min(self.first_time_id + max(0, round(seconds / FRAME_SECONDS)), len(self) - 1)
 
+    def seconds(self, time_id: int) -> float:
+        """Return the second of the window that a time token stands for."""
+        return (time_id - self.first_time_id) * FRAME_SECONDS
+
     def __len__(self) -> int:
         return len(self.tokens)
 

@@ -38,6 +38,15 @@ class WindowWord(NamedTuple):
     starts_segment: bool = False  # whether a time token stands before it
 
 
+class WindowGap(NamedTuple):
+    """A stretch after a segment, in which the time tokens say that there is no speech."""
+
+    start: float
+    end: float  # infinite after the last segment
+    text_before: str  # all of the window's
+    words_before: int
+
+
 class WindowResult(NamedTuple):
     """What the decoder found out about a window, apart from the tokens of its best text."""
 
@@ -45,3 +54,4 @@ class WindowResult(NamedTuple):
     language: str | None  # None if there is no speech
     # Where the text stops, if the decoder did not get to the end of the speech.
     resume_at: float | None = None
+    gaps: Sequence[WindowGap] = ()
