@@ -129,7 +129,7 @@ def test_a_late_clip_does_not_read_all_before_it(name, tmp_path, short_runs, mon
     monkeypatch.setattr(mp3_seeking, "_STEP_FRAMES", 32)
     kind = KINDS.get(name, Kind("mp3", "libmp3lame"))._replace(rate=RATE)
     path = write_media(tmp_path / name, voice(24), kind)
-    first = decode_audio(path, 22.0, 1.0)[0]
+    first = decode_audio(path, 19.0, 1.0)[0]
     counts = []
     readinto = ByteRanges.readinto
 
@@ -138,11 +138,11 @@ def test_a_late_clip_does_not_read_all_before_it(name, tmp_path, short_runs, mon
         return counts[-1]
 
     monkeypatch.setattr(ByteRanges, "readinto", count_bytes)
-    np.testing.assert_array_equal(decode_audio(path, 22.0, 1.0)[0], first)
+    np.testing.assert_array_equal(decode_audio(path, 19.0, 1.0)[0], first)
     assert 0 < sum(counts) < path.stat().st_size / 3
     if name == "a.mp3":  # released manifests have the digests of libsndfile's own seeking
         with soundfile.SoundFile(path) as file:
-            file.seek(22 * RATE)
+            file.seek(19 * RATE)
             np.testing.assert_array_equal(first, file.read(RATE, "float32"))
 
 

@@ -5,6 +5,7 @@ a few seconds, wherever in the recording it is. This module and those that it us
 import it only for a file that needs it.
 """
 
+import atexit
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -47,6 +48,15 @@ class _OpenFile(NamedTuple):
 _idle_files: dict[tuple[int, FileVersion], _OpenFile] = {}
 
 
+@atexit.register
+def _close_idle_files(keep: int = 0) -> None:
+    """Close all idle files but the `keep` that were used last."""
+    for key in list(_idle_files)[::-1][keep:]:
+        idle = _idle_files.pop(key, None)
+        if idle:
+            idle.close()
+
+
 @lru_cache(_FILES_WITH_MARKS)
 def _marks_of(version: FileVersion) -> dict[int, Mark]:
     """Return the marks that are known of a file, by run. Decoding adds to them."""
@@ -81,10 +91,7 @@ class FfmpegRecording:
         key = (os.getpid(), self._version)
         if not self._stays_open or _idle_files.setdefault(key, self._open) is not self._open:
             self._open.close()
-        for old_key in list(_idle_files)[:-_MAX_IDLE_FILES]:
-            oldest = _idle_files.pop(old_key, None)
-            if oldest:
-                oldest.close()
+        _close_idle_files(keep=_MAX_IDLE_FILES)
 
     def _open_file(self) -> _OpenFile:
         file = open(self._version.path, "rb", buffering=0)  # noqa: SIM115  `close` closes it

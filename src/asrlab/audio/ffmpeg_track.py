@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import av
 from av.stream import Discard, Disposition
 
-from asrlab.audio.files import ByteRanges
+from asrlab.audio.files import MAX_CHANNELS, ByteRanges
 from asrlab.core.errors import AsrlabError
 
 _CONTAINERS = (  # FFmpeg's names of demuxers
@@ -127,4 +127,6 @@ def has_frames(head: bytes) -> bool:
 
 def _can_decode(stream: Any) -> bool:
     decoder = stream.codec_context
-    return bool(decoder and decoder.sample_rate > 0 and decoder.channels > 0 and stream.time_base)
+    if not decoder or not stream.time_base:
+        return False
+    return bool(decoder.sample_rate > 0 and 0 < decoder.channels <= MAX_CHANNELS)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Frames = NDArray[np.float32]  # (samples, channels), with full scale 1
 
+MAX_CHANNELS = 64
 BLOCK_SAMPLES = 1 << 20  # per channel, in one read
 NEGLIGIBLE_SECONDS = 0.5  # between a compressed file's stated length and its real one
 _UINT8_ZERO = 128  # 8-bit PCM is unsigned, with silence in the middle

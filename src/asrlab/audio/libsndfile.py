@@ -148,15 +148,17 @@ class LibsndfileRecording:
         """Read a clip from an MP3 file's first part by a short cut; None if there is none."""
         if count > BLOCK_SAMPLES or start + count > self.declared_samples:
             return None
-        cut = mp3_seeking.find_cut(self._version, start)
+        cut = mp3_seeking.find_cut(self._version, start, start + count)
         if cut is None:
             return None
         place = self._file.tell()  # which the part that is open relies on
-        kept = (range(cut.content.start), range(cut.content.stop, self._version.size))
+        # The cut frames move to the end, or libsndfile would warn that the size is wrong.
+        rest = range(cut.content.stop, self._version.size)
+        ranges = (range(cut.content.start), rest, cut.content)
         block = None
         with (
             suppress(soundfile.LibsndfileError),
-            soundfile.SoundFile(ByteRanges(self._file, *kept)) as shortened,
+            soundfile.SoundFile(ByteRanges(self._file, *ranges)) as shortened,
         ):
             shortened.seek(start - cut.samples)
             block = shortened.read(count, "float32", always_2d=True)

@@ -17,14 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.containers import open_audio
-from asrlab.audio.files import FileVersion, Flaw, scale_pcm
+from asrlab.audio.files import MAX_CHANNELS, FileVersion, Flaw, scale_pcm
 from asrlab.audio.levels import Mixer, average_channels, integer_bits, peak
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 
 Samples = NDArray[np.float32]  # a waveform: (samples,), with full scale 1
 
-MAX_CHANNELS = 64
 _MAX_PACKET_CHANNELS = 8  # in a stream's packet, a longer second axis must be time
 _INT16_PEAK = 1 << 15
 _FILES_REMEMBERED = 1 << 12

@@ -23,11 +23,11 @@ class Cut(NamedTuple):
     samples: int
 
 
-def find_cut(version: FileVersion, start: int) -> Cut | None:
-    """Return the frames to leave out for a clip that starts at sample `start`, if there are any."""
+def find_cut(version: FileVersion, start: int, end: int) -> Cut | None:
+    """Return the frames to leave out for a clip from sample `start` to `end`, if there are any."""
     offsets, step_samples = _list_frames(version)
-    last = min(start // step_samples - 1, len(offsets) - 1)
-    if last <= 1:
+    last = start // step_samples - 1
+    if last <= 1 or end // step_samples + 2 >= len(offsets):  # near the file's start or end
         return None
     return Cut(range(offsets[1], offsets[last]), (last - 1) * step_samples)
 
