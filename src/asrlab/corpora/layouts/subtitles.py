@@ -4,6 +4,7 @@ import html
 import posixpath
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
@@ -58,7 +59,8 @@ def _load_events(text: str, format_name: str) -> list[Any]:
     import pysubs2
 
     try:
-        return list(pysubs2.SSAFile.from_string(text, format_name, keep_html_tags=True))
+        with warnings.catch_warnings(action="ignore"):  # about margins and styles
+            return list(pysubs2.SSAFile.from_string(text, format_name, keep_html_tags=True))
     except Exception as error:  # pysubs2 passes on whatever a damaged file makes it raise
         raise AsrlabError(f"cannot be read as {format_name.upper()} ({error})") from None
 
