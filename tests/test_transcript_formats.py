@@ -294,6 +294,8 @@ def test_a_gzipped_transcript_of_gigabytes_is_refused(tmp_path):
             (codecs.BOM_UTF8, "utf-8"),
             (codecs.BOM_UTF16_LE, "utf-16-le"),
             (codecs.BOM_UTF16_BE, "utf-16-be"),
+            (codecs.BOM_UTF32_LE, "utf-32-le"),
+            (codecs.BOM_UTF32_BE, "utf-32-be"),
         ]
     ),
     st.sampled_from([bytes, gzip.compress]),

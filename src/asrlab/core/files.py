@@ -20,6 +20,8 @@ import webencodings
 from asrlab.core.errors import AsrlabError
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# Releases have read UTF-32, whose marks webencodings does not know.
+_UTF32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as errors="surrogateescape" leaves one
 _BLOCK_BYTES = 1 << 20
 _START_CHARACTERS = 100
@@ -102,10 +104,13 @@ def decode_blocks(path: Path, encoding: str | None, errors: str) -> Iterator[str
     """
     name = require_encoding(encoding or "utf-8")
     unmarked = webencodings.Encoding(name, codecs.lookup(name))
-    decoder = io.IncrementalNewlineDecoder(
-        webencodings.IncrementalDecoder(unmarked, errors), translate=True
-    )
-    for block in _read_bytes(path):
+    blocks = _read_bytes(path)
+    first_block = next(blocks, b"")
+    to_text = webencodings.IncrementalDecoder(unmarked, errors)
+    if first_block.startswith(_UTF32_MARKS):
+        to_text = codecs.getincrementaldecoder("utf-32")(errors)
+    decoder = io.IncrementalNewlineDecoder(to_text, translate=True)
+    for block in chain([first_block], blocks):
         yield decoder.decode(block)
     yield decoder.decode(b"", final=True)
 
