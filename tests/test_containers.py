@@ -14,7 +14,7 @@ import pytest
 import soundfile
 
 from asrlab import AsrlabError
-from asrlab.audio import ffmpeg, ffmpeg_decoding, mp3_seeking
+from asrlab.audio import ffmpeg, ffmpeg_decoding, mp3_frames
 from asrlab.audio.endings import select_recordings
 from asrlab.audio.files import ByteRanges
 from asrlab.audio.loading import count_channels, decode_audio, from_array, load_audio, stream_audio
@@ -125,8 +125,8 @@ def test_clips_in_any_order_are_slices_of_the_whole(media, name, short_runs):
 
 @pytest.mark.parametrize("name", ["a.m4a", "a.aac", "browser.webm", "a.mp3"])
 def test_a_late_clip_does_not_read_all_before_it(name, tmp_path, short_runs, monkeypatch):
-    monkeypatch.setattr(mp3_seeking, "MIN_SECONDS", 1)
-    monkeypatch.setattr(mp3_seeking, "_STEP_FRAMES", 32)
+    monkeypatch.setattr(mp3_frames, "MIN_SECONDS", 1)
+    monkeypatch.setattr(mp3_frames, "_STEP_FRAMES", 32)
     kind = KINDS.get(name, Kind("mp3", "libmp3lame"))._replace(rate=RATE)
     path = write_media(tmp_path / name, voice(24), kind)
     first = decode_audio(path, 19.0, 1.0)[0]
@@ -239,6 +239,17 @@ def test_joined_lossless_files_are_read_as_one(kind, lengths, read):
     np.testing.assert_array_equal(read(content)[0], whole)
     for start in (8000, 24000, 72000):
         np.testing.assert_array_equal(read(content, start / RATE, 1.0)[0], whole[start:][:RATE])
+
+
+def test_an_mp3_file_whose_length_is_guessed_too_short_has_no_seam(read):
+    loud_start = np.random.default_rng(0).normal(0, 0.2, RATE)
+    content = encode(np.concatenate([loud_start, np.zeros(4 * RATE), voice(3)]), "MP3")
+    content = content[content.index(content[:2], 100) :]  # without the frame that has its length
+    assert soundfile.info(io.BytesIO(content)).duration < 7
+    with av.open(io.BytesIO(content)) as container:
+        wanted = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    np.testing.assert_allclose(read(content)[0], wanted, atol=1e-5)
+    np.testing.assert_allclose(read(content, 6.0, 1.0)[0], wanted[6 * RATE : 7 * RATE], atol=1e-5)
 
 
 def test_a_tag_between_joined_mp3_files_is_passed_over(read):

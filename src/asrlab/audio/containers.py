@@ -15,8 +15,6 @@ from asrlab.audio.endings import HEADERLESS
 from asrlab.audio.files import ByteRanges, FileVersion, Flaw, Recording, cut_short
 from asrlab.core.errors import AsrlabError
 
-_MAX_HEADER_BYTES = 1 << 13
-
 
 @contextmanager
 def open_audio(path: Path) -> Iterator[Recording]:
@@ -77,7 +75,7 @@ def _open(file: BinaryIO, version: FileVersion) -> Recording:
         recording = LibsndfileRecording(file, version, streams)
     except soundfile.LibsndfileError:
         return _open_with_ffmpeg(version)
-    if not recording.declared_samples and version.size > _MAX_HEADER_BYTES:
+    if recording.would_stop_early():
         recording.close()
         return _open_with_ffmpeg(version)
     if data:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import soundfile
 
-from asrlab.audio import headers, mp3_seeking
+from asrlab.audio import headers, mp3_frames
 from asrlab.audio.files import (
     BLOCK_SAMPLES,
     NEGLIGIBLE_SECONDS,
@@ -36,6 +36,7 @@ _ID3V1_BYTES = 128
 _MIN_MP3_BYTES = 2048
 _FLAC_READ_AHEAD_BYTES = 1 << 14  # twice what libFLAC reads at a time
 _UNKNOWN_LENGTH = 2**63 - 1
+_MAX_HEADER_BYTES = 1 << 13
 _MIN_OGG_BYTES = 1024
 
 
@@ -77,7 +78,7 @@ class LibsndfileRecording:
 
     def read(self, start: int, count: int) -> Iterator[Frames]:
         try:
-            if self._part.format == "MP3" and start > mp3_seeking.MIN_SECONDS * self.rate:
+            if self._part.format == "MP3" and start > mp3_frames.MIN_SECONDS * self.rate:
                 block = self._read_late_clip(start, count)
                 if block is not None:
                     yield block
@@ -102,6 +103,18 @@ class LibsndfileRecording:
             raise AsrlabError(
                 f"cannot be read as audio ({error.error_string.rstrip('.')}); it is damaged"
             ) from None
+
+    def would_stop_early(self) -> bool:
+        """Say whether libsndfile takes the file for empty, or guesses too short a length for it.
+
+        It guesses from the first frame's bit rate if an MP3 file does not state its length.
+        """
+        if not self.declared_samples:
+            return self._version.size > _MAX_HEADER_BYTES
+        if self._part.format != "MP3" or self._states_mp3_length():
+            return False
+        unread = mp3_frames.count_samples(self._version) - self.declared_samples
+        return unread > NEGLIGIBLE_SECONDS * self.rate
 
     def close(self) -> None:
         self._parts.close()
@@ -138,17 +151,18 @@ class LibsndfileRecording:
         declared = self._part.frames / self.rate
         if declared <= seconds + NEGLIGIBLE_SECONDS or self._part.frames == _UNKNOWN_LENGTH:
             return
-        if kind == "MP3":
-            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                if not _MP3_INFO_FRAME.search(content):
-                    return
-        self.flaws.append(cut_short(declared, seconds, loses_speech=kind == "FLAC"))
+        if kind == "FLAC" or self._states_mp3_length():
+            self.flaws.append(cut_short(declared, seconds, loses_speech=kind == "FLAC"))
+
+    def _states_mp3_length(self) -> bool:
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return bool(_MP3_INFO_FRAME.search(content))
 
     def _read_late_clip(self, start: int, count: int) -> Frames | None:
         """Read a clip from an MP3 file's first part by a short cut; None if there is none."""
         if count > BLOCK_SAMPLES or start + count > self.declared_samples:
             return None
-        cut = mp3_seeking.find_cut(self._version, start, start + count)
+        cut = mp3_frames.find_cut(self._version, start, start + count)
         if cut is None:
             return None
         place = self._file.tell()  # which the part that is open relies on

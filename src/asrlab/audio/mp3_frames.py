@@ -1,12 +1,13 @@
-"""A short cut to a late clip of a long MP3 file.
+"""The frames of an MP3 file, which tell its real length and give a short cut to a late clip.
 
 To seek, libsndfile walks over every frame from the file's start, so the clips of one recording
 would take quadratic time. Given the file without most of the earlier frames, it decodes the same
-bits. PyAV lists the frames once; without it there is no short cut.
+bits. PyAV lists the frames once; on a host without it, libsndfile is left to itself.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asrlab.audio.files import ByteRanges, FileVersion
 from asrlab.core.errors import AsrlabError
@@ -38,28 +39,39 @@ def _list_frames(version: FileVersion) -> tuple[list[int], int]:
 
     The list ends at the first irregularity, after which two decoders may count differently.
     """
+    offsets = []
+    frame_samples = 0
+    end = 0
+    for number, (packet, samples) in enumerate(_read_frames(version)):
+        is_regular = packet.pos == end and samples == frame_samples
+        if (number and not is_regular) or not _starts_with_header(bytes(packet)):
+            break
+        if number % _STEP_FRAMES == 0:
+            offsets.append(packet.pos)
+        frame_samples = samples
+        end = packet.pos + packet.size
+    return offsets, max(1, frame_samples * _STEP_FRAMES)
+
+
+@lru_cache(_FILES_REMEMBERED)
+def count_samples(version: FileVersion) -> int:
+    """Return the number of samples in a file's frames, or 0 if they cannot be listed."""
+    return sum(samples for _, samples in _read_frames(version))
+
+
+def _read_frames(version: FileVersion) -> Iterator[tuple[Any, int]]:
+    """Yield each frame as a packet, with its number of samples."""
     try:
         from asrlab.audio.ffmpeg_track import Track
     except ImportError:
-        return [], 1
-    offsets = []
+        return
     with open(version.path, "rb", buffering=0) as file:
         try:
             track = Track(ByteRanges(file, range(version.size)), "mp3")
         except AsrlabError:
-            return [], 1
-        frame_ticks = 0
-        end = 0
-        for number, packet in enumerate(track.packets()):
-            is_regular = packet.pos == end and packet.duration == frame_ticks
-            if (number and not is_regular) or not _starts_with_header(bytes(packet)):
-                break
-            if number % _STEP_FRAMES == 0:
-                offsets.append(packet.pos)
-            frame_ticks = packet.duration
-            end = packet.pos + packet.size
-    frame_samples = round(frame_ticks * track.tick_seconds * track.rate)
-    return offsets, max(1, frame_samples * _STEP_FRAMES)
+            return
+        for packet in track.packets():
+            yield packet, round((packet.duration or 0) * track.tick_seconds * track.rate)
 
 
 def _starts_with_header(frame: bytes) -> bool:
