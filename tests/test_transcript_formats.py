@@ -299,7 +299,7 @@ def test_a_gzipped_transcript_of_gigabytes_is_refused(tmp_path):
         ]
     ),
     st.sampled_from([bytes, gzip.compress]),
-    st.integers(1, 9),
+    st.integers(4, 9),  # a block holds the longest mark
 )
 def test_a_mark_wins_over_the_setting_wherever_blocks_end(lines, line_end, form, pack, block_bytes):
     mark, encoding = form

@@ -6,7 +6,7 @@ import sys
 # All that the two targets import. A GPU host need not have asrlab's other dependencies.
 PACKAGES = [
     *("filelock", "kaldialign", "numba", "numpy", "pydantic", "pytest", "rich", "ruamel.yaml"),
-    *("safetensors", "soxr", "torch", "torchaudio", "transformers", "triton"),
+    *("safetensors", "soxr", "torch", "torchaudio", "transformers", "triton", "webencodings"),
 ]
 
 
