@@ -119,3 +119,30 @@ def test_the_chosen_weights_are_no_worse_on_dev_than_the_first(
     if steps == [3]:
         assert_equal(weights, load_checkpoint(trainer.checkpoints.path("best", 3))[0]["model"])
     assert format_curves(trainer.state.curves).startswith("epoch,step,lr,train_loss,dev_loss")
+
+
+@pytest.mark.parametrize(
+    ("old_start", "new_start", "keeps_training"), [(10, 90, True), (90, 10, False)]
+)
+def test_a_continued_run_judges_its_start_on_its_own_dev(
+    tmp_path, monkeypatch, old_start, new_start, keeps_training
+):
+    selection = {"average": 1}
+    old = fine_tuner(tmp_path / "old", selection=selection)
+    first = {name: value.clone() for name, value in old.model.state_dict().items()}
+
+    def use_dev(at_start):
+        def validate(model, *arguments):
+            is_start = all(value.equal(first[name]) for name, value in model.state_dict().items())
+            return {"dev_loss": 1, "dev_wer": at_start if is_start else 50}
+
+        monkeypatch.setattr(loop, "validate", validate)
+
+    use_dev(old_start)
+    stop_at(old, 2)
+    use_dev(new_start)
+    continued = fine_tuner(tmp_path / "new", selection=selection)
+    continued.continue_from(tmp_path / "old")
+    weights, (step,) = finish(continued).chosen_weights()
+    assert (step > 0) == keeps_training
+    assert_equal(weights, load_checkpoint(continued.checkpoints.path("best", step))[0]["model"])

@@ -388,7 +388,7 @@ class Trainer:
             weights = tensors["average"] or tensors["model"]
             steps = [self.state.step]
         chosen, steps = no_worse_than_start(
-            (weights, steps), self.checkpoints, self.state.curves, selection.metric, self._try_alone
+            (weights, steps), self.checkpoints, self.state, selection, self._try_alone
         )
         return without_frame_loss(chosen), steps
 

@@ -1,13 +1,14 @@
 """Choosing weights by dev figures. All follows from the curves, so resuming changes nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from torch import Tensor
 
 from asrlab.core.console import log
 from asrlab.core.seeds import derive_seed
 from asrlab.data.examples import Example
-from asrlab.training.checkpoint import Checkpoints, DamagedError, load_checkpoint
+from asrlab.training.checkpoint import Checkpoints, DamagedError, RunState, load_checkpoint
 from asrlab.training.config import SelectionConfig
 
 Curves = Sequence[Mapping[str, float]]  # a row for each evaluation
@@ -73,34 +74,50 @@ def is_out_of_patience(curves: Curves, config: SelectionConfig) -> bool:
 def no_worse_than_start(
     chosen: tuple[Mapping[str, Tensor], list[int]],
     checkpoints: Checkpoints,
-    curves: Curves,
-    metric: str,
+    state: RunState,
+    config: SelectionConfig,
     validate: Callable[[Mapping[str, Tensor]], Mapping[str, float]],
 ) -> tuple[Mapping[str, Tensor], list[int]]:
     """Return the `chosen` weights and their steps, unless they are worse on dev than at step 0.
 
     Then the best of those steps takes their place, or step 0 itself. `validate` gives the dev
-    figures of weights that the curves lack, such as a mean.
+    figures of weights that the curves lack, such as a mean. In a continued run it gives all
+    figures, since the curves may have some from other dev clips.
     """
     weights, steps = chosen
-    at_start = figure_at(curves, 0, metric)
-    if at_start is None:
+    metric = config.metric
+    saved = checkpoints.steps("best")
+    if config.evaluate == "never" or 0 not in saved or figure_at(state.curves, 0, metric) is None:
         return chosen
+    is_continued = any("continued_at_step" in note for note in state.lineage)
+    curves = [] if is_continued else state.curves
+
+    def weights_at(step: int) -> Mapping[str, Tensor]:
+        tensors, _ = load_checkpoint(checkpoints.path("best", step))
+        stored: Mapping[str, Tensor] = tensors["model"]
+        return stored
+
+    @cache
+    def figure_of(step: int) -> float:
+        known = figure_at(curves, step, metric)
+        return dev_figure(validate(weights_at(step)), metric) if known is None else known
+
+    if steps[0] not in saved:  # they are the model's own tensors, which `validate` overwrites
+        weights = {name: value.clone() for name, value in weights.items()}
     figure = figure_at(curves, steps[0], metric) if len(steps) == 1 else None
     if figure is None:
         figure = dev_figure(validate(weights), metric)
+    at_start = figure_of(0)
     if figure <= at_start:
-        return chosen
-    figures = {step: figure_at(curves, step, metric) for step in [0, *steps]}
-    ranking = [(value, step) for step, value in figures.items() if value is not None]
-    _, best_step = min(ranking)
+        return weights, steps
+    averaged = steps if len(steps) > 1 else []
+    best_step = min([0, *averaged], key=figure_of)
     log.warning(
         "the trained weights have a dev %s of %g, against %g at the start, so the model takes "
         "those of step %d instead. Try a lower lr, or selection.average: 1 to keep the best.",
         *(metric, figure, at_start, best_step),
     )
-    tensors, _ = load_checkpoint(checkpoints.path("best", best_step))
-    return tensors["model"], [best_step]
+    return weights_at(best_step), [best_step]
 
 
 def average_best(
