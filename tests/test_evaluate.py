@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -11,7 +12,10 @@ import soundfile
 
 from asrlab import Recognizer
 from asrlab.cli import main
+from asrlab.core.console import log
 from asrlab.core.files import write_jsonl
+from asrlab.project.corpus import open_corpus
+from asrlab.project.evaluate import choose_clips
 from asrlab.project.normalizers import choose_normalizer
 from corpus_tools import write_noise
 from helpers import SENTENCES, join_clips, read_rows
@@ -81,6 +85,24 @@ def test_a_set_is_a_subset_or_what_the_pipeline_holds_out(asrlab, listed, by_hea
     held_out = asrlab("check corpus --json")["sets"]["dev"]["utterances"]
     assert asrlab(f"evaluate {by_heart} corpus --set dev --json")["utterances"] == held_out > 0
     assert "did you mean 'test'" in asrlab(f"evaluate {by_heart} corpus --set tset", status=2)
+
+
+def test_clips_that_a_model_may_have_trained_on_give_a_warning(listed, corpus, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(log, "warning", lambda message, *values: warnings.append(message % values))
+
+    def warns(text, is_the_projects, set_name):
+        warnings.clear()
+        choose_clips(replace(open_corpus(corpus, None), is_the_projects=is_the_projects), set_name)
+        return any(text in warning for warning in warnings)
+
+    assert not warns("held out anew", False, "test")  # the corpus names that set
+    rows = (corpus / "list.csv").read_text().splitlines()[:-1]
+    (corpus / "list.csv").write_text("\n".join(row.rpartition(",")[0] for row in rows))
+    assert warns("training clips are scored", True, None)
+    assert not warns("training", False, None)
+    assert warns("held out anew", False, "test")
+    assert not warns("held out anew", True, "test")
 
 
 def test_a_model_is_compared_with_another_systems_texts(asrlab, listed, by_heart, corpus):

@@ -42,10 +42,26 @@ def choose_clips(corpus: NamedCorpus, set_name: str | None) -> ScoredClips:
         raise AsrlabError(f"{corpus.path}: has no clip to score{cause}")
     _warn_of(faulty, "faulty clips are left out")
     _warn_of(assembly.doubtful, "doubtful clips are scored all the same")
-    training_clips = sum(clip.split == "train" for clip in clips)
-    if set_name is None and 0 < training_clips < len(clips):
-        log.warning("%d clips are training data; --set test leaves them out", training_clips)
+    if set_name is None:
+        _warn_of_training_clips(corpus, items, clips)
     return ScoredClips(clips, assembly.rejected)
+
+
+def _warn_of_training_clips(
+    corpus: NamedCorpus, items: Sequence[Utterance | Rejected], clips: Sequence[Utterance]
+) -> None:
+    """Warn if the whole corpus is scored, though the project or its subsets train on a part."""
+    training_clips = sum(clip.split == "train" for clip in clips)
+    # The pipeline also trains on clips that are in no subset.
+    training_subsets = {None, *corpus.params.sets.train}
+    has_more = any(item.split in training_subsets for item in items if isinstance(item, Utterance))
+    if corpus.is_the_projects and (training_clips or has_more):
+        log.warning(
+            "this project trains on this corpus, so its training clips are scored too; "
+            "--set test leaves them out"
+        )
+    elif 0 < training_clips < len(clips):
+        log.warning("%d clips are training data; --set test leaves them out", training_clips)
 
 
 def _assemble_set(
@@ -63,6 +79,12 @@ def _assemble_set(
     whole = corpus.assemble(items, AS_WRITTEN)
     if not whole.sets[set_name]:
         raise AsrlabError(f"--set {set_name}: {whole.problem or 'it has no usable clip'}")
+    if not corpus.is_the_projects and set_name != "train":
+        log.warning(
+            "the corpus has no %s set, so one is held out anew, and it may hold clips that the "
+            "model trained on. For a model's own set, run this in its project, on its corpus_dir.",
+            set_name,
+        )
     return Assembly(
         sets={set_name: whole.sets[set_name]},
         rejected=[record for record in whole.rejected if record.split == set_name],
