@@ -13,10 +13,11 @@ import soundfile
 from asrlab import Recognizer
 from asrlab.cli import main
 from asrlab.core.console import log
-from asrlab.core.files import write_jsonl
+from asrlab.core.files import read_json, write_json, write_jsonl
 from asrlab.project.corpus import open_corpus
 from asrlab.project.evaluate import choose_clips
 from asrlab.project.normalizers import choose_normalizer
+from asrlab.runtime.checksums import write_checksums
 from corpus_tools import write_noise
 from helpers import SENTENCES, join_clips, read_rows
 from scored import clip, score_run
@@ -119,6 +120,21 @@ def test_a_model_is_compared_with_another_systems_texts(asrlab, listed, by_heart
     assert (ranking["runs"][0]["name"], ranking["ranked_on"]) == ("mine", "all")
     asrlab("score mine/ref.jsonl other.jsonl --out other --exact")
     assert "normalisers differ (default, exact)" in asrlab("compare mine other", status=2)
+
+
+def test_the_rules_are_in_the_models_language_and_other_rules_are_not_compared(
+    asrlab, listed, by_heart, corpus
+):
+    dutch = shutil.copytree(by_heart, corpus.parent / "dutch")
+    write_json(dutch / "config.json", read_json(dutch / "config.json") | {"language": "nl"})
+    write_checksums(dutch)
+    asrlab("evaluate dutch corpus --set test --normalizer whisper --out basic")
+    assert read_json(corpus.parent / "basic/params.json")["normalizer"] == "whisper (basic)"
+    asrlab("evaluate dutch corpus --set test --normalizer numbers --out nl")
+    assert read_json(corpus.parent / "nl/params.json")["text.numbers"] == "nl"
+    asrlab("score nl/ref.jsonl nl/hyp.jsonl --normalizer numbers --language en --out en")
+    assert "(numbers, numbers) in text.numbers" in asrlab("compare nl en --common", status=2)
+    assert "(whisper (basic), numbers)" in asrlab("compare basic nl --common", status=2)
 
 
 def test_texts_without_sets_stand_for_a_runs_set(asrlab, tmp_path):

@@ -77,7 +77,7 @@ def evaluate(
         engine = load_engine(
             model, device, decoder, lm, read_hotwords(hotwords), precision, language
         )
-    normalizer = choose_normalizer(normalizer_name, language)
+    normalizer = choose_normalizer(normalizer_name, language or engine.acoustic.config.language)
     with progress("reading the corpus", None):
         clips, left_out = choose_clips(corpus, set_name)
     options = {"model": model, "corpus": str(path), "lm": lm and str(lm), "hotwords": hotwords}

@@ -8,6 +8,7 @@ without it, they are refused.
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import mean
 from typing import Any
 
@@ -112,16 +113,16 @@ def rank(runs: Sequence[Run], set_name: str, common: bool) -> dict[str, Any]:
 
 def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired:
     """Return each run's results for the utterances whose id and reference all the runs share."""
+    _require_same_rules(runs)
     tables = [
         {(outcome.id, outcome.reference): outcome for outcome in run.on(set_name)} for run in runs
     ]
     shared = sorted(set(tables[0]).intersection(*tables[1:]))
-    advice = _normalizer_advice(runs)
     sets = "clips" if set_name == ALL_CLIPS else f"{set_name} sets"
     if not shared:
         raise AsrlabError(
             f"the runs share no {set_name} utterance with the same id and reference. "
-            f"Compare runs with the same corpus, `sets` and `text` params.{advice}"
+            "Compare runs with the same corpus, `sets` and `text` params."
         )
     for run, table in zip(runs[1:], tables[1:], strict=True):
         unshared = table.keys() ^ tables[0].keys()
@@ -130,7 +131,7 @@ def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired
             raise AsrlabError(
                 f"{runs[0].name} and {run.name} have different {sets}: {first_few(ids)} "
                 f"differ in reference or are in one only. Add --common to use the {len(shared)} "
-                f"utterances that all runs share.{advice}"
+                "utterances that all runs share."
             )
     paired = [[table[key] for key in shared] for table in tables]
     with_audio = [
@@ -142,12 +143,26 @@ def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired
     return paired
 
 
-def _normalizer_advice(runs: Sequence[Run]) -> str:
-    """Return a sentence to end an error with, if evaluations differ in their normaliser."""
-    names = [str(run.params["normalizer"]) for run in runs if "normalizer" in run.params]
-    if len(set(names)) < 2:
-        return ""
-    return f" Their normalisers differ ({', '.join(names)}); give all the same options."
+def _require_same_rules(runs: Sequence[Run]) -> None:
+    """Refuse an evaluation whose texts were normalised otherwise than another run's.
+
+    Equal references do not show that, since the rules also change the hypotheses.
+    """
+    for first, second in combinations(runs, 2):
+        if not first.is_evaluation and not second.is_evaluation:
+            continue
+        names = [str(run.params.get("normalizer", "project")) for run in (first, second)]
+        keys = [key for key in first.params if key.startswith("text.") and key in second.params]
+        changed = [key for key in keys if first.params[key] != second.params[key]]
+        # Whisper's rules are known by their name alone.
+        has_whisper = any(name.startswith("whisper") for name in names)
+        if changed or (has_whisper and names[0] != names[1]):
+            detail = f" in {first_few(changed)}" if changed else ""
+            raise AsrlabError(
+                f"{first.name} and {second.name}: their normalisers differ ({', '.join(names)})"
+                f"{detail}. Give both the same --normalizer and --language; a pipeline's run has "
+                "--normalizer project."
+            )
 
 
 def _warn_of_other_audio(paired: Paired, set_name: str) -> None:
