@@ -12,11 +12,12 @@ import transformers
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.loading import load_audio
-from asrlab.core.files import write_json
+from asrlab.core.files import read_json, write_json
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.models.config import family_config
 from asrlab.runtime.hub import HubModel, hub_model
 from asrlab.runtime.model_card import read_languages
+from asrlab.runtime.public import open_model
 from asrlab.stages.checkpoint_fit import warn_of_poor_fit
 from asrlab.stages.manifests import read_items
 from asrlab.stages.params import Params
@@ -24,7 +25,7 @@ from asrlab.stages.starting_point import checkpoint_config
 from asrlab.text.normalize import TextConfig
 from helpers import SENTENCES, join_clips, read_rows
 from tiny_ctc import local_hub, write_checkpoint
-from tiny_whisper import write_tiny_whisper
+from tiny_whisper import bursts, write_tiny_whisper
 
 CLIP = "wav/train/m1/m1-0.wav"
 ENGLISH_CARD = "---\nlanguage: en\ntags:\n- audio\n---\n# A model\n"
@@ -192,3 +193,23 @@ def test_a_run_scores_a_public_model_on_a_corpus_with_only_a_test_set(fresh, spe
     assert [row["text"] for row in rows] == wanted
     fresh.set("epochs=1")
     assert "no clips to train on" in fresh.run("snakemake --cores all", fails=True)
+
+
+def test_a_whisper_checkpoints_own_language_is_the_default(tmp_path):
+    write_tiny_whisper(tmp_path, seconds=1)
+    generation = read_json(tmp_path / "generation_config.json")
+    ids = generation["lang_to_id"]
+    english = {"forced_decoder_ids": [[1, ids["<|en|>"]]]}  # as in OpenAI's config.json
+    write_json(tmp_path / "config.json", read_json(tmp_path / "config.json") | english)
+    for stated, wanted in [
+        ({}, None),
+        ({"forced_decoder_ids": [[1, None], [2, generation["task_to_id"]["transcribe"]]]}, None),
+        ({"language": "klingon"}, None),
+        ({"forced_decoder_ids": [[1, ids["<|fr|>"]]]}, "fr"),
+        ({"language": "<|fr|>"}, "fr"),
+        ({"language": "Dutch", **english}, "nl"),
+    ]:
+        write_json(tmp_path / "generation_config.json", generation | stated)
+        config = open_model(tmp_path).config
+        assert config.language == config.model_settings["language"] == wanted
+    assert Recognizer.load(tmp_path, language="fr").transcribe(bursts(8000), 16000).language == "fr"

@@ -100,6 +100,10 @@ class ModelConfig(Settings):
         """Return the settings for speech in `language`, if the model can be told. None: as now."""
         return self
 
+    def forced_language(self) -> str | None:
+        """Return the language that the model is told to write, if it is told any."""
+        return None
+
     def for_inference(self) -> Self:
         """Return the settings without the parts that only training needs, such as adapters."""
         return self

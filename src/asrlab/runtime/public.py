@@ -103,6 +103,7 @@ def _describe_checkpoint(folder: Path, lineage: list[dict[str, Any]]) -> Bundle:
         heads=list(family.heads()),
         sample_rate=rate,
         features=features,
+        language=family.forced_language(),
         decoders=list(family.published_decoders),
         piece_seconds=family.published_piece_seconds,
         lineage=lineage,

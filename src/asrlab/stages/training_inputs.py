@@ -80,7 +80,7 @@ def describe_model(job: Job) -> tuple[ModelConfig, BundleConfig]:
         sample_rate=rate,
         features=features,
         text=job.settings("text", TextConfig),
-        language=job.param("language"),
+        language=job.param("language") or config.forced_language(),
     )
     return config, description
 

@@ -1,9 +1,11 @@
 """Reading all but the weights from a Whisper checkpoint's files. Imports no torch."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from asrlab.core.errors import AsrlabError
+from asrlab.core.console import log
+from asrlab.core.errors import AsrlabError, needs_extra
 from asrlab.core.files import read_json, read_lines
 from asrlab.models.pretrained.architecture import read_optional_json
 
@@ -42,6 +44,38 @@ def read_generation(folder: Path) -> dict[str, Any]:
     older = read_json(folder / "config.json")
     values = older | read_optional_json(folder / "generation_config.json")
     return {key: values[key] for key in _GENERATION_KEYS if values.get(key) is not None}
+
+
+def read_language(folder: Path, language_ids: Mapping[str, int]) -> str | None:
+    """Return the code of the language that the checkpoint forces, if it is in `language_ids`.
+
+    Only generation_config.json counts: the config.json of OpenAI's multilingual models forces
+    English, which `transformers` ignores too.
+    """
+    values = read_optional_json(folder / "generation_config.json")
+    stated = values.get("language")
+    if not stated:
+        forced = values.get("forced_decoder_ids")
+        pairs = forced if isinstance(forced, list) else []
+        return next((code for code, index in language_ids.items() if [1, index] in pairs), None)
+    if not language_ids:
+        return None
+    name = str(stated).lower().strip("<|>")
+    code = name if name in language_ids else _codes_by_name().get(name)
+    if code not in language_ids:
+        log.warning("the checkpoint's language, %r, is none of Whisper's, so it is ignored", stated)
+        return None
+    return code
+
+
+def _codes_by_name() -> Mapping[str, str]:
+    """Return the code for each English name of a language, such as `nl` for `dutch`."""
+    try:
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+    except ImportError:
+        raise AsrlabError(f"model whisper {needs_extra('pretrained')}") from None
+    codes: Mapping[str, str] = TO_LANGUAGE_CODE
+    return codes
 
 
 def read_vocabulary(folder: Path) -> dict[str, str]:

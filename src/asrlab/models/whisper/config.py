@@ -14,6 +14,7 @@ from asrlab.models.whisper.architecture import (
     BASE_ARCHITECTURE,
     read_architecture,
     read_generation,
+    read_language,
     read_vocabulary,
 )
 from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer, shared_tokenizer
@@ -90,6 +91,9 @@ class Config(CheckpointConfig):
     def with_language(self, language: str | None) -> Self:
         return self.model_copy(update={"language": language or self.language})
 
+    def forced_language(self) -> str | None:
+        return self.language
+
     def for_inference(self) -> Self:
         return self.model_copy(update={"lora": LoraConfig(rank=0)})
 
@@ -116,13 +120,16 @@ class Config(CheckpointConfig):
             raise AsrlabError("its output layer is not tied to its embedding, as Whisper's is")
 
     def resolved(self, folder: Path) -> Self:
-        """Fill in the checkpoint's architecture, rules of decoding and tokens."""
+        """Fill in the checkpoint's architecture, rules of decoding, tokens and language."""
         values = {
             "architecture": read_architecture(folder),
             "generation": read_generation(folder) | self.generation,
             "vocabulary": read_vocabulary(folder),
         }
-        return super().resolved(folder).model_copy(update=values)
+        config = super().resolved(folder).model_copy(update=values)
+        if self.language:
+            return config
+        return config.with_language(read_language(folder, config.tokenizer().language_ids))
 
     def audio(self, features: FeatureConfig, rate: int) -> tuple[FeatureConfig, int]:
         """Return Whisper's own features and rate, whatever the params say."""
