@@ -14,13 +14,14 @@ from asrlab import AsrlabError, Recognizer
 from asrlab.audio.loading import load_audio
 from asrlab.core.files import read_json, write_json
 from asrlab.corpora.layouts.config import CustomConfig
+from asrlab.export.folder import export_bundle
 from asrlab.models.config import family_config
 from asrlab.runtime.hub import HubModel, hub_model
 from asrlab.runtime.model_card import read_languages
 from asrlab.runtime.public import open_model
 from asrlab.stages.checkpoint_fit import warn_of_poor_fit
 from asrlab.stages.manifests import read_items
-from asrlab.stages.params import Params
+from asrlab.stages.params import Params, parse_entries
 from asrlab.stages.starting_point import checkpoint_config
 from asrlab.text.normalize import TextConfig
 from helpers import SENTENCES, join_clips, read_rows
@@ -213,3 +214,18 @@ def test_a_whisper_checkpoints_own_language_is_the_default(tmp_path):
         config = open_model(tmp_path).config
         assert config.language == config.model_settings["language"] == wanted
     assert Recognizer.load(tmp_path, language="fr").transcribe(bursts(8000), 16000).language == "fr"
+
+
+def test_what_whisper_cannot_take_is_named_early(tmp_path):
+    folder = write_tiny_whisper(tmp_path / "whisper", seconds=1)
+    generation = read_json(folder / "generation_config.json")
+    for key in ("suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index"):
+        write_json(folder / "generation_config.json", generation | {key: -1})
+        with pytest.raises(AsrlabError, match=f"generation: {key} must"):
+            Recognizer.load(folder, time_tokens="always").transcribe(bursts(8000), 16000)
+    with pytest.raises(AsrlabError, match="export needs a bundle"):
+        export_bundle(folder, tmp_path / "out")
+    searches = {"beam": {"lm_weight": 0.5}}
+    parse_entries(Params(model="whisper", decoders=["greedy"], searches=searches))
+    with pytest.raises(AsrlabError, match=r"searches\.beam\.lm_weight: this model's decoder"):
+        parse_entries(Params(model="whisper", decoders=["beam"], searches=searches))

@@ -24,6 +24,7 @@ from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
 from asrlab.runtime.checksums import write_checksums
 from asrlab.runtime.onnx_config import ExportConfig
+from asrlab.runtime.public import is_checkpoint
 from asrlab.search.base import stream_chunk
 from asrlab.search.capabilities import Capability
 
@@ -36,6 +37,11 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     Returns the largest relative difference from PyTorch that the parity check found.
     """
     require_free(out)
+    if is_checkpoint(model):
+        raise AsrlabError(
+            f"{model}: is a Hugging Face checkpoint, and export needs a bundle. The pipeline "
+            "writes one to results/model, even with epochs=0. Whisper has no export."
+        )
     bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
     if Capability.MULTITASK in source.capabilities:

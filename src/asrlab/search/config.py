@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
+from asrlab.core.errors import AsrlabError
 from asrlab.data.config import BatchConfig
 from asrlab.search.interface.windows import NO_SPEECH_THRESHOLD
 
@@ -23,6 +24,16 @@ class BeamConfig(Settings):
     word_bonus: float | None = option(None, "score added for each word; null: tuned on dev")
     known_words: bool = option(False, "allow only the language model's words, and hotwords")
     hotword_bonus: float = option(1.5, "score added per character of a matched hotword", ge=0)
+
+
+def refuse_lm_settings(config: BeamConfig) -> None:
+    """Refuse the settings for an n-gram, in the beam search of a multitask decoder."""
+    for key in ("lm_weight", "word_bonus", "known_words"):
+        if getattr(config, key):
+            raise AsrlabError(
+                f"searches.beam.{key}: this model's decoder is its own language model, and its "
+                "search takes no other. Leave the setting out; hotwords can favour names."
+            )
 
 
 class CtcBeamConfig(BeamConfig):

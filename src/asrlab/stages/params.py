@@ -13,7 +13,8 @@ from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.splits import SetsConfig
 from asrlab.lm.config import LmConfig
 from asrlab.report.config import ReportConfig
-from asrlab.search.config import BeamConfig, DecodingConfig
+from asrlab.search.capabilities import Capability
+from asrlab.search.config import BeamConfig, DecodingConfig, refuse_lm_settings
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.language import check_language
 from asrlab.text.normalize import TextConfig
@@ -158,6 +159,8 @@ def parse_entries(params: Params) -> dict[str, dict[str, Any]]:
     if params.decoding.stream:
         with blame("decoding.stream"):
             stream_chunk(params.model, model_config, params.features)
+    if "beam" in params.decoders and Capability.MULTITASK in model_config.capabilities():
+        refuse_lm_settings(entries["searches"]["beam"])
     for name in params.decoders:
         search_config = entries["searches"][name]
         keeps_to_lm_words = isinstance(search_config, BeamConfig) and search_config.known_words

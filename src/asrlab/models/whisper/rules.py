@@ -1,6 +1,7 @@
 """Which tokens may come next: the checkpoint's suppressed ones, and the grammar of time tokens."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,11 +24,11 @@ class TokenRules:
         self._first_time_id = tokenizer.first_time_id
         later = torch.zeros(len(tokenizer))
         later[tokenizer.end_id + 1 : tokenizer.first_time_id if with_times else None] = -torch.inf
-        _suppress(later, generation.get("suppress_tokens", ()))
+        _suppress(later, generation, "suppress_tokens")
         first = later.clone()
-        _suppress(first, generation.get("begin_suppress_tokens", ()))
+        _suppress(first, generation, "begin_suppress_tokens")
         if with_times:
-            latest = generation.get("max_initial_timestamp_index", _MAX_FIRST_TIME)
+            latest = _latest_first_time(generation)
             first[: tokenizer.first_time_id] = -torch.inf
             first[tokenizer.first_time_id + latest + 1 :] = -torch.inf
         self._first_bias = send(first, device)
@@ -63,10 +64,22 @@ class TokenRules:
         others.masked_fill_(time_wins, -torch.inf)
 
 
-def _suppress(bias: Tensor, token_ids: Iterable[int]) -> None:
-    ids = list(token_ids)
-    if not all(isinstance(index, int) and 0 <= index < len(bias) for index in ids):
+def _suppress(bias: Tensor, generation: Mapping[str, Any], key: str) -> None:
+    """Forbid, in place, the tokens that `generation` lists under `key`."""
+    ids = generation.get(key) or []
+    is_list = isinstance(ids, list | tuple)
+    if not is_list or not all(isinstance(index, int) and 0 <= index < len(bias) for index in ids):
         raise AsrlabError(
-            f"models.whisper.generation: a suppressed token is not an id below {len(bias)}"
+            f"models.whisper.generation: {key} must list ids from 0 to {len(bias) - 1}. In place "
+            "of -1, copy the list from the generation_config.json of OpenAI's checkpoint."
         )
-    bias[ids] = -torch.inf
+    bias[list(ids)] = -torch.inf
+
+
+def _latest_first_time(generation: Mapping[str, Any]) -> int:
+    """Return the last frame at which a window's first segment may start."""
+    key = "max_initial_timestamp_index"
+    latest = generation.get(key, _MAX_FIRST_TIME)
+    if not isinstance(latest, int) or latest < 0:
+        raise AsrlabError(f"models.whisper.generation: {key} must be a whole number, 0 or more")
+    return latest

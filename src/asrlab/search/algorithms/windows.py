@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Self
 
-from asrlab.core.errors import AsrlabError
 from asrlab.search.algorithms.whole_clip import WholeClipSearch
 from asrlab.search.base import SearchContext
-from asrlab.search.config import BeamConfig, WindowConfig
+from asrlab.search.config import BeamConfig, WindowConfig, refuse_lm_settings
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip, WindowNetwork
 from asrlab.search.interface.windows import WindowBeam, WindowOptions
-
-_LM_SETTINGS = ("lm_weight", "word_bonus", "known_words")
 
 
 class WindowSearch(WholeClipSearch):
@@ -47,10 +44,5 @@ class WindowSearch(WholeClipSearch):
 
 def _beam_options(config: BeamConfig, context: SearchContext) -> WindowBeam:
     """Return the settings that apply to a multitask decoder, and refuse those for an n-gram."""
-    for key in _LM_SETTINGS:
-        if getattr(config, key):
-            raise AsrlabError(
-                f"searches.beam.{key}: this model's decoder is its own language model, and its "
-                "search takes no other. Leave the setting out; hotwords can favour names."
-            )
+    refuse_lm_settings(config)
     return WindowBeam(config.size, config.margin, tuple(context.hotwords), config.hotword_bonus)
