@@ -106,6 +106,28 @@ def test_a_text_stops_where_its_time_tokens_jump_over_sound(gain, text, end):
     assert [word.text for word in result.words] == text.split()
 
 
+@pytest.mark.parametrize(
+    ("texts", "confidence", "is_kept"),
+    [("abcde", 0.9, True), ("ab", 0.9, False), ("ababab", 0.9, False), ("abcde", 0.1, False)],
+)
+def test_skipped_sound_gets_only_a_full_and_likely_text(
+    recognizer, monkeypatch, texts, confidence, is_kept
+):
+    word = WindowWord("go", 0.0, 0.1, 1.0, True)
+    first = WindowResult([word, word], "en", None, [WindowGap(1.0, 3.4, "go", 1)])
+    skipped = WindowResult([WindowWord(text, 0.0, 0.1, confidence) for text in texts], "en")
+    by_frames = {200: first, 121: skipped, 31: WindowResult([word], "en")}
+
+    def search_windows(model, encoded, options):
+        results = [by_frames[length] for length in encoded.lengths.tolist()]
+        return [[Hypothesis([257] * len(result.words), window=result)] for result in results]
+
+    monkeypatch.setattr(Model, "search_windows", search_windows)
+    result = recognizer.transcribe(bursts(SECONDS * RATE))
+    assert result.split() == ["go"] * (2 + len(texts) * is_kept)
+    assert result.words[-1].start == pytest.approx(3.4, abs=0.05)
+
+
 def test_a_long_recording_has_ordered_words_and_segments(recognizer):
     recording, _ = with_pauses([bursts(RATE + 100 * index) for index in range(8)])
     result = recognizer.transcribe(recording)

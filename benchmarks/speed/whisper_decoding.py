@@ -52,10 +52,11 @@ def decoding_rows() -> Iterator[Row]:
     clips = _read_clips()
     peer = _Peer()
     engine = load_engine(_MODEL, "cpu", "greedy")
+    plain = engine.with_settings({"no_speech_threshold": None, "loop_guard": False})  # as the peer
     equal = 0
     for first in range(0, len(clips), _BATCH_CLIPS):
         batch = clips[first : first + _BATCH_CLIPS]
-        found = engine.search.search_clips(engine.acoustic.encode(batch))
+        found = plain.search.search_clips(engine.acoustic.encode(batch))
         pairs = zip(found, peer.generate(batch), strict=True)
         equal += sum(nbest[0].tokens == tokens for nbest, tokens in pairs)
 

@@ -16,7 +16,7 @@ from asrlab.data.config import BatchConfig
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.transcript import Transcript, join, shift
-from asrlab.runtime.windows import split_into_windows
+from asrlab.runtime.windows import is_recovered_speech, split_into_windows
 
 _POOL_SECONDS = 600  # of audio that is read ahead and sorted by length
 # What a window counts for in a batch that is sized in seconds, however full the window is.
@@ -60,6 +60,12 @@ class _Piece(NamedTuple):
     recording: _Recording
     first_sample: int  # its place in the recording
     samples: Samples
+    was_skipped: bool = False  # by the decoder of a window, so it may be noise
+
+    def part(self, start: int, end: int | None = None) -> "_Piece":
+        """Return the samples `start:end` as a piece."""
+        first_sample = self.first_sample + start
+        return self._replace(first_sample=first_sample, samples=self.samples[start:end])
 
 
 def split_recording(acoustic: AcousticModel, blocks: Blocks) -> Iterator[tuple[int, Samples]]:
@@ -136,11 +142,19 @@ def _decode_pieces(
         batches, engine.decode_batches(waveforms, nbest > 1), strict=True
     ):
         for piece, transcript in zip(batch, transcripts, strict=True):
+            if piece.was_skipped and not is_recovered_speech(transcript, piece.samples, rate):
+                continue
             transcript.nbest = transcript.nbest[:nbest]
             piece.recording.parts.append(shift(transcript, piece.first_sample / rate))
-            done = round(transcript.end * rate)
-            if done < len(piece.samples):
-                rests.append(
-                    _Piece(piece.recording, piece.first_sample + done, piece.samples[done:])
-                )
+            rests += _undecoded_parts(piece, transcript, rate)
     return rests
+
+
+def _undecoded_parts(piece: _Piece, transcript: Transcript, rate: int) -> list[_Piece]:
+    """Return the parts of a piece that come after the end of its transcript."""
+    done = round(transcript.end * rate)
+    parts = [piece.part(done)]
+    if transcript.skipped_until:
+        resumed = round(transcript.skipped_until * rate)
+        parts = [piece.part(done, resumed)._replace(was_skipped=True), piece.part(resumed)]
+    return [part for part in parts if len(part.samples)]

@@ -41,6 +41,8 @@ class Transcript(str):
     phones: str | None = None  # space-separated, from a model with a phone head
     start: float = 0.0  # seconds: the stretch of audio that it covers
     end: float = 0.0
+    # Internal, for one window: the decoder passed over sound from `end` until this second.
+    skipped_until: float | None = None
     final: bool = True  # false for a stream's partial result
 
     @classmethod

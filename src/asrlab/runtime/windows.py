@@ -1,6 +1,7 @@
 """Recordings for a model that reads windows of a fixed length, and the transcripts of windows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import geometric_mean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,11 @@ from asrlab.text.normalize import join_words
 
 _MIN_RESUMED_SECONDS = 1.0  # a window is resumed only with this much behind, and this much ahead
 _SKIPPED_SECONDS = 2.0  # of sound between two segments, which is then decoded again
+# Such sound may be noise, for which a decoder invents a few words or repeats them. Its text is kept
+# only with this many distinct words, this many per second, and this geometric mean of confidence.
+_MIN_RECOVERED_WORDS = 4
+_MIN_RECOVERED_WORDS_PER_SECOND = 1.0
+_MIN_RECOVERED_CONFIDENCE = 0.25
 # Attention gives a pause, and often the end of the word before it, to the word after it. So in a
 # word's time, sound after a pause counts this many times as much as sound before it.
 _AFTER_PAUSE_WEIGHT = 4
@@ -58,9 +64,23 @@ def window_transcript(
         end = resume_at
     words = fit_words(result.words, samples[: round(end * rate)], rate)
     segments = _make_segments(words, [word.starts_segment for word in result.words])
-    return Transcript.of(
+    transcript = Transcript.of(
         text, words=words, segments=segments, language=result.language, nbest=nbest, end=end
     )
+    if skipped:
+        transcript.skipped_until = min(skipped.end, len(samples) / rate)
+    return transcript
+
+
+def is_recovered_speech(transcript: Transcript, samples: Samples, rate: int) -> bool:
+    """Return whether to trust the transcript of sound that the decoder first passed over."""
+    words = transcript.words or ()
+    sound_seconds = _sound_seconds(_pauses(samples, rate), 0, transcript.end)
+    distinct = {word.text for word in words}
+    if len(distinct) < max(_MIN_RECOVERED_WORDS, _MIN_RECOVERED_WORDS_PER_SECOND * sound_seconds):
+        return False
+    confidences = [max(word.confidence, 0.001) for word in words]  # they are rounded
+    return geometric_mean(confidences) >= _MIN_RECOVERED_CONFIDENCE
 
 
 def _first_skipped_speech(
@@ -70,11 +90,15 @@ def _first_skipped_speech(
     pauses = _pauses(samples, rate)
     for gap in gaps:
         end = min(gap.end, len(samples) / rate)
-        if gap.start >= _MIN_RESUMED_SECONDS and end > gap.start:
-            sound_seconds = end - gap.start - np.diff(pauses.clip(gap.start, end)).sum()
-            if sound_seconds >= _SKIPPED_SECONDS:
-                return gap
+        has_sound = end > gap.start and _sound_seconds(pauses, gap.start, end) >= _SKIPPED_SECONDS
+        if has_sound and gap.start >= _MIN_RESUMED_SECONDS:
+            return gap
     return None
+
+
+def _sound_seconds(pauses: NDArray[np.float64], start: float, end: float) -> float:
+    """Return how much of a stretch is outside `pauses` (n, 2)."""
+    return float(end - start - np.diff(pauses.clip(start, end)).sum())
 
 
 def _pauses(samples: Samples, rate: int) -> NDArray[np.float64]:
