@@ -45,7 +45,7 @@ def listed(corpus, speech):
     """A table of clips with written texts, of which two are wrong. Returns the texts by id."""
     corpus.mkdir()
     texts = {f"c{n}": f"{text.capitalize()}!" for n, text in enumerate(SENTENCES)}
-    texts |= {"c0": "<b>Other words</b> 12", "c1": "=stop it"}
+    texts |= {"c0": "Other words <noise> 12", "c1": "=stop it"}
     rows = ["id,path,text,speaker,split"]
     for number, (name, text) in enumerate(texts.items()):
         shutil.copyfile(speech / f"wav/train/m1/m1-{number}.wav", corpus / f"{name}.wav")
@@ -78,7 +78,8 @@ def test_the_figures_are_jiwers_and_the_folder_has_a_report(asrlab, listed, by_h
     assert "1 faulty clips are left out: gone" in text
     page = (corpus.parent / "mine/report.html").read_text()
     assert "<audio" in page
-    assert "&lt;b&gt;Other" in page
+    assert "&lt;noise&gt;" in page
+    assert "<noise>" not in page
 
 
 def test_a_set_is_a_subset_or_what_the_pipeline_holds_out(asrlab, listed, by_heart):

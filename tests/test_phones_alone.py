@@ -26,8 +26,9 @@ def test_phones_alone_are_judged_and_chosen_by_phone_error(tmp_path, form):
     trainer.data.preparer.context.tokenizers["text"] = Vocabulary("phone", PHONES)
     curves = finish(trainer).state.curves
     assert {"dev_per", "dev_wer", "dev_cer"} & set(curves[-1]) == {"dev_per"}
-    rows = [{"step": step, "dev_loss": step, "dev_per": per} for step, per in enumerate([9, 3, 5])]
-    assert ranked_steps(rows, SelectionConfig()) == [1, 2, 0]
+    rates = {1: 9, 2: 3, 3: 5}
+    rows = [{"step": step, "dev_loss": step, "dev_per": per} for step, per in rates.items()]
+    assert ranked_steps(rows, SelectionConfig()) == [2, 3, 1]
 
 
 @pytest.mark.parametrize(
