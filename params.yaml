@@ -165,6 +165,7 @@ training:
   max_lattice: null           # most clips x seconds x tokens in a micro-batch; null: no limit
   recompute: false            # activation checkpointing: less memory, more time
   compile: false              # compile each block of the model with torch.compile
+  cuda_graphs: false          # on a GPU, replay the encoder's kernels from CUDA graphs
   strict: false               # deterministic kernels: slower, but a GPU run repeats exactly
   freeze: []                  # parts that do not learn, as `asrlab summary` names them
   frame_weight: 0.0           # weight of a loss on each frame's phone state; needs align; 0: none

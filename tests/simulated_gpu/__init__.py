@@ -11,6 +11,7 @@ nothing about speed, and cannot find a fault in CUDA, cuDNN or NCCL themselves.
     counts.py       operations, waits and memory
     foreach.py      which calls on lists of tensors are one operation
     fused.py        attention, recurrent layers and Triton kernels, each as one launch
+    graphs.py       capturing and replaying CUDA graphs
     strict.py       what CUDA refuses under deterministic algorithms
     backward.py     the backward pass
     driver.py       what `torch.cuda` answers

@@ -38,7 +38,7 @@ def grad(outputs, inputs, grad_outputs=None, *args, **kwargs):
         return engine_grad(outputs, inputs, grad_outputs, *args, **kwargs)
     with torch.no_grad():
         found = {id(leaf): gradient for leaf, gradient in _leaf_gradients(roots, grad_outputs)}
-    return tuple(found[id(leaf)] for leaf in _as_list(inputs))
+    return tuple(found.get(id(leaf)) for leaf in _as_list(inputs))
 
 
 def _as_list(tensors):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from simulated_gpu import counts
+from simulated_gpu import counts, graphs
 from simulated_gpu.tensors import DeviceTensor, pin_memory
 
 NAME = "simulated GPU"
@@ -43,7 +43,12 @@ def install():
         "get_device_properties": lambda device=None: properties,
         "get_arch_list": lambda: ["sm_80", "sm_90"],
         "is_bf16_supported": lambda including_emulation=True: True,
-        "is_current_stream_capturing": lambda: False,
+        "is_current_stream_capturing": graphs.is_capturing,
+        "CUDAGraph": graphs.Graph,
+        "graph": graphs.capture,
+        "graph_pool_handle": object,
+        "Stream": object,
+        "stream": lambda stream: contextlib.nullcontext(),
         "synchronize": lambda device=None: counts.count_wait("synchronize"),
         "Event": _Event,
         "empty_cache": lambda: None,

@@ -4,6 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from simulated_gpu import graphs
 from simulated_gpu.counts import count_operation, count_plan, count_storage, count_wait, source_line
 from simulated_gpu.foreach import operation_count
 from simulated_gpu.strict import check_deterministic
@@ -107,7 +108,7 @@ def dispatch(operator, args, kwargs):
     if kwargs.get("pin_memory"):
         kwargs = kwargs | {"pin_memory": False}
     if not reads_device and not gives_device:
-        return operator(*args, **kwargs)
+        return graphs.compute(operator, args, kwargs)
 
     name = operator.overloadpacket.__name__
     if name in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
@@ -132,7 +133,7 @@ def dispatch(operator, args, kwargs):
 
     host_kwargs = unwrap(kwargs) if target is None else unwrap(kwargs) | {"device": "cpu"}
     with torch._C._DisableAutocast():
-        result = operator(*_without_half_to_float(name, unwrap(args)), **host_kwargs)
+        result = graphs.compute(operator, _without_half_to_float(name, unwrap(args)), host_kwargs)
     if not gives_device:
         return result
     if changes_only_shape:
@@ -206,6 +207,8 @@ def _cause_in_copy(source, is_non_blocking):
     """Return why a copy between the host and the device would wait, or None."""
     if not is_non_blocking:
         return "blocking copy"
+    if graphs.is_capturing():
+        return "copy from or to the host"
     if not on_device(source) and not _is_pinned(source):
         return "copy from pageable memory"
     return None

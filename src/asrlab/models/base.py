@@ -174,6 +174,14 @@ class AsrModel(nn.Module):
         """
         raise NotImplementedError
 
+    def encodes_in_graphs(self) -> bool:
+        """Return whether `training.cuda_graphs` applies to `encode`.
+
+        For that, `encode` must launch the same kernels for all batches of one shape. It may not
+        wait for the device, copy from the host, or draw random numbers on the host.
+        """
+        return False
+
     def read_stream(self, frames: Tensor) -> Encoded:
         """Wrap a stream's frames (1, time, width). A family with layers after them overrides it."""
         return Encoded(frames, full_length(frames, frames.device))

@@ -88,12 +88,19 @@ class TrainingConfig(Settings):
     )
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
     compile: bool = option(False, "compile each block of the model with torch.compile")
+    cuda_graphs: bool = option(False, "on a GPU, replay the encoder's kernels from CUDA graphs")
     strict: bool = option(False, "deterministic kernels: slower, but a GPU run repeats exactly")
     freeze: list[str] = option([], "parts that do not learn, as `asrlab summary` names them")
     frame_weight: float = option(
         0.0, "weight of a loss on each frame's phone state; needs align; 0: none", ge=0
     )
     ctc_crf: CtcCrfConfig = option(CtcCrfConfig(), "Sequence training with CTC-CRF")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cuda_graphs and self.recompute:
+            raise ValueError("cuda_graphs and recompute rule each other out; set one to false")
+        return self
 
 
 class SelectionConfig(Settings):

@@ -1,4 +1,4 @@
-"""Setting a model up for training: precision, frozen parts, recomputing and compiling."""
+"""Setting a model up for training: precision, frozen parts, recomputing, compiling and graphs."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +9,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from asrlab.core.errors import AsrlabError, nearest
+from asrlab.models.base import AsrModel
 from asrlab.training.config import Precision, TrainingConfig
+from asrlab.training.cuda_graphs import GraphedEncode
 from asrlab.training.determinism import use_strict_algorithms
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -27,8 +29,8 @@ def choose_precision(name: Precision, device: torch.device) -> str:
     return "fp16"
 
 
-def set_up_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
-    """Apply `strict`, `freeze`, `compile` and `recompute` to the model, in place.
+def set_up_model(model: AsrModel, config: TrainingConfig) -> list[nn.Module]:
+    """Apply `strict`, `freeze`, `compile`, `recompute` and `cuda_graphs` to the model, in place.
 
     Returns the batch norms of the frozen parts. The caller must keep those in evaluation mode, so
     that their statistics do not move either.
@@ -47,6 +49,8 @@ def set_up_model(model: nn.Module, config: TrainingConfig) -> list[nn.Module]:
     if config.recompute:
         for block in blocks:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    if config.cuda_graphs and model.device.type == "cuda" and model.encodes_in_graphs():
+        model.encode = GraphedEncode(model)  # type: ignore[method-assign]
     layers = [layer for part in frozen for layer in part.modules()]
     return [layer for layer in layers if isinstance(layer, nn.BatchNorm1d)]
 

@@ -52,6 +52,9 @@ class Model(CtcModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
+    def encodes_in_graphs(self) -> bool:
+        return True
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode whole clips, in pieces if `stream_frames` is set. `chunk` is unused."""
         if self.config.stream_frames:

@@ -85,6 +85,10 @@ class Model(CtcModel):
     def frame_centres(self) -> slice:
         return slice(0, None, self.config.stride)
 
+    def encodes_in_graphs(self) -> bool:
+        """The other cells are cuDNN's, which launches a whole layer at once."""
+        return self.config.cell in ("rnn", "gru")
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode `features` (batch, time, bins). There is no attention, so `chunk` is unused."""
         lengths = self.output_lengths(lengths)

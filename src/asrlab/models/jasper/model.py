@@ -110,6 +110,9 @@ class Model(CtcModel):
     def frame_centres(self) -> slice:
         return slice(0, None, self.config.stride)
 
+    def encodes_in_graphs(self) -> bool:
+        return True
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode `features` (batch, time, bins). There is no attention, so `chunk` is unused."""
         lengths = self.output_lengths(lengths)

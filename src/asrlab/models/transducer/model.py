@@ -50,6 +50,9 @@ class Model(CtcModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
+    def encodes_in_graphs(self) -> bool:
+        return True
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode whole clips. Without a `chunk`, attention has the chunks it was trained with."""
         if chunk is None:

@@ -60,6 +60,9 @@ class Model(CtcModel):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.encoder.output_lengths(lengths)
 
+    def encodes_in_graphs(self) -> bool:
+        return True
+
     def encode(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
         """Encode whole clips, with attention in chunks of `chunk` frames, or else unlimited."""
         span = chunk_span(chunk, self.config.left_chunks)
