@@ -129,6 +129,8 @@ class TimeConv(nn.Conv1d):
         else:
             size = self.left_context + 1 + self.right_context
             x = cache.windows(self, x, size, self.stride[0], self.left_context, self.right_context)
+        if x.is_cuda:
+            return self._convolve_as_row(x)
         # Seen as a channels-last image one pixel wide, `x` needs no copy and the kernel is faster.
         image = x.unsqueeze(2).permute(0, 3, 1, 2)
         image = F.conv2d(
@@ -140,6 +142,19 @@ class TimeConv(nn.Conv1d):
             groups=self.groups,
         )
         return image.permute(0, 2, 3, 1).squeeze(2)
+
+    def _convolve_as_row(self, x: Tensor) -> Tensor:
+        """Convolve padded `x` as an image one pixel high, for which cuDNN has faster kernels."""
+        image = x.unsqueeze(1).permute(0, 3, 1, 2)
+        image = F.conv2d(
+            image,
+            self.weight.unsqueeze(2),
+            self.bias,
+            stride=(1, self.stride[0]),
+            dilation=(1, self.dilation[0]),
+            groups=self.groups,
+        )
+        return image.permute(0, 2, 3, 1).squeeze(1)
 
 
 class Output(Linear):
