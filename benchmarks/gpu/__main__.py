@@ -27,7 +27,10 @@ PARTS = {
     "transducer_decoding": Part("gpu.decoding:transducer_figures"),
 }
 for recipe in _PUBLISHED:
-    PARTS.setdefault(recipe, Part("gpu.recipes:figures", (recipe,)))
+    PARTS.setdefault(recipe, Part("gpu.recipes:figures", (recipe,), seconds=120))
+PARTS["cuda_graphs"] = Part(
+    "gpu.recipes:variant_figures", ("librispeech_u2", "training.cuda_graphs=true")
+)
 PARTS["strict"] = Part(
     "gpu.recipes:variant_figures", ("librispeech_u2", "training.strict=true"), changes_process=True
 )

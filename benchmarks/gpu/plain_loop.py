@@ -2,7 +2,7 @@
 
 Both train a Conformer of the size of `librispeech_u2`'s under a CTC head, with AdamW, clipping and
 autocast, on the same features. Both have seen every shape before they are timed, so the plain loop
-pays nothing for the plans that cuDNN makes for new shapes.
+pays nothing for the plans that cuDNN makes for new shapes. Ours has `training.cuda_graphs`.
 """
 
 import random
@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from asrlab.models.base import build_model, count_parameters
 from asrlab.models.batch import Batch, pad_targets
 from asrlab.models.config import family_config
-from asrlab.training.config import OptimizerConfig
+from asrlab.training.config import OptimizerConfig, TrainingConfig
 from asrlab.training.distributed import DistributedContext
 from asrlab.training.loader import MicroBatches
 from asrlab.training.settings import TrainingSettings
@@ -87,7 +87,7 @@ def figures() -> Iterator[Figure]:
     our_seconds, plain_seconds = median_seconds([ours, plain], rounds=5)
     audio_seconds = sum(int(batch.lengths.sum()) for batch in batches) / _FRAMES_PER_SECOND
     for name, seconds, size in (
-        ("our step, Conformer-CTC", our_seconds, our_size),
+        ("our step, Conformer-CTC with CUDA graphs", our_seconds, our_size),
         ("plain loop, torchaudio's Conformer", plain_seconds, plain_size),
     ):
         yield Figure(name, audio_seconds / seconds, "audio s/s", details={"parameters": size})
@@ -122,7 +122,8 @@ def _our_loop(batches: Sequence[Batch]) -> tuple[Work, int]:
     config = family_config("conformer_ctc", {"encoder": encoder})
     model = build_model("conformer_ctc", config, _MELS, {"text": _UNITS}).to(GPU)
     optimizer = OptimizerConfig(name="adamw", clip_norm=_CLIP_NORM)
-    settings = TrainingSettings(1, _LR, 1, optimizer=optimizer, precision="auto")
+    training = TrainingConfig(cuda_graphs=True)
+    settings = TrainingSettings(1, _LR, 1, optimizer=optimizer, training=training, precision="auto")
     train_step = TrainStep(model, settings, DistributedContext(GPU))
 
     def loop() -> None:

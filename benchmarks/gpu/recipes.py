@@ -88,7 +88,7 @@ def _measure(recipe: str, workload: Workload) -> dict[str, Any]:
     """Return what `asrlab bench` measures, with the batch size and the clips' durations."""
     clip_seconds = _clip_seconds(recipe)
     measured = measure_throughput(
-        workload, DistributedContext(GPU), sized(20, 1), clip_seconds, warm_up_steps=sized(15, 1)
+        workload, DistributedContext(GPU), sized(20, 1), clip_seconds, warm_up_steps=sized(30, 1)
     )
     batching = workload.settings.batching
     return measured | {"batch": f"{batching.size:g} {batching.unit}", "clip_seconds": clip_seconds}

@@ -1,6 +1,6 @@
 """Replaying a model's encoder, forward and backward, from CUDA graphs.
 
-The host needs about 10 microseconds to launch a kernel, and an encoder's training pass has
+The host needs tens of microseconds to launch a kernel, and an encoder's training pass has
 thousands. Unless the batch is large, a fast GPU runs them sooner than they come. A graph launches
 them all at once. It holds fixed shapes and addresses, so there is a pair of graphs for each shape
 of batch, and tensors are copied into and out of buffers that stay in place.
@@ -83,7 +83,7 @@ class _EncodeModule(nn.Module):
         self._encode = encode
 
     def forward(self, features: Tensor, lengths: Tensor) -> Encoded:
-        # Autocast must keep no cast weights, or the graph would go on using those of its first day.
+        # Autocast must keep no cast weights, or the graph would go on using these old ones.
         dtype = torch.get_autocast_dtype("cuda")
         with torch.autocast("cuda", dtype, torch.is_autocast_enabled("cuda"), cache_enabled=False):
             return self._encode(features, lengths)
