@@ -13,7 +13,8 @@ from asrlab.training.config import CtcCrfConfig
 from asrlab.training.distributed import DistributedContext
 from crf_oracle import random_ngram
 from simulated_gpu import counting
-from trainers import first_epoch, make_trainer
+from step_counts import count_a_step
+from trainers import make_trainer
 
 GPU = torch.device("cuda")
 
@@ -64,11 +65,7 @@ def test_a_step_with_both_losses_does_not_wait(tmp_path):
         training={"frame_weight": 0.1, "ctc_crf": CtcCrfConfig(enabled=True, order=2)},
     )
     run.model.ctc_crf = run._ctc_crf
-    steps = first_epoch(run)
-    run.train_step.step(next(steps), 1)
-    with counting() as counts:
-        values = run.train_step.step(next(steps), 1)
-    assert values["loss"].isfinite()
+    counts = count_a_step(run)
     assert not counts.waits
     assert counts.operations["backward_kernel"] == counts.operations["nll_loss_forward"] == 1
     assert counts.operations.total() <= 870

@@ -11,8 +11,8 @@ from asrlab.data.alignments import Alignment
 from asrlab.models.preparation import PreparationContext
 from asrlab.training.distributed import DistributedContext
 from forms import FORMS_WITH_SLOW_VARIANTS
-from simulated_gpu import counting
-from trainers import first_epoch, make_trainer
+from step_counts import count_a_step
+from trainers import make_trainer
 
 GPU = DistributedContext(torch.device("cuda"))
 AUGMENT = {"time_warp_frames": 5, "substitutions": 2}
@@ -40,16 +40,6 @@ MAX_OPERATIONS = {
     "u2-published": 1340,
     "u2-transformer": 850,
 }
-
-
-def count_a_step(run):
-    """Count a trainer's second step. The first checks the kernels and makes optimiser state."""
-    steps = first_epoch(run)
-    run.train_step.step(next(steps), 1)
-    with counting() as counts:
-        values = run.train_step.step(next(steps), 1)
-    assert values["loss"].isfinite()
-    return counts
 
 
 def gpu_trainer(folder, form, changes=None, **settings):

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from simulated_gpu import counting
+from step_counts import count_a_step
 from tiny_whisper import write_tiny_whisper
-from trainers import first_epoch
 from whisper_trainers import whisper_trainer
 
 
@@ -13,9 +12,5 @@ from whisper_trainers import whisper_trainer
 def test_a_step_never_waits(tmp_path, changes):
     checkpoint = write_tiny_whisper(tmp_path / "whisper", seconds=3)
     run = whisper_trainer(tmp_path, checkpoint, changes, 30, torch.device("cuda"), precision="bf16")
-    steps = first_epoch(run)
-    run.train_step.step(next(steps), 1)
-    with counting() as counts:
-        values = run.train_step.step(next(steps), 1)
-    assert values["loss"].isfinite()
+    counts = count_a_step(run)
     assert not counts.waits
