@@ -10,10 +10,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from asrlab.audio import headers
+from asrlab.audio import headers, ogg_pages
 from asrlab.audio.endings import HEADERLESS
-from asrlab.audio.files import ByteRanges, FileVersion, Flaw, Recording, cut_short
+from asrlab.audio.files import DAMAGED, ByteRanges, FileVersion, Flaw, Recording, cut_short
 from asrlab.core.errors import AsrlabError
+
+_OGG_CUT_SHORT = Flaw("is cut short: it ends within an Ogg page")
 
 
 @contextmanager
@@ -54,11 +56,27 @@ def needs_pyav() -> Iterator[None]:
 
 
 def _open(file: BinaryIO, version: FileVersion) -> Recording:
+    head = file.read(headers.HEAD_BYTES)
+    if not head.startswith(ogg_pages.SIGNATURE):
+        return _open_by_head(file, version, head)
+    faults = ogg_pages.find_faults(version)
+    if faults & {ogg_pages.Fault.HOLE, ogg_pages.Fault.OVERFULL}:
+        recording = _open_with_ffmpeg(version)
+    else:
+        recording = _open_by_head(file, version, head)
+    if ogg_pages.Fault.HOLE in faults:
+        recording.flaws.append(DAMAGED)
+    if ogg_pages.Fault.CUT in faults:
+        recording.flaws.append(_OGG_CUT_SHORT)
+    return recording
+
+
+def _open_by_head(file: BinaryIO, version: FileVersion, head: bytes) -> Recording:
+    """Open a file whose first bytes are `head`, with libsndfile if that reads all of it."""
     import soundfile
 
     from asrlab.audio.libsndfile import LibsndfileRecording
 
-    head = file.read(headers.HEAD_BYTES)
     if not headers.SIGNATURE.match(head):
         demuxer = HEADERLESS.get(Path(version.path).suffix.lower())
         if demuxer:

@@ -15,10 +15,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from asrlab.audio.ffmpeg_decoding import DAMAGED, Mark, TrackDecoder, packet_key
+from asrlab.audio.ffmpeg_decoding import Mark, TrackDecoder, packet_key
 from asrlab.audio.ffmpeg_track import Track
 from asrlab.audio.files import (
     BLOCK_SAMPLES,
+    DAMAGED,
     NEGLIGIBLE_SECONDS,
     ByteRanges,
     FileVersion,
@@ -119,7 +120,7 @@ class FfmpegRecording:
                 break
         else:
             self._check_end(decoder)
-        if start <= decoder.last_damage < decoder.clock.position:
+        if start <= decoder.last_damage < decoder.clock.position and DAMAGED not in self.flaws:
             self.flaws.append(DAMAGED)
 
     def _check_end(self, decoder: TrackDecoder) -> None:

@@ -16,7 +16,7 @@ import av
 import numpy as np
 
 from asrlab.audio.ffmpeg_track import Track
-from asrlab.audio.files import BLOCK_SAMPLES, Flaw, Frames, scale_pcm
+from asrlab.audio.files import BLOCK_SAMPLES, Frames, scale_pcm
 from asrlab.core.errors import AsrlabError
 
 _RUN_SECONDS = 10
@@ -26,8 +26,6 @@ _MAX_WARM_UP_PACKETS = 512
 _MIN_GAP_SECONDS = 0.2  # a smaller lead of the time stamps is jitter, or an encoder's delay
 _MAX_SILENCE_SECONDS = 3600  # that the gaps of one track are filled with
 _MAX_FRAMES_AT_OTHER_RATE = 8  # in a row; fewer are taken for damage
-
-DAMAGED = Flaw("is damaged in places, which are passed over", loses_speech=True)
 
 PacketKey = tuple[int | None, int | None, int]  # its time stamp, byte offset and size
 

@@ -23,6 +23,9 @@ class Flaw(NamedTuple):
     loses_speech: bool = False  # a transcript may then have words that the samples lack
 
 
+DAMAGED = Flaw("is damaged in places, which are passed over", loses_speech=True)
+
+
 def cut_short(declared: float, seconds: float, loses_speech: bool = False) -> Flaw:
     """Return the flaw of a recording of `seconds` whose header has `declared` more."""
     text = f"is cut short: its header says {declared:.1f} s, but it has {seconds:.1f} s"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrlab.audio.containers import needs_pyav
-from asrlab.audio.files import Flaw, scale_pcm
+from asrlab.audio.files import DAMAGED, Flaw, scale_pcm
 from asrlab.audio.headers import HEAD_BYTES, SIGNATURE
 from asrlab.audio.levels import Mixer
 from asrlab.audio.loading import CHANNELS_CANCEL, Samples, from_array, read_blocks
@@ -143,7 +143,7 @@ def _read_pcm(source: _Rewound, channels: int) -> Iterator[Samples]:
 def _decode_live(source: _Rewound) -> Iterator[tuple[Samples, int]]:
     """Yield mono samples as they arrive, each block with the sample rate."""
     with needs_pyav():
-        from asrlab.audio.ffmpeg_decoding import DAMAGED, TrackDecoder
+        from asrlab.audio.ffmpeg_decoding import TrackDecoder
         from asrlab.audio.ffmpeg_track import Track
     track = Track(source, None, _LIVE_OPTIONS)
     yield np.zeros(0, np.float32), track.rate
