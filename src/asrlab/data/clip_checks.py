@@ -39,7 +39,7 @@ def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECOND
 
     The duration comes from the samples, since a file's header can be wrong.
     """
-    path = root / clip.audio_filepath
+    path = clip.audio_path(root)
     is_segment = clip.offset is not None
     seconds_to_decode: float = max_seconds + 1  # enough to show that a clip is too long
     if is_segment:

@@ -30,7 +30,7 @@ def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:
     Raises an `AsrlabError` that names the clip if its audio is not what the manifest recorded.
     A clip without a digest is not checked.
     """
-    path = root / clip.audio_filepath
+    path = clip.audio_path(root)
     samples, file_rate = decode_audio(path, *clip.extent)
     if clip.audio_digest and audio_digest(samples, file_rate) != clip.audio_digest:
         samples, file_rate = _find_recorded_samples(path, clip)
@@ -43,7 +43,7 @@ def load_training_clip(root: Path, clip: Utterance, rate: int) -> Samples:
     Loading that decoder takes about a second, which pays off for clips that are read many times.
     Its samples count only if they match the clip's digest.
     """
-    path = root / clip.audio_filepath
+    path = clip.audio_path(root)
     if clip.audio_digest and clip.offset is None and path.suffix.lower() == ".flac":
         from asrlab.audio.flac import decode_flac
 

@@ -13,6 +13,9 @@ MAX_CLIP_SECONDS = 300  # a clip is encoded whole, and attention grows with its 
 
 SPLITS = ("train", "dev", "test")
 
+# In the project, which is a stage's working folder: a link to each corpus of the param `mix`.
+MIX_LINKS = Path(".asrlab/mix")
+
 _SECONDS_PER_HOUR = 3600
 
 
@@ -35,6 +38,14 @@ class Utterance:
     offset: float | None = None  # seconds into the file; None: the clip is the whole file
     channel: int | None = None  # counted from 0; None: the mean of all channels
     written: str | None = None  # `text` with the corpus's case and punctuation, if it has any
+    corpus: str | None = None  # its entry of the param `mix`, such as mix1; None: the main corpus
+    model_labelled: bool | None = None  # True: a model wrote `text`
+
+    def audio_path(self, root: Path) -> Path:
+        """Return where the clip's audio is. `root` is the main corpus's folder."""
+        if self.corpus:
+            root = MIX_LINKS / self.corpus
+        return root / self.audio_filepath
 
     @property
     def extent(self) -> tuple[float, float | None, int | None]:
