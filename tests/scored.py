@@ -32,13 +32,13 @@ def score_run(folder, dev, test=None, **params):
     return folder / "results"
 
 
-def report_run(folder, rejected=(), epochs=3, curves=None, **settings):
+def report_run(folder, rejected=(), epochs=3, curves=None, summary=None, **settings):
     """The page, for a folder that `score_run` has filled. Any audio is its `clip.wav`."""
     with chdir(folder):
         write_manifest(paths.manifest("train"), [clip("t", "a b b")])
         write_arpa(paths.LM, estimate([["a", "b", "c"]], LmConfig()))
         write_rejected(paths.REJECTED, rejected)
-        write_json(paths.TRAINING_SUMMARY, {"model": "u2", "dropped": []})
+        write_json(paths.TRAINING_SUMMARY, {"model": "u2", "dropped": [], **(summary or {})})
         rows = (f"{epoch},{epoch % 7}.5,{epoch % 5 or ''}\n" for epoch in range(1, epochs + 1))
         write_text(paths.CURVES, curves or "epoch,train_loss,dev_wer\n" + "".join(rows))
         report.run(_job({"report": settings}))

@@ -82,6 +82,16 @@ def test_the_figures_are_jiwers_and_the_folder_has_a_report(asrlab, listed, by_h
     assert "<noise>" not in page
 
 
+def test_check_with_a_model_ranks_the_wrong_texts_first(asrlab, listed, by_heart):
+    first, second, *_ = asrlab(f"check corpus/list.csv --model {by_heart} --json")["suspects"]
+    assert (first["id"], first["audio_filepath"], first["heard"]) == ("c0", "c0.wav", "go left")
+    assert (second["id"], second["text"], second["heard"]) == ("c1", "=stop it", "stop")
+    assert first["score"] > second["score"] > 0
+    assert "heard: go left" in asrlab(f"check corpus/list.csv --model {by_heart}")
+    assert "suspects" not in asrlab("check corpus/list.csv --json")
+    assert "for --model" in asrlab("check corpus/list.csv --decoder greedy", status=2)
+
+
 def test_a_set_is_a_subset_or_what_the_pipeline_holds_out(asrlab, listed, by_heart):
     assert asrlab(f"evaluate {by_heart} corpus --set test --json")["utterances"] == 3
     held_out = asrlab("check corpus --json")["sets"]["dev"]["utterances"]

@@ -7,6 +7,7 @@ from asrlab.core.errors import first_few
 
 _RARE_CHARACTERS_SHOWN = 30
 _RULE_REJECTIONS_SHOWN = 10
+_SUSPECTS_SHOWN = 20
 
 
 def format_report(report: Mapping[str, Any]) -> Iterator[str]:
@@ -28,6 +29,8 @@ def format_report(report: Mapping[str, Any]) -> Iterator[str]:
     yield from _format_clips("faulty, and left out", faulty)
     yield from _format_clips("left out by a rule", left_out_by_rule, _RULE_REJECTIONS_SHOWN)
     yield from _format_clips("doubtful, but scored", report["doubtful"])
+    if "suspects" in report:
+        yield from _format_suspects(report["suspects"])
 
     yield from report["advice"]
     if report["problem"]:
@@ -57,6 +60,18 @@ def _format_clips(
         split = f" ({clip['split']})" if clip["split"] else ""
         yield _escape_unprintable(f"  {clip['id']}{split}: {clip['reason']}")
     if len(shown) < len(clips):
+        yield "  --json lists the rest"
+
+
+def _format_suspects(suspects: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Yield the first suspects, each with its transcript and what the model heard."""
+    yield f"not as the model heard them, likeliest wrong first: {len(suspects):,}"
+    for suspect in suspects[:_SUSPECTS_SHOWN]:
+        place = f"{suspect['id']} ({suspect['audio_filepath']})"
+        yield _escape_unprintable(f"  {place}: score {suspect['score']:g}")
+        yield _escape_unprintable(f"    text:  {suspect['text']}")
+        yield _escape_unprintable(f"    heard: {suspect['heard']}")
+    if len(suspects) > _SUSPECTS_SHOWN:
         yield "  --json lists the rest"
 
 

@@ -6,8 +6,17 @@ from typing import Annotated
 
 import typer
 
-from asrlab.cli.arguments import CorpusKind, CorpusPath, Encoding, Json, RecipeArguments
-from asrlab.core.errors import first_few
+from asrlab.cli.arguments import (
+    CorpusKind,
+    CorpusPath,
+    Decoder,
+    Device,
+    Encoding,
+    Json,
+    Language,
+    RecipeArguments,
+)
+from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.progress import progress
 
 
@@ -105,13 +114,27 @@ def check(
     as_json: Json = False,
     corpus: CorpusKind = None,
     encoding: Encoding = None,
+    model: Annotated[
+        str | None, typer.Option(help="Transcribe with it, and rank the transcripts that differ.")
+    ] = None,
+    decoder: Decoder = None,
+    language: Language = None,
+    device: Device = "auto",
 ) -> None:
     """Read a corpus as the pipeline would, and report what it holds and what is wrong with it."""
     from asrlab.cli.check_report import format_report
     from asrlab.project.check import check_corpus
 
+    engine = None
+    if model:
+        from asrlab.runtime.recognizer import load_engine
+
+        with progress("loading the model", None):
+            engine = load_engine(model, device, decoder, language=language)
+    elif decoder or language:
+        raise AsrlabError("--decoder and --language are for --model")
     with progress("reading the corpus", None):
-        report = check_corpus(path, corpus, encoding)
+        report = check_corpus(path, corpus, encoding, engine)
     if as_json:
         print(json.dumps(report, indent=2))
     else:

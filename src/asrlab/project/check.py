@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,19 +17,32 @@ from asrlab.stages.params import Params, parse_entry
 from asrlab.stages.starting_point import untrained_model
 from asrlab.stages.vocab import NO_TRAINING_CLIPS, text_vocabulary
 
+if TYPE_CHECKING:
+    from asrlab.runtime.engine import Engine
+
 _RARE_BELOW = 5  # occurrences of a character in the training text
 _DURATION_PERCENTILES = {"least": 0, "median": 50, "p99": 99, "most": 100}
 
 
-def check_corpus(path: Path, name: str | None, encoding: str | None = None) -> dict[str, Any]:
+def check_corpus(
+    path: Path, name: str | None, encoding: str | None = None, engine: "Engine | None" = None
+) -> dict[str, Any]:
     """Import the corpus at `path` without writing anything, and return the report as JSON values.
 
     `name` is its kind, such as `an4`; with None that is told from its files. The params are those
-    of the project in the working folder, or else the defaults.
+    of the project in the working folder, or else the defaults. With an `engine`, the report also
+    has `suspects`, from all sets.
     """
     corpus = open_corpus(path, name, encoding)
     assembly = corpus.assemble(corpus.read(), corpus.params.text)
-    return {"corpus": corpus.kind, **_describe_corpus(assembly, corpus.params, corpus.find_file)}
+    report = {"corpus": corpus.kind, **_describe_corpus(assembly, corpus.params, corpus.find_file)}
+    if engine:
+        from asrlab.project.suspects import find_suspects
+
+        clips = [clip for members in assembly.sets.values() for clip in members]
+        suspects = find_suspects(engine, corpus.root, clips, corpus.params.text)
+        report["suspects"] = [suspect._asdict() for suspect in suspects]
+    return report
 
 
 def _describe_corpus(

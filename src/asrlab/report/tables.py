@@ -23,6 +23,7 @@ from asrlab.text.vocab import SPACE
 
 _COUNT_COLUMNS = ("utterances", "words", "substitutions", "deletions", "insertions", "resampled")
 _WORST_COLUMNS = ("id", "speaker", "duration", "words", "word_errors", "reference", "hypothesis")
+_SUSPECT_COLUMNS = ("id", "audio_filepath", "score", "text", "heard")
 _CORPUS_COLUMNS = (
     *("set", "utterances", "hours", "longest_seconds", "speakers"),
     *("words", "distinct_words", "words_not_in_train", "left_out", "words_not_in_lm"),
@@ -38,11 +39,13 @@ def gather_tables(files: RunFiles) -> dict[str, Table]:
     training_summary = read_json(files.training_summary)
     rejected_on_import = [clip for _, clip in read_jsonl(files.rejected)]
     left_out = rejected_on_import + training_summary.pop("dropped")
+    suspects = training_summary.pop("suspects", [])
     return {
         "error_rates": error_rate_table(scores),
         "curves": _read_curves(files.curves),
         "training": key_value_table(training_summary),
         **error_tables(files.analysed_outcomes),
+        "suspects": _suspect_table(suspects),
         "corpus": _corpus_sizes(files, list(scores), left_out),
         "rejects": left_out_table(left_out),
         "params": key_value_table(files.params),
@@ -130,6 +133,12 @@ def _worst_utterances(outcomes: Sequence[Outcome]) -> Table:
     worst = breakdown.worst_first(outcomes)
     rows = [[getattr(outcome, column) for column in _WORST_COLUMNS] for outcome in worst]
     return Table(_WORST_COLUMNS, rows)
+
+
+def _suspect_table(suspects: Sequence[Mapping[str, Any]]) -> Table:
+    """Return the training clips that the model fits worst, in their order."""
+    rows = [[suspect[column] for column in _SUSPECT_COLUMNS] for suspect in suspects]
+    return Table(_SUSPECT_COLUMNS, rows)
 
 
 def left_out_table(clips: Sequence[Mapping[str, Any]]) -> Table:

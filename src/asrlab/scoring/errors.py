@@ -53,7 +53,7 @@ class UtteranceErrors(NamedTuple):
 
 def align_words(reference: str, hypothesis: str) -> Alignment:
     """Align the words of two texts with the fewest edits. Each Han character is a word."""
-    return _align(split_words(reference), split_words(hypothesis))
+    return align_units(split_words(reference), split_words(hypothesis))
 
 
 def _align_characters(reference: str, hypothesis: str) -> Alignment:
@@ -62,10 +62,10 @@ def _align_characters(reference: str, hypothesis: str) -> Alignment:
     def characters(text: str) -> str:
         return join_words(text.replace(UNKNOWN, UNKNOWN_CHARACTER).split())
 
-    return _align(characters(reference), characters(hypothesis))
+    return align_units(characters(reference), characters(hypothesis))
 
 
-def _align(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignment:
+def align_units(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignment:
     """Return a Levenshtein alignment. Equal sequences, which are common, skip the search."""
     if reference == hypothesis:
         return list(zip(reference, hypothesis, strict=True))

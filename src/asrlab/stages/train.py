@@ -8,7 +8,6 @@ from asrlab.core.errors import blame
 from asrlab.core.files import atomic, digest_value, link_or_copy, remove, write_json, write_text
 from asrlab.core.progress import progress
 from asrlab.data.augmentation import files_behind
-from asrlab.data.manifest import Rejected
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
@@ -17,6 +16,7 @@ from asrlab.training.config import TrainingConfig
 if TYPE_CHECKING:
     from asrlab.runtime.bundle import BundleConfig
     from asrlab.training.checkpoint import Checkpoints
+    from asrlab.training.datasets import LoadedData
     from asrlab.training.loop import Trainer
 
 _KEY_CHARACTERS = 8  # of the job's digest, in the name of a TensorBoard run
@@ -93,7 +93,7 @@ def run(job: Job) -> None:
     trainer.run(_tensorboard_dir(job))
     if distributed.is_rank_zero:
         with progress("writing the model", None):
-            _write_results(trainer, description, facts, loaded.dropped)
+            _write_results(trainer, description, facts, loaded)
 
 
 def _tensorboard_dir(job: Job) -> Path:
@@ -129,20 +129,22 @@ def _prepare_checkpoint_dir(checkpoints: "Checkpoints", description: "BundleConf
 
 
 def _write_results(
-    trainer: "Trainer", description: "BundleConfig", facts: dict[str, Any], dropped: list[Rejected]
+    trainer: "Trainer", description: "BundleConfig", facts: dict[str, Any], loaded: "LoadedData"
 ) -> None:
     """Write the chosen weights, the curves, the summary and the model's description."""
     from asrlab.nn.weights import write_weights
     from asrlab.runtime.bundle import DECODING_KEYS
     from asrlab.training import summary
     from asrlab.training.checkpoint import FAMILY_CACHE
+    from asrlab.training.suspects import describe_suspects
 
     weights, chosen_steps = trainer.chosen_weights()
-    remove(trainer.checkpoints.folder / FAMILY_CACHE)
     summary.log_outcome(trainer, chosen_steps)
     write_weights(paths.WEIGHTS, weights, trainer.checkpoints.fetched)
     write_text(paths.CURVES, summary.format_curves(trainer.state.curves))
-    outcome = summary.describe_outcome(trainer, dropped, chosen_steps)
-    write_json(paths.TRAINING_SUMMARY, facts | outcome)
+    outcome = summary.describe_outcome(trainer, loaded.dropped, chosen_steps)
+    fit = describe_suspects(trainer, weights, loaded.kept)
+    remove(trainer.checkpoints.folder / FAMILY_CACHE)
+    write_json(paths.TRAINING_SUMMARY, facts | outcome | fit)
     stored = description.model_dump(exclude=DECODING_KEYS) | {"lineage": trainer.state.lineage}
     write_json(paths.MODEL_CONFIG, stored)

@@ -54,14 +54,7 @@ def validate(
     model.eval()
     window_seconds = model.config.window_seconds()
     groups = distributed.share(list(_dev_batches(dev, window_seconds, settings, distributed.size)))
-    requests = ([([example.utterance], 0) for example in group] for group in groups)
-    results = []
-    with progress("validating", len(groups)) as report:
-        for group, audio in zip(groups, reader.read(requests, distributed.device), strict=True):
-            batch = preparer.evaluation_batch(group, *audio)
-            results.append(_evaluate_batch(model, batch, group, preparer.context))
-            report(len(results))
-    results = distributed.collect(results)
+    results = distributed.collect(_evaluate_groups(model, preparer, groups, reader, "validating"))
 
     loss = sum(result.loss for result in results) / len(dev)
     tokens = sum(result.tokens for result in results)
@@ -74,6 +67,44 @@ def validate(
     for head in other_heads:
         figures |= _error_rates(head, results)
     return figures
+
+
+@torch.no_grad()
+def transcribe_clips(
+    model: AsrModel,
+    preparer: BatchPreparer,
+    clips: Sequence[Example],
+    reader: AudioReader,
+    settings: TrainingSettings,
+    world_size: int,
+) -> Iterator[tuple[Example, tuple[str, str]]]:
+    """Yield each clip with its reference and its greedy hypothesis, in no fixed order.
+
+    One rank does this alone, in batches that fit its share of a step among `world_size` ranks.
+    """
+    model.eval()
+    groups = list(_dev_batches(clips, model.config.window_seconds(), settings, world_size))
+    results = _evaluate_groups(model, preparer, groups, reader, "hearing the training clips")
+    for group, result in zip(groups, results, strict=True):
+        yield from zip(group, result.pairs[TEXT_HEAD], strict=True)
+
+
+def _evaluate_groups(
+    model: AsrModel,
+    preparer: BatchPreparer,
+    groups: Sequence[Sequence[Example]],
+    reader: AudioReader,
+    title: str,
+) -> list[_BatchResult]:
+    """Evaluate each group of clips as a batch. `title` is for the progress display."""
+    requests = ([([example.utterance], 0) for example in group] for group in groups)
+    results = []
+    with progress(title, len(groups)) as report:
+        for group, audio in zip(groups, reader.read(requests, model.device), strict=True):
+            batch = preparer.evaluation_batch(group, *audio)
+            results.append(_evaluate_batch(model, batch, group, preparer.context))
+            report(len(results))
+    return results
 
 
 def _heads(model: AsrModel, tokenizer: Tokenizer) -> tuple[Head, ...]:
