@@ -277,7 +277,7 @@ corpora:
   commonvoice:
     all_validated: false      # train on validated.tsv, less the speakers and texts of dev and test
   custom:
-    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside
+    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside, shards
     lists: {}                 # list file of each subset, as {train: a.csv}; empty: search for lists
     encoding: utf-8           # of text files without a byte-order mark, such as windows-1252
     tiers: []                 # TextGrid or ELAN tiers that hold speech; empty: go by their names

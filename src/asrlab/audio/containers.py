@@ -13,6 +13,7 @@ from typing import BinaryIO
 from asrlab.audio import headers, ogg_pages
 from asrlab.audio.endings import HEADERLESS
 from asrlab.audio.files import DAMAGED, ByteRanges, FileVersion, Flaw, Recording, cut_short
+from asrlab.audio.shards import locate, open_file, read_member
 from asrlab.core.errors import AsrlabError
 
 _OGG_CUT_SHORT = Flaw("is cut short: it ends within an Ogg page")
@@ -20,17 +21,14 @@ _OGG_CUT_SHORT = Flaw("is cut short: it ends within an Ogg page")
 
 @contextmanager
 def open_audio(path: Path) -> Iterator[Recording]:
-    """Open an audio file. Any failure to read it becomes an `AsrlabError` that names it."""
+    """Open an audio file, or one in a shard. Any failure is an `AsrlabError` that names it."""
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise AsrlabError(
-                "is a folder" if path.is_dir() else "is a pipe or a device, not a file"
-            )
-        if not status.st_size:
+        # While `member` lives, the decoders share its bytes.
+        member = read_member(path) if locate(path) else None
+        version = member.version if member else _regular_file_version(path)
+        if not version.size:
             raise AsrlabError("the file is empty")
-        version = FileVersion.of(path, status)
-        with open(path, "rb", buffering=0) as file, closing(_open(file, version)) as recording:
+        with open_file(path) as file, closing(_open(file, version)) as recording:
             yield recording
     except AsrlabError as error:
         raise AsrlabError(f"{path}: {error}") from None
@@ -42,6 +40,13 @@ def open_audio(path: Path) -> Iterator[Recording]:
         if path.exists():
             raise
         raise AsrlabError(f"{path}: is not a valid name for a file") from None
+
+
+def _regular_file_version(path: Path) -> FileVersion:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise AsrlabError("is a folder" if path.is_dir() else "is a pipe or a device, not a file")
+    return FileVersion.of(path, status)
 
 
 @contextmanager

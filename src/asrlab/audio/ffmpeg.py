@@ -27,6 +27,7 @@ from asrlab.audio.files import (
     Frames,
     cut_short,
 )
+from asrlab.audio.shards import open_file
 from asrlab.core.errors import AsrlabError
 
 _FILES_WITH_MARKS = 1 << 14  # an hour of audio has 360 marks, in about 150 KB
@@ -95,7 +96,7 @@ class FfmpegRecording:
         _close_idle_files(keep=_MAX_IDLE_FILES)
 
     def _open_file(self) -> _OpenFile:
-        file = open(self._version.path, "rb", buffering=0)  # noqa: SIM115  `close` closes it
+        file = open_file(self._version.path)
         try:
             content = ByteRanges(file, range(self._version.size))
             return _OpenFile(file, Track(content, self._demuxer))

@@ -4,13 +4,13 @@ libsndfile believes a header's length without a word. These checks find the file
 wrong, at the cost of a few small reads.
 """
 
-import mmap
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import BinaryIO, Literal, NamedTuple
 
 from asrlab.audio.files import FileVersion
+from asrlab.audio.shards import map_file, open_file
 
 HEAD_BYTES = 4096  # that the checks expect of a file's start
 
@@ -127,10 +127,7 @@ def find_wav_streams(file: BinaryIO, head: bytes, size: int) -> list[range]:
 @lru_cache(_FILES_REMEMBERED)
 def find_flac_streams(version: FileVersion) -> Sequence[range]:
     """Return the bytes of each FLAC stream in a file. Files joined with `cat` have several."""
-    with (
-        open(version.path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
+    with open_file(version.path) as file, map_file(file) as content:
         edges = [match.start() for match in _FLAC_START.finditer(content)]
     return list(map(range, edges, [*edges[1:], version.size]))
 

@@ -7,7 +7,7 @@ is read as several parts. FFmpeg would read on, but it keeps each part's encoder
 shifts all later times.
 """
 
-import mmap
+import io
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +26,7 @@ from asrlab.audio.files import (
     cut_short,
     scale_pcm,
 )
+from asrlab.audio.shards import map_file
 from asrlab.core.errors import AsrlabError
 
 _MP3_START = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]")
@@ -155,7 +156,7 @@ class LibsndfileRecording:
             self.flaws.append(cut_short(declared, seconds, loses_speech=kind == "FLAC"))
 
     def _states_mp3_length(self) -> bool:
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        with map_file(self._file) as content:
             return bool(_MP3_INFO_FRAME.search(content))
 
     def _read_late_clip(self, start: int, count: int) -> Frames | None:
@@ -188,7 +189,8 @@ class LibsndfileRecording:
         """Yield a `SoundFile` for each part. Read a part to its end before asking for the next."""
         self._file.seek(0)
         # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
-        with _Part(self._file.fileno(), closefd=False) as part:
+        source = self._file if isinstance(self._file, io.BytesIO) else self._file.fileno()
+        with _Part(source, closefd=False) as part:
             yield part
             kind = part.format
         if kind == "FLAC":
@@ -204,7 +206,7 @@ class LibsndfileRecording:
 
         `kind` is "OGG" or "MP3". An MP3 part starts where reading stopped, or after a tag there.
         """
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        with map_file(self._file) as content:
             if kind == "OGG":
                 return content.find(_OGG_START, previous + _MIN_OGG_BYTES)
             stop = max(self._file.tell(), previous + 1)

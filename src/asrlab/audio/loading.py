@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from asrlab.audio.containers import open_audio
 from asrlab.audio.files import MAX_CHANNELS, FileVersion, Flaw, scale_pcm
 from asrlab.audio.levels import Mixer, average_channels, integer_bits, peak
+from asrlab.audio.shards import version_of
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 
@@ -127,7 +128,7 @@ def read_blocks(
             if not math.isfinite(level):
                 raise AsrlabError("has NaN or infinite samples")
             if level >= 1 and recording.has_free_scale:
-                bits = _integer_bits_of(FileVersion.of(path, path.stat()))
+                bits = _integer_bits_of(version_of(path))
             yield (samples / np.float32(2 ** (bits - 1)) if bits else samples), rate
         if samples is None:
             raise AsrlabError(f"ends before the clip starts, at {offset:g} s")

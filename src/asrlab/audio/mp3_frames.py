@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from asrlab.audio.files import ByteRanges, FileVersion
+from asrlab.audio.shards import open_file
 from asrlab.core.errors import AsrlabError
 
 MIN_SECONDS = 120  # an earlier clip is found quickly enough
@@ -65,7 +66,7 @@ def _read_frames(version: FileVersion) -> Iterator[tuple[Any, int]]:
         from asrlab.audio.ffmpeg_track import Track
     except ImportError:
         return
-    with open(version.path, "rb", buffering=0) as file:
+    with open_file(version.path) as file:
         try:
             track = Track(ByteRanges(file, range(version.size)), "mp3")
         except AsrlabError:

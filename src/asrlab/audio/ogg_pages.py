@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from asrlab.audio.files import FileVersion
+from asrlab.audio.shards import map_file, open_file
 
 SIGNATURE = b"OggS"
 
@@ -76,14 +77,11 @@ class _Stream:
 @lru_cache(_FILES_REMEMBERED)
 def find_faults(version: FileVersion) -> frozenset[Fault]:
     """Return the faults of an Ogg file, as far as its first hole."""
-    with (
-        open(version.path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
+    with open_file(version.path) as file, map_file(file) as content:
         return frozenset(_walk_pages(content))
 
 
-def _walk_pages(content: mmap.mmap) -> set[Fault]:
+def _walk_pages(content: bytes | mmap.mmap) -> set[Fault]:
     faults = set()
     streams: dict[int, _Stream] = {}
     offset = 0
@@ -108,7 +106,7 @@ def _walk_pages(content: mmap.mmap) -> set[Fault]:
     return faults
 
 
-def _read_page(content: mmap.mmap, offset: int) -> _Page | None:
+def _read_page(content: bytes | mmap.mmap, offset: int) -> _Page | None:
     """Return the page at a byte offset, or None if no whole, undamaged page starts there."""
     table_start = offset + _HEADER.size
     if table_start > len(content):

@@ -32,7 +32,9 @@ _BYTES_AT_ANY_RATIO = 1 << 24
 MAX_LINE_CHARACTERS = 1_000_000
 
 
-def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
+def read_text(
+    path: Path, encoding: str | None = None, limit: int | None = None, content: bytes | None = None
+) -> str:
     """Read a text file, which may be gzipped, with every line ending turned into `\\n`.
 
     Args:
@@ -40,10 +42,11 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
         encoding: The user's `encoding` setting, which counts unless the file has a byte-order
             mark. None means UTF-8, for a file that the setting does not apply to.
         limit: The most characters that the file may have.
+        content: The file's bytes, if they come from an archive. `path` then only names it.
     """
     blocks = []
     length = 0
-    for block in _read_blocks(path, encoding):
+    for block in _read_blocks(path, encoding, content):
         length += len(block)
         if limit and length > limit:
             raise AsrlabError(f"{path}: has over {limit:,} characters")
@@ -97,14 +100,16 @@ def require_encoding(name: str) -> str:
     return name
 
 
-def decode_blocks(path: Path, encoding: str | None, errors: str) -> Iterator[str]:
+def decode_blocks(
+    path: Path, encoding: str | None, errors: str, content: bytes | None = None
+) -> Iterator[str]:
     """Yield a file's text in blocks. This is the one place where bytes become text.
 
     webencodings goes by a byte-order mark if the file has one. `errors` is as for `bytes.decode`.
     """
     name = require_encoding(encoding or "utf-8")
     unmarked = webencodings.Encoding(name, codecs.lookup(name))
-    blocks = _read_bytes(path)
+    blocks = _read_bytes(path) if content is None else iter([content])
     first_block = next(blocks, b"")
     to_text = webencodings.IncrementalDecoder(unmarked, errors)
     if first_block.startswith(_UTF32_MARKS):
@@ -138,7 +143,7 @@ def _read_bytes(path: Path) -> Iterator[bytes]:
         raise AsrlabError(f"{path}: cannot be read ({error.strerror})") from None
 
 
-def _read_blocks(path: Path, encoding: str | None) -> Iterator[str]:
+def _read_blocks(path: Path, encoding: str | None, content: bytes | None = None) -> Iterator[str]:
     """Yield a file's text in blocks, and refuse bytes that are not text, naming their line."""
     remedy = "save it as UTF-8"
     if encoding:
@@ -148,7 +153,7 @@ def _read_blocks(path: Path, encoding: str | None) -> Iterator[str]:
         )
     line_number = 1
     try:
-        for block in decode_blocks(path, encoding, errors="surrogateescape"):
+        for block in decode_blocks(path, encoding, "surrogateescape", content):
             if "\0" in block:
                 raise AsrlabError(f"{path}: not UTF-8 text (it has NUL bytes); save it as UTF-8")
             undecoded = not block.isascii() and _UNDECODED_BYTE.search(block)

@@ -12,6 +12,8 @@ It may also define:
     prepare(root, config)         Generates the audio, for a corpus that takes no `corpus_dir`.
     files_outside(root, config)   Lists the files that `read` uses and a digest of `root` misses.
                                   An importer that has it accepts a single list file as `root`.
+    list_shards(root, config)     Lists the shards that `read` goes through, if there are any.
+    read_shard(root, shard, config)   Does what `read` does, for one of them.
 
 Every run imports every importer to check the params, so import heavy libraries where they are used.
 """

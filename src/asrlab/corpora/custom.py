@@ -5,8 +5,10 @@ from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.corpora.layouts.config import CustomConfig
-from asrlab.corpora.layouts.detect import read_corpus
+from asrlab.corpora.layouts.detect import choose_shards, read_corpus
 from asrlab.corpora.layouts.folder import CorpusFolder
+from asrlab.corpora.layouts.shards import reading
+from asrlab.corpora.layouts.shards.finding import Shard
 from asrlab.data.manifest import Rejected, Utterance, corpus_list, corpus_root
 
 
@@ -18,6 +20,18 @@ def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
     """List the utterances of a folder, or of the single list file that `root` names."""
     folder = CorpusFolder(corpus_root(root), config.run_commands, encoding=config.encoding)
     return read_corpus(folder, corpus_list(root), config, log.info)
+
+
+def list_shards(root: Path, config: Config) -> list[Shard]:
+    """List the shards of a corpus that consists of shards. Any other corpus has none."""
+    folder = CorpusFolder(corpus_root(root), encoding=config.encoding)
+    return choose_shards(folder, corpus_list(root), config)
+
+
+def read_shard(root: Path, shard: Shard, config: Config) -> Iterator[Utterance | Rejected]:
+    """List one shard's utterances in their stored order, without decoding any audio."""
+    folder = CorpusFolder(corpus_root(root), encoding=config.encoding)
+    return reading.read_shard(folder, shard, config)
 
 
 def files_outside(root: Path, config: Config) -> list[str]:

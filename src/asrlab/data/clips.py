@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from asrlab.audio.loading import Samples, decode_audio, resample
+from asrlab.audio.shards import open_file
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_bytes
 from asrlab.data.manifest import Utterance
@@ -47,8 +48,9 @@ def load_training_clip(root: Path, clip: Utterance, rate: int) -> Samples:
     if clip.audio_digest and clip.offset is None and path.suffix.lower() == ".flac":
         from asrlab.audio.flac import decode_flac
 
-        with suppress(OSError, UnicodeError):  # which `load_clip` explains
-            decoded = decode_flac(path.read_bytes())
+        # `load_clip` explains these errors.
+        with suppress(OSError, UnicodeError, AsrlabError), open_file(path) as file:
+            decoded = decode_flac(file.read())
             if decoded and audio_digest(*decoded) == clip.audio_digest:
                 return resample(*decoded, rate)
     return load_clip(root, clip, rate)

@@ -12,6 +12,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from asrlab.audio.shards import locate
 from asrlab.core.config import Settings, option
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
@@ -213,7 +214,8 @@ class Splitter:
             return clip.id
         if self._unit == "speaker" and clip.speaker:
             return clip.speaker
-        path = clip.audio_filepath.replace("../", "")
+        location = locate(clip.audio_filepath)  # packing the shards anew must not move a clip
+        path = location.name if location else clip.audio_filepath.replace("../", "")
         return posixpath.splitext(path)[0]
 
     def _set_of_group(self, group: str) -> str | None:

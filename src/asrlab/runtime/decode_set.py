@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from asrlab.audio.loading import stream_audio
+from asrlab.audio.shards import storage_order
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import progress
 from asrlab.data.manifest import Utterance
@@ -23,19 +24,21 @@ def decode_set(
     cannot be read is an error, since leaving it out would change the WER.
     """
     rate = engine.acoustic.rate
-    recordings = (stream_audio(root / clip.audio_filepath, rate, *clip.extent) for clip in clips)
-    rows = []
+    order = sorted(range(len(clips)), key=lambda index: storage_order(clips[index].audio_filepath))
+    stored = [clips[index] for index in order]  # a shard is quickest to read from start to end
+    recordings = (stream_audio(root / clip.audio_filepath, rate, *clip.extent) for clip in stored)
+    rows = {}
     with progress(f"decoding {name} with {engine.name}", len(clips)) as report:
         report(0)  # results come in bursts, so the speed is measured from the start
-        for clip, result in zip(clips, _transcribe(engine, recordings, config), strict=True):
+        for index, result in zip(order, _transcribe(engine, recordings, config), strict=True):
             if isinstance(result, AsrlabError):
                 raise result
-            row = {"id": clip.id, "text": result.text}
+            row = {"id": clips[index].id, "text": result.text}
             if result.phones is not None:
                 row["phones"] = result.phones
-            rows.append(row)
+            rows[index] = row
             report(len(rows))
-    return rows
+    return [rows[index] for index in range(len(clips))]
 
 
 def _transcribe(

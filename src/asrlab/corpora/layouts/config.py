@@ -8,7 +8,7 @@ from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import require_encoding
 
-Format = Literal["auto", "table", "jsonl", "kaldi", "lhotse", "stm", "beside"]
+Format = Literal["auto", "table", "jsonl", "kaldi", "lhotse", "stm", "beside", "shards"]
 
 
 class Columns(Settings):
@@ -46,7 +46,9 @@ class AlignerConfig(Settings):
 class CustomConfig(Settings):
     """How to find and read the transcripts of the user's own corpus."""
 
-    format: Format = option("auto", "corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside")
+    format: Format = option(
+        "auto", "corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside, shards"
+    )
     lists: dict[str, str] = option(
         {}, "list file of each subset, as {train: a.csv}; empty: search for lists"
     )

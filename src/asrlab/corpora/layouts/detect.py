@@ -1,13 +1,16 @@
 """Detecting the layout of a corpus, and reading it.
 
 Lists that the user names come first. Otherwise the folder is searched for Kaldi directories, then
-for other lists, and then for transcripts beside the audio.
+for other lists, then for transcripts beside the audio, and then for shards.
 """
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.corpora.layouts.beside import (
@@ -20,12 +23,15 @@ from asrlab.corpora.layouts.beside import (
 )
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.corpora.layouts.folder import (
+    COMMAND_FOLDER,
     CorpusFolder,
     casefold_name,
     is_audio,
     strip_audio_extension,
 )
 from asrlab.corpora.layouts.lists import TranscriptList, open_list, open_named_list
+from asrlab.corpora.layouts.shards.finding import Shard, find_named, search_folder
+from asrlab.corpora.layouts.shards.reading import read_shard, read_shards
 from asrlab.corpora.layouts.unreadable import mentions_audio, require_no_lost_audio
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import standard_set, subset_in_path
@@ -37,10 +43,30 @@ _KALDI_JOB_FOLDER = re.compile(r"(^|/)split\d+(utt)?/")  # repeats a directory f
 _MAX_TEXT_FILES_TRIED = 200  # `.txt` files without audio that are opened as possible lists
 _MAX_LISTS_ANNOUNCED = 10
 _MAX_ERRORS_SHOWN = 5
+_ROWS_SAMPLED = 100  # of a list beside shards, to see whether its audio files exist
+_SHARDS_SAMPLED = 3
 _MERGED_SPEAKERS = "clips whose speaker is merged with one that differs only in case or spaces"
 
 # Takes a line that tells the user what was detected.
 Announce = Callable[[str], object]
+
+
+class SpeakerSpellings:
+    """Gives speakers whose names differ only in case or spaces the spelling that came first."""
+
+    def __init__(self) -> None:
+        self.changed = 0  # clips
+        self._spelling_of: dict[str, str] = {}  # by folded name
+
+    def __call__(self, item: Utterance | Rejected) -> Utterance | Rejected:
+        if isinstance(item, Rejected) or not item.speaker:
+            return item
+        folded_name = " ".join(casefold_name(item.speaker).split())
+        speaker = self._spelling_of.setdefault(folded_name, item.speaker)
+        if speaker == item.speaker:
+            return item
+        self.changed += 1
+        return replace(item, speaker=speaker)
 
 
 def read_corpus(
@@ -50,15 +76,10 @@ def read_corpus(
 
     `single_list` is the list file that `corpus_dir` names, or "" if it names a folder.
     """
-    spelling_of: dict[str, str] = {}  # of each speaker's folded name, as it first occurs
-    for item in _read_items(folder, single_list, config, announce):
-        if isinstance(item, Utterance) and item.speaker:
-            folded_name = " ".join(casefold_name(item.speaker).split())
-            speaker = spelling_of.setdefault(folded_name, item.speaker)
-            if speaker != item.speaker:
-                folder.notes[_MERGED_SPEAKERS] += 1
-                item = replace(item, speaker=speaker)
-        yield item
+    merge_speakers = SpeakerSpellings()
+    yield from map(merge_speakers, _read_items(folder, single_list, config, announce))
+    if merge_speakers.changed:
+        folder.notes[_MERGED_SPEAKERS] += merge_speakers.changed
     for note, count in folder.notes.items():
         announce(f"{note}: {count:,}")
 
@@ -67,9 +88,16 @@ def _read_items(
     folder: CorpusFolder, single_list: str, config: CustomConfig, announce: Announce
 ) -> Iterator[Utterance | Rejected]:
     """Read the lists or the transcript that the user named, or else search the folder."""
-    if config.lists:
+    shards = choose_shards(folder, single_list, config)
+    if shards:
+        yield from read_shards(folder, shards, config, announce)
+    elif config.lists:
         for subset, name in config.lists.items():
-            yield from _read_named_list(folder, name, subset, config, announce)
+            shards = find_named(folder, name, subset)
+            if shards:
+                yield from read_shards(folder, shards, config, announce)
+            else:
+                yield from _read_named_list(folder, name, subset, config, announce)
     elif single_list:
         transcripts = find_audio_of(folder, single_list)
         if transcripts and not _opens_as_list(folder, single_list, config):
@@ -81,6 +109,42 @@ def _read_items(
             yield from _read_named_list(folder, single_list, "", config, announce)
     else:
         yield from _detect_and_read(folder, config, announce)
+
+
+def choose_shards(folder: CorpusFolder, single_list: str, config: CustomConfig) -> list[Shard]:
+    """Return the shards of a corpus that consists of shards, and [] for any other corpus."""
+    if config.lists:
+        named = [find_named(folder, name, subset) for subset, name in config.lists.items()]
+        return [shard for shards in named for shard in shards] if all(named) else []
+    if config.format not in ("auto", "shards"):
+        return []
+    shards = find_named(folder, single_list) if single_list else search_folder(folder)
+    if config.format == "shards" and not shards:
+        raise AsrlabError(f"{folder.root / single_list} has no parquet, tar or Shar shards")
+    if shards and config.format == "auto" and not single_list:
+        return [] if _has_other_layout(folder, shards, config) else shards
+    return shards
+
+
+def _has_other_layout(folder: CorpusFolder, shards: list[Shard], config: CustomConfig) -> bool:
+    """Tell whether a folder's tars and parquet files are only strays, such as its own archive."""
+    rest = CorpusFolder(folder.root, run_commands=True, dry_run=True, encoding=folder.encoding)
+    shard_files = {name for shard in shards for name in shard.files}
+    rest.files = [name for name in folder.files if name not in shard_files]
+    transcripts, orphans = find_transcripts(rest)
+    if transcripts or _find_wav_scps(rest):
+        return True
+    lists, _ = _find_lists(rest, orphans, config)
+    for transcript_list in lists:
+        with suppress(AsrlabError):
+            for item in islice(transcript_list.items, _ROWS_SAMPLED):
+                name = item.audio_filepath or ""
+                if name.startswith(COMMAND_FOLDER) or os.path.isfile(folder.root / name):
+                    return True
+    if not lists and not rest.audio_files:
+        return False
+    items = (item for shard in shards[:_SHARDS_SAMPLED] for item in read_shard(rest, shard, config))
+    return not any(isinstance(item, Utterance) for item in items)
 
 
 def _opens_as_list(folder: CorpusFolder, name: str, config: CustomConfig) -> bool:
@@ -106,6 +170,9 @@ def _detect_and_read(
     folder: CorpusFolder, config: CustomConfig, announce: Announce
 ) -> Iterator[Utterance | Rejected]:
     """Search the folder, and read its lists or else the transcripts beside its audio."""
+    strays = [shard.name for shard in search_folder(folder)] if config.format == "auto" else []
+    if strays:
+        announce(f"not read as shards, unless corpora.custom.format says so: {first_few(strays)}")
     transcripts, orphans = find_transcripts(folder)
     lists, errors = _find_lists(folder, orphans, config)
     audio_count = len(folder.audio_files)

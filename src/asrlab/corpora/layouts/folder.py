@@ -77,7 +77,7 @@ class CorpusFolder:
         self.used_files: set[str] = set()  # every file that was asked for, even an absent one
         self._real_root = os.path.realpath(root)
         self._run_commands = run_commands
-        self._dry_run = dry_run
+        self.dry_run = dry_run
 
     @cached_property
     def files(self) -> list[str]:
@@ -228,7 +228,7 @@ class CorpusFolder:
             )
         command_hash = hashlib.sha256(command.encode()).hexdigest()[:_COMMAND_HASH_CHARACTERS]
         name = f"{COMMAND_FOLDER}/{command_hash}.wav"
-        if not self._dry_run and name not in self.used_files:
+        if not self.dry_run and name not in self.used_files:
             self._save_output(command, self.root / name)
             self.used_files.add(name)
         return name

@@ -58,7 +58,7 @@ def open_list(folder: CorpusFolder, name: str, config: CustomConfig) -> Transcri
     if is_audio(name) or name.lower().endswith(_DOCUMENT_EXTENSIONS):
         raise AsrlabError(f"{name}: {UNKNOWN_FORM}")
     list_format: str = config.format
-    if list_format in ("auto", "beside"):
+    if list_format in ("auto", "beside", "shards"):
         list_format = _detect_format(folder, name)
 
     if list_format == "kaldi":
