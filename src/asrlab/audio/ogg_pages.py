@@ -82,7 +82,7 @@ def find_faults(version: FileVersion) -> frozenset[Fault]:
 
 
 def _walk_pages(content: bytes | mmap.mmap) -> set[Fault]:
-    faults = set()
+    faults: set[Fault] = set()
     streams: dict[int, _Stream] = {}
     offset = 0
     has_ended = False

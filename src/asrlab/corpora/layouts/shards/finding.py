@@ -46,7 +46,7 @@ def search_folder(folder: CorpusFolder) -> list[Shard]:
         for name in folder.files
         if name.lower().endswith(_SHARD_LIST_ENDINGS) and subset_in_path(name, is_list=True)
     ]
-    listed_subsets = {}
+    listed_subsets: dict[str, str | None] = {}
     for name in lists[:_MAX_SHARD_LISTS_TRIED]:
         listed_subsets |= {shard.name: shard.subset for shard in _read_list(folder, name)}
     return [
