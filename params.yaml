@@ -33,11 +33,14 @@ sets:
 
 # How transcripts are normalised
 text:
-  unicode_form: NFKC          # NFKC, NFC: NFKC also folds ligatures and full-width forms
+  unicode_form: NFKC          # NFKC, NFC: NFKC also folds ligatures, full-width forms and digits
   case: lower                 # letter case: lower, upper, keep
-  punctuation: remove         # remove, keep; an apostrophe inside a word always stays
+  punctuation: remove         # remove, keep; what belongs to a word or a number always stays
   tags: remove                # remove, keep: non-speech tags such as [laughs] and <noise>
-  numbers: null               # language to spell digits out in, such as en; null: keep digits
+  # spell digits out: auto (in `language`), or a code such as en; null: no
+  numbers: null
+  language: null              # rules for case and numbers; null: those of `language`
+  rules: 2                    # edition of the normaliser; 1 only to repeat an older run
 
 # The tokens that the model writes text with
 vocab:

@@ -41,6 +41,15 @@ def compare(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_a_result_that_counted_thai_by_word_is_counted_again(tmp_path, compare):
+    pairs = [(clip(f"u{n}", "กขคง", f"s{n}"), "กขคจ") for n in range(4)]
+    for name in ("old", "new"):
+        score_run(tmp_path / "project", pairs, pairs).rename(tmp_path / name)
+    for _ in range(2 * len(pairs)):  # each line, of dev and of test
+        replace_text(tmp_path / "old/utterances.jsonl", '"words": 4', '"words": 1')
+    assert [run["wer"] for run in compare("old new --json")["runs"]] == [25, 25]
+
+
 def test_two_copied_results_folders(tmp_path, compare):
     first = {"lr": 0.01, "model": "u2", "models.u2": {"width": 1}}
     second = {"lr": 0.02, "model": "jasper", "models.jasper": {"width": 2}}

@@ -136,6 +136,17 @@ def test_scoring_is_handed_every_param_that_led_to_the_scores(project):
     assert dict(flatten(handed)) == dict(flatten(expected))
 
 
+def test_the_language_reaches_the_stages_that_normalise_and_makes_them_stale(project):
+    turkish = Project(project.values | {"language": "tr"})
+    for name in ("manifests", "lm", "score"):
+        handed = scan.job_params(turkish, turkish.graph[name])
+        assert handed["text"]["language"] == "tr"
+    before, after = (scan.compute(each, remember=False) for each in (project, turkish))
+    changed = {Path(name).stem for name in before if before[name] != after[name]}
+    assert {"manifests", "lm", "score"} <= changed
+    assert "normalizer" not in changed
+
+
 def test_other_stages_are_handed_only_what_they_declare(project):
     assert list(scan.job_params(project, project.graph["lm"])) == ["text", "lm"]
 

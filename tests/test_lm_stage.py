@@ -72,11 +72,11 @@ def assert_same_model(found, wanted):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"case": "upper", "punctuation": "keep", "numbers": "en"}]
+    "settings", [{}, {"case": "upper", "punctuation": "keep", "numbers": "en"}, {"rules": 1}]
 )
 def test_lines_are_normalised_together_as_they_are_alone(settings):
     config = TextConfig(**settings)
-    plain = [*"aB'' _,[]<>7\t\x1c", "<unk>", "[um]"]
+    plain = [*"aB'' _,.-[]<>7\t\x1c", "<unk>", "[um]"]
     others = [*"\u03a3\u0301\u2019\u00a0\u2028\u00ad\u4e2d\u3002\uff3b\ufb01\u0130"]
     draw = random.Random(0)
     for pieces in [plain, plain + others] * 100:
@@ -90,7 +90,8 @@ def test_all_punctuation_and_control_codes_of_unicode_become_spaces():
     characters = [chr(code) for code in range(sys.maxunicode + 1)]
     marks = [c for c in characters if unicodedata.category(c).startswith(("P", "Cc", "Cs"))]
     left = normalize(" ".join(marks), TextConfig(unicode_form="NFC", tags="keep"))
-    assert left == "# % & @"
+    # What is left is spoken: those four, the section sign, signs of percentage, and primes.
+    assert left.replace(" ", "") == "#%&@§؉؊٪‰‱′″‴‵‶‷⁗﹪％"
 
 
 def test_words_get_their_ids_in_order_while_the_table_grows():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from asrlab.text.normalize import TextConfig, normalize
+from asrlab.text.normalize import TextConfig, as_stored, normalize
 
 PINNED = json.loads(Path(__file__).with_name("normalize_pinned.json").read_text("utf-8"))
 
@@ -20,13 +20,14 @@ PINNED = json.loads(Path(__file__).with_name("normalize_pinned.json").read_text(
     "case", PINNED["cases"], ids=lambda case: "-".join(map(str, case["settings"].values()))
 )
 def test_stored_settings_give_the_released_text(case):
-    config = TextConfig(**case["settings"])
+    config = TextConfig(**as_stored(case["settings"]))
     assert [normalize(text, config) for text in PINNED["texts"]] == case["normalized"]
 
 
 @pytest.mark.parametrize("key", TextConfig.model_fields)
 def test_every_choice_of_every_setting_is_pinned(key):
-    pinned = {case["settings"][key] for case in PINNED["cases"] if key in case["settings"]}
+    stored = [as_stored(case["settings"]) for case in PINNED["cases"]]
+    pinned = {settings[key] for settings in stored if key in settings}
     annotation = TextConfig.model_fields[key].annotation
     if typing.get_origin(annotation) is typing.Literal:
         assert pinned == set(typing.get_args(annotation))

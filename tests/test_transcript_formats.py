@@ -73,6 +73,11 @@ def screens(*texts):
         (screens("a b", "a b\nc", "a b\nc\nd", "c\nd\ne"), screens("a b", "c", "d", "e")),
         (screens("a", "a b", "a b c", "d"), [(0, 3000, "a b c"), (3000, 4000, "d")]),
         (screens("no", "no", "no"), screens("no", "no", "no")),
+        (
+            screens("ええ、\nそれは\nいい", "ฉันชอบ\nกาแฟ ดำ"),
+            screens("ええ、それはいい", "ฉันชอบกาแฟ ดำ"),
+        ),
+        (screens("え", "ええ", "ええと", "はい"), [(0, 3000, "ええと"), (3000, 4000, "はい")]),
         (screens("no", "no way"), screens("no", "no way")),
         ([(1000, 3000, "b"), (0, 2000, "a")], [(0, 1000, "a"), (1000, 3000, "b")]),
         ([(0, 900, "top"), (0, 1000, "bottom")], [(0, 1000, "top bottom")]),

@@ -10,7 +10,7 @@ import numpy as np
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.lm.arpa import Arpa, is_special, read_arpa
-from asrlab.text.normalize import PIECE_SPACE, TextConfig, is_han, split_words
+from asrlab.text.normalize import PIECE_SPACE, TextConfig, convert_case, is_han, split_words
 from asrlab.text.vocab import SPACE
 
 if TYPE_CHECKING:
@@ -98,11 +98,10 @@ def _convert_case(words: list[str], text: TextConfig) -> list[str]:
     words = list(words)
     if text.case == "keep":
         return words
-    convert = {"lower": str.lower, "upper": str.upper}[text.case]
     listed = set(words)
     changed = []
     for index, word in enumerate(words):
-        converted = convert(word)
+        converted = convert_case(word, text)
         if converted not in listed and not is_special(word):
             words[index] = converted
             listed.add(converted)

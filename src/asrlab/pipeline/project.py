@@ -19,7 +19,7 @@ from asrlab.pipeline.graph import Stage, look_up, read_graph
 from asrlab.pipeline.template import require_fit
 from asrlab.stages.job import input_path
 from asrlab.stages.loading import load_stage
-from asrlab.stages.params import parse_entries, parse_entry, parse_params
+from asrlab.stages.params import parse_entries, parse_entry, parse_params, with_language_applied
 from asrlab.stages.spec import StageSpec
 
 PARAMS = Path("params.yaml")
@@ -54,7 +54,7 @@ class Project:
         require_project()
         self.values = read_yaml(PARAMS) if values is None else values  # the params as written
         with blame(PARAMS):
-            self.params = parse_params(self.values)
+            self.params = with_language_applied(parse_params(self.values))
         self.graph = read_graph(Path("dvc.yaml"), self.values)
         for stage in self.graph.values():
             self.declared(stage)  # raises if params.yaml lacks a key, which DVC would refuse

@@ -131,6 +131,8 @@ def _params_from_spec(project: Project, stage: Stage) -> dict[str, Any]:
         keys = sorted(project.graph.params_leading_to(stage))
         keys.sort(key=lambda key: file_order.index(key.partition(".")[0]))
         params = {key: look_up(values, key) for key in keys}
+    if "text" in stage.params and project.params.text.language:  # `language` may have set it
+        params["text.language"] = project.params.text.language
     if spec.derived_params:
         params.update(spec.derived_params(_context(project)))
     return params

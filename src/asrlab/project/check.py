@@ -108,4 +108,4 @@ def _advice(assembly: Assembly, params: Params, character_counts: Counter[str]) 
             yield f"Training will leave out {count:,} clips over filters.max_seconds ({limit:g})."
     has_digits = any(character.isdecimal() for character in character_counts)
     if has_digits and not params.text.numbers:
-        yield "The transcripts have digits; text.numbers=en, or your language, spells them out."
+        yield "The transcripts have digits; with `language` set, text.numbers=auto spells them out."

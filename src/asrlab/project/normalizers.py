@@ -10,7 +10,7 @@ from asrlab.core.files import read_json
 from asrlab.core.progress import progress
 from asrlab.text.language import check_language, primary_language
 from asrlab.text.normalize import AS_WRITTEN, TextConfig, join_words, normalize
-from asrlab.text.numbers import number_languages
+from asrlab.text.number_words import find_speller
 
 # Whisper's table of British and American spellings. A commit is read from the cache, once there.
 _SPELLINGS_MODEL = "openai/whisper-tiny"
@@ -29,8 +29,8 @@ def choose_normalizer(name: str, language: str | None) -> Normalizer:
     """Return the normaliser that `--normalizer` names, for texts in `language`."""
     check_language(language)
     builders: dict[str, Callable[[], Normalizer]] = {
-        "default": lambda: _own_normalizer(name, TextConfig()),
-        "numbers": lambda: _own_normalizer(name, TextConfig(numbers=_number_language(language))),
+        "default": lambda: _own_normalizer(name, TextConfig(language=language)),
+        "numbers": lambda: _own_normalizer(name, _number_rules(language)),
         "whisper": lambda: _whisper_normalizer(primary_language(language or "en") == "en"),
         "exact": lambda: _own_normalizer(name, AS_WRITTEN),
         "project": lambda: _own_normalizer(name, _project_rules()),
@@ -51,15 +51,12 @@ def _project_rules() -> TextConfig:
         return Project().params.text
 
 
-def _number_language(language: str | None) -> str:
-    """Return the code under which num2words knows a language."""
+def _number_rules(language: str | None) -> TextConfig:
+    """Return the default rules, with digits spelt out in `language`."""
     if not language:
         raise AsrlabError("--normalizer numbers spells digits out, so it needs --language")
-    known = number_languages()
-    for code in (language.replace("-", "_"), primary_language(language)):
-        if code in known:
-            return code
-    raise AsrlabError(f"--normalizer numbers cannot spell {language}, only {', '.join(known)}")
+    with blame("--normalizer numbers"):
+        return TextConfig(numbers=find_speller(language), language=language)
 
 
 def _whisper_normalizer(is_english: bool) -> Normalizer:

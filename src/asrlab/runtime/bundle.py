@@ -11,7 +11,7 @@ from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.files import atomic, link_or_copy, read_json, write_json
 from asrlab.runtime.checksums import verify_checksums, write_checksums
 from asrlab.runtime.weight_references import FETCHED_FOLDER, read_references
-from asrlab.text.normalize import TextConfig
+from asrlab.text.normalize import TextConfig, as_stored
 from asrlab.text.vocab import PHONE_FILE, PIECES_FILE, SUBWORD_UNITS, TEXT_FILE, Unit
 
 FORMAT_VERSION = 1
@@ -41,6 +41,14 @@ class BundleConfig(Settings):
     has_lm: bool = False
     piece_seconds: float = option(15.0, ge=1, le=150)
     lineage: list[dict[str, Any]] = option([])  # the weights and checkpoints that it came from
+
+
+def parse_bundle_config(values: dict[str, Any]) -> BundleConfig:
+    """Validate a stored `config.json`. An older one keeps the normaliser that it was made with."""
+    text = values.get("text", {})
+    if isinstance(text, dict):
+        values = {**values, "text": as_stored(text)}
+    return parse(BundleConfig, values)
 
 
 # The keys that stages after `train` fill in.
@@ -141,7 +149,7 @@ def read_bundle(folder: Path, exports: bool = True) -> Bundle:
     values = read_json(path)
     check_version(values.get("format_version"), FORMAT_VERSION, path)
     with blame(path):
-        config = parse(BundleConfig, values)
+        config = parse_bundle_config(values)
     verify_checksums(folder)
     lm = folder / LM_FILE if config.has_lm else None
     is_export = not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx"))

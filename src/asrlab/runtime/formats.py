@@ -10,7 +10,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import format_jsonl
 from asrlab.runtime.inputs import Source
 from asrlab.runtime.transcript import Transcript, Word
-from asrlab.text.normalize import join_words
+from asrlab.text.scripts import join_written
 
 _CUE_CHARACTERS = 42  # the most in one subtitle
 _CUE_SECONDS = 6.0  # the most speech in one subtitle
@@ -120,7 +120,7 @@ def _make_cues(result: Result) -> list[_Cue]:
         latest_ends = [line[0].start for line in lines[1:]] + [transcript.end]
         for line, latest_end in zip(lines, latest_ends, strict=False):
             end = min(line[-1].end + _CUE_LINGER_SECONDS, latest_end)
-            text = join_words([word.text for word in line])
+            text = join_written([word.text for word in line])
             cues.append(_Cue(line[0].start, end, text, speaker))
     return sorted(cues)
 

@@ -61,6 +61,9 @@ def open_model(name: str | os.PathLike[str], language: str | None = None) -> Bun
         warn_of_other_language(language, read_languages(bundle.checkpoint), str(name))
     if language:
         bundle = replace(bundle, config=bundle.config.model_copy(update={"language": language}))
+    if bundle.checkpoint:  # a bundle keeps the rules that its vocabulary was made with
+        text = bundle.config.text.for_language(bundle.config.language)
+        bundle = replace(bundle, config=bundle.config.model_copy(update={"text": text}))
     return bundle
 
 

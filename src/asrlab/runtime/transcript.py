@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from asrlab.text.normalize import join_words
+from asrlab.text.scripts import join_phrases
 
 NBest = Sequence[tuple[str, float]]  # texts with their log scores, best first
 
@@ -76,7 +76,7 @@ def join(parts: Sequence[Transcript], seconds: float, nbest: int) -> Transcript:
     `parts` are in order, and their times count from the recording's start. The result has word
     times only if every part has them, and an n-best list of at most `nbest` texts.
     """
-    joined = Transcript.of(join_words([part for part in parts if part]), end=round(seconds, 3))
+    joined = Transcript.of(join_phrases(parts), end=round(seconds, 3))
     if all(part.words is not None for part in parts):
         joined.words = [word for part in parts for word in part.words or ()]
     if any(part.phones is not None for part in parts):
@@ -125,4 +125,4 @@ def _whole_text(path: _Path | None) -> str:
         if path.text:
             texts.append(path.text)
         path = path.previous
-    return join_words(texts[::-1])
+    return join_phrases(texts[::-1])

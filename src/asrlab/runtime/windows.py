@@ -10,7 +10,7 @@ from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import FRAMES_PER_SECOND, quiet_spans, split_at_pauses
 from asrlab.runtime.transcript import NBest, Segment, Transcript, Word
 from asrlab.search.interface.windows import WindowGap, WindowResult, WindowWord
-from asrlab.text.normalize import join_words
+from asrlab.text.scripts import join_written
 
 _MIN_RESUMED_SECONDS = 1.0  # a window is resumed only with this much behind, and this much ahead
 _SKIPPED_SECONDS = 2.0  # of sound between two segments, which is then decoded again
@@ -136,7 +136,7 @@ def _make_segments(words: Sequence[Word], starts_segment: Sequence[bool]) -> lis
             groups.append([])
         groups[-1].append(word)
     return [
-        Segment(join_words([word.text for word in group]), group[0].start, group[-1].end)
+        Segment(join_written([word.text for word in group]), group[0].start, group[-1].end)
         for group in groups
     ]
 

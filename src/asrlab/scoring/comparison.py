@@ -7,16 +7,18 @@ without it, they are refused.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import mean
 from typing import Any
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
+from asrlab.scoring.errors import character_errors, word_errors
 from asrlab.scoring.evaluation import ALL_CLIPS, MADE_BY
 from asrlab.scoring.intervals import ALPHA, estimate_difference, ranking_p_values
 from asrlab.scoring.outcomes import RATES, Outcome, column, estimate
+from asrlab.text.characters import has_dotless_i
 
 FORMAT_VERSION = 1
 
@@ -133,7 +135,8 @@ def _pair_utterances(runs: Sequence[Run], set_name: str, common: bool) -> Paired
                 f"differ in reference or are in one only. Add --common to use the {len(shared)} "
                 "utterances that all runs share."
             )
-    paired = [[table[key] for key in shared] for table in tables]
+    by_utterance = [_count_alike([table[key] for table in tables]) for key in shared]
+    paired = [list(outcomes) for outcomes in zip(*by_utterance, strict=True)]
     with_audio = [
         outcomes
         for run, outcomes in zip(runs, paired, strict=True)
@@ -153,7 +156,7 @@ def _require_same_rules(runs: Sequence[Run]) -> None:
             continue
         names = [str(run.params.get("normalizer", "project")) for run in (first, second)]
         keys = [key for key in first.params if key.startswith("text.") and key in second.params]
-        changed = [key for key in keys if first.params[key] != second.params[key]]
+        changed = [key for key in keys if _rule(first, key) != _rule(second, key)]
         # Whisper's rules are known by their name alone.
         has_whisper = any(name.startswith("whisper") for name in names)
         if changed or (has_whisper and names[0] != names[1]):
@@ -163,6 +166,31 @@ def _require_same_rules(runs: Sequence[Run]) -> None:
                 f"{detail}. Give both the same --normalizer and --language; a pipeline's run has "
                 "--normalizer project."
             )
+
+
+def _rule(run: Run, key: str) -> Any:
+    """Return a `text` param. Languages count as one, unless they change letter case differently."""
+    value = run.params[key]
+    return has_dotless_i(str(value)) if key == "text.language" else value
+
+
+def _count_alike(versions: Sequence[Outcome]) -> Sequence[Outcome]:
+    """Return one utterance's results, counted again if the runs counted it in different units.
+
+    Older results count kana and Thai by word.
+    """
+    if len({(outcome.words, outcome.characters) for outcome in versions}) == 1:
+        return versions
+    recounted = []
+    for outcome in versions:
+        pairs = [(outcome.reference, outcome.hypothesis)]
+        words = word_errors(pairs)
+        characters = character_errors(pairs)
+        outcome = replace(outcome, words=words.reference, word_errors=words.errors)
+        recounted.append(
+            replace(outcome, characters=characters.reference, character_errors=characters.errors)
+        )
+    return recounted
 
 
 def _warn_of_other_audio(paired: Paired, set_name: str) -> None:

@@ -11,7 +11,7 @@ from kaldialign import align
 
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.progress import progress
-from asrlab.text.normalize import join_words, split_words
+from asrlab.text.scripts import counted_characters, split_counted
 from asrlab.text.vocab import UNKNOWN, UNKNOWN_CHARACTER
 
 Alignment = list[tuple[str, str]]  # reference and hypothesis units; "" where a side has none
@@ -52,15 +52,15 @@ class UtteranceErrors(NamedTuple):
 
 
 def align_words(reference: str, hypothesis: str) -> Alignment:
-    """Align the words of two texts with the fewest edits. Each Han character is a word."""
-    return align_units(split_words(reference), split_words(hypothesis))
+    """Align two texts' words with the fewest edits. In a script without spaces, by character."""
+    return align_units(split_counted(reference), split_counted(hypothesis))
 
 
 def _align_characters(reference: str, hypothesis: str) -> Alignment:
-    """Align the characters of two texts. `<unk>` is one, and so is a space, except beside Han."""
+    """Align the characters of two texts. `<unk>` is one, and so is a space that is needed."""
 
     def characters(text: str) -> str:
-        return join_words(text.replace(UNKNOWN, UNKNOWN_CHARACTER).split())
+        return counted_characters(text.replace(UNKNOWN, UNKNOWN_CHARACTER))
 
     return align_units(characters(reference), characters(hypothesis))
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from asrlab.core.config import parse
 from asrlab.core.files import read_json
 from asrlab.core.progress import progress
 from asrlab.data.manifest import read_manifest
-from asrlab.runtime.bundle import Bundle, BundleConfig, find_lexicon, write_bundle
+from asrlab.runtime.bundle import Bundle, find_lexicon, parse_bundle_config, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
@@ -37,7 +36,7 @@ def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
 
     `decoding` has the keys of the bundle's config that training does not set.
     """
-    config = parse(BundleConfig, {**read_json(paths.MODEL_CONFIG), **decoding})
+    config = parse_bundle_config({**read_json(paths.MODEL_CONFIG), **decoding})
     return Bundle(
         config,
         paths.WEIGHTS,

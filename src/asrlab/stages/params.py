@@ -114,6 +114,7 @@ def parse_params(values: Mapping[str, Any]) -> Params:
         )
     params = parse(Params, values)
     check_language(params.language)
+    params.text.for_language(params.language)  # refuses numbers that cannot be spelt out
     registry.require("corpora", params.corpus, "corpus")
     registry.require("models", params.model, "model")
     for decoder in params.decoders:
@@ -125,6 +126,11 @@ def parse_params(values: Mapping[str, Any]) -> Params:
             raise AsrlabError(f"augment.{key}: needs word times, so set align to true")
     _require_known_entries(params)
     return params
+
+
+def with_language_applied(params: Params) -> Params:
+    """Return the params as stages use them, with `language` filled into the section `text`."""
+    return params.model_copy(update={"text": params.text.for_language(params.language)})
 
 
 def _require_known_entries(params: Params) -> None:

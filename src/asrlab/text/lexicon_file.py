@@ -9,7 +9,7 @@ from pathlib import Path
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_lines
-from asrlab.text.normalize import TextConfig, normalize
+from asrlab.text.normalize import TextConfig, convert_case, normalize
 
 Pronunciation = tuple[str, ...]  # a word's phones
 Entries = dict[str, list[Pronunciation]]  # by normalised word: its variants, the main one first
@@ -46,7 +46,7 @@ def read_lexicon(path: Path, text: TextConfig, remove_stress: bool = False) -> E
             raise AsrlabError(f"{path}, line {number}: expected a word and its phones, with spaces")
         first_phones.setdefault(phones[0], number)
         normalized = _normalize_word(word, text)
-        if normalized.casefold() == unicodedata.normalize(text.unicode_form, word).casefold():
+        if _is_same_but_for_case(normalized, word, text):
             _add_variant(entries, normalized, phones)
         elif normalized and " " not in normalized:
             respelt.append((normalized, phones))
@@ -91,11 +91,16 @@ def _normalize_word(word: str, text: TextConfig) -> str:
     """Return `normalize(word, text)`, quickly if it has only ASCII letters, as most words do."""
     if not (word.isascii() and word.isalpha()):
         return normalize(word, text)
-    if text.case == "lower":
-        return word.lower()
-    if text.case == "upper":
-        return word.upper()
-    return word
+    return convert_case(word, text)
+
+
+def _is_same_but_for_case(normalized: str, word: str, text: TextConfig) -> bool:
+    """Return whether normalising a word changed no more than its case and its Unicode form."""
+    if word.isascii() and word.isalpha():
+        return True
+    forms = (word, convert_case(word, text))  # `casefold` does not know Turkish
+    folded = [unicodedata.normalize(text.unicode_form, form).casefold() for form in forms]
+    return unicodedata.normalize(text.unicode_form, normalized).casefold() in folded
 
 
 def _add_variant(entries: Entries, word: str, phones: Pronunciation) -> None:

@@ -79,6 +79,8 @@ def allowed_changes(old: Mapping[str, Any], new: RunSetup) -> dict[str, list[Any
         if before != after:
             changes[key] = [before, after]
     refused = [key for key in changes if _defines_tensors(key) and key not in new.may_change]
+    if refused == ["vocabulary"] and "text.rules" not in old:
+        log.warning("the checkpoint is from the first normaliser; text.rules=1 gives its tokens")
     if refused:
         raise AsrlabError(
             f"its run differs in {first_few(refused)}. To start from its weights alone, make it a "

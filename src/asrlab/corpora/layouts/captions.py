@@ -9,6 +9,7 @@ from collections import Counter
 from itertools import pairwise
 
 from asrlab.corpora.layouts.segments import Segment
+from asrlab.text.scripts import is_unspaced, join_written
 
 _MAX_ROLLED_LINES = 4  # a roll-up caption has two to four
 _MAX_HOLD_SECONDS = 0.05  # YouTube shows each finished line again, in a cue of 10 ms
@@ -49,7 +50,8 @@ def _repeated_characters(previous: Segment, cue: Segment) -> int:
     lines = previous.text.split("\n")[-_MAX_ROLLED_LINES:]
     for first in range(len(lines)):
         shown = "\n".join(lines[first:])
-        if cue.text.startswith(shown) and not cue.text[len(shown) : len(shown) + 1].strip():
+        following = cue.text[len(shown) : len(shown) + 1].strip()
+        if cue.text.startswith(shown) and (not following or is_unspaced(following)):
             return len(shown)
     return 0
 
@@ -107,7 +109,8 @@ def _remove_marks(cues: list[Segment], notes: Counter[str]) -> list[Segment]:
             notes["cues with words in parentheses, which are taken for a sound"] += 1
         turns = _split_turns(text, most_are_named, notes)
         names_by_cue.append({name for name, _ in turns if name})
-        cleaned.append(cue._replace(text=" ".join(" ".join(words for _, words in turns).split())))
+        spoken = join_written(" ".join(words.split()) for _, words in turns)
+        cleaned.append(cue._replace(text=spoken))
     if not all(names_by_cue):
         return cleaned
     return [
@@ -174,7 +177,7 @@ def _join_simultaneous(cues: list[Segment]) -> list[Segment]:
         if cue.start != last.start or cue.end <= cue.start:
             joined.append(cue)
             continue
-        text = last.text if cue.text == last.text else f"{last.text} {cue.text}"
+        text = last.text if cue.text == last.text else join_written([last.text, cue.text])
         speaker = last.speaker if cue.speaker == last.speaker else ""
         joined[-1] = last._replace(end=max(last.end, cue.end), text=text, speaker=speaker)
     return joined

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from asrlab.models.whisper.tokenizer import WhisperTokenizer
-from asrlab.models.whisper.words import is_unspaced
 from asrlab.nn.devices import send
+from asrlab.text.scripts import is_unspaced
 
 # Of `hotword_bonus`, which is sized for models that spell letter by letter, and are less sure.
 _BONUS_SHARE = 0.2

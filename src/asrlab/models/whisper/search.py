@@ -16,10 +16,11 @@ from asrlab.models.whisper.greedy import greedy_search
 from asrlab.models.whisper.prompts import start_prompts
 from asrlab.models.whisper.steps import DecoderSteps, Path
 from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer
-from asrlab.models.whisper.words import TokenWord, group_words, is_unspaced
+from asrlab.models.whisper.words import TokenWord, group_words
 from asrlab.nn.encoded import Encoded
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.windows import WindowGap, WindowOptions, WindowResult, WindowWord
+from asrlab.text.scripts import is_unspaced
 
 _CONFIDENT_LOG_PROB = -1.0  # per token; a text above this is kept, whatever `<|nospeech|>` says
 

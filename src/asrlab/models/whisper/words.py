@@ -1,14 +1,11 @@
 """Grouping Whisper's tokens into words. Imports no torch."""
 
 import codecs
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from asrlab.models.whisper.tokenizer import WhisperTokenizer
-
-# How Unicode's names begin for the letters of scripts that put no spaces between words.
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+from asrlab.text.scripts import is_unspaced
 
 
 @dataclass
@@ -19,11 +16,6 @@ class TokenWord:
     tokens: list[int]
     spoken_count: int  # of its tokens, without any punctuation at its end
     starts_segment: bool = False
-
-
-def is_unspaced(character: str) -> bool:
-    """Return whether a character is a letter of a script that has no spaces between words."""
-    return character.isalpha() and unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
 
 
 def group_words(tokenizer: WhisperTokenizer, tokens: Sequence[int]) -> list[TokenWord]:
