@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from asrlab.core.files import read_lines
+from asrlab.runtime.hotword_lists import read_hotword_file, split_phrases
 
 _LOOKS_LIKE_A_PATH = re.compile(r"/|\.\w{2,4}$")  # has a folder or a file ending
 
@@ -43,7 +43,7 @@ NewFolder = Annotated[Path, typer.Argument(help="The folder to make.")]
 
 
 def read_hotwords(value: str | None) -> list[str]:
-    """Return the phrases of `--hotwords`: the lines of a file, or the parts between commas.
+    """Return the phrases of `--hotwords`: those of a file, or the parts between commas.
 
     A value that looks like a path is read as one, so that a mistyped name is an error.
     """
@@ -51,5 +51,5 @@ def read_hotwords(value: str | None) -> list[str]:
         return []
     looks_like_a_path = "," not in value and _LOOKS_LIKE_A_PATH.search(value)
     if os.path.isfile(value) or looks_like_a_path:
-        return [line for _, line in read_lines(Path(value))]
-    return value.split(",")
+        return read_hotword_file(Path(value))
+    return split_phrases(value)

@@ -12,6 +12,7 @@ from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.lm.model import LanguageModel
 from asrlab.runtime.acoustic import AcousticModel, Backend
+from asrlab.runtime.hotword_lists import checked_hotwords
 from asrlab.runtime.timing import Span, align_tokens, group_phones, make_words
 from asrlab.runtime.transcript import Transcript, Word
 from asrlab.runtime.windows import window_transcript
@@ -22,9 +23,6 @@ from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip
 from asrlab.search.pronunciation.tree import phone_id_variants
 from asrlab.text.normalize import join_words, normalize, split_words
-
-MAX_HOTWORDS = 10_000
-MAX_HOTWORD_CHARACTERS = 100
 
 
 class Engine:
@@ -214,11 +212,7 @@ def _search_workers(backend: Backend) -> int:
 
 def _normalize_hotwords(hotwords: Iterable[str], acoustic: AcousticModel) -> list[str]:
     """Return the distinct hotwords as normalised text, or as written for a model that has case."""
-    texts = list(hotwords)
-    if len(texts) > MAX_HOTWORDS or any(len(text) > MAX_HOTWORD_CHARACTERS for text in texts):
-        raise AsrlabError(
-            f"hotwords: at most {MAX_HOTWORDS:,}, of {MAX_HOTWORD_CHARACTERS} characters each"
-        )
+    texts = checked_hotwords(hotwords)
     normalized = {text: normalize(text, acoustic.config.text) for text in texts if text.strip()}
     wordless = [text for text, phrase in normalized.items() if not phrase]
     if wordless:

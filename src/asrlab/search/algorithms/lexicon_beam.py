@@ -11,7 +11,8 @@ import numpy as np
 
 from asrlab.search.base import PendingLists, Search, SearchContext
 from asrlab.search.config import UNTUNED_LM_WEIGHT, CtcBeamConfig
-from asrlab.search.fusion.hotwords import START_NODE, build_hotwords
+from asrlab.search.fusion.hotwords import START_NODE
+from asrlab.search.fusion.spelling import build_hotwords
 from asrlab.search.interface.hypothesis import Hypothesis, SpokenWord
 from asrlab.search.interface.network import EncodedClip, Floats
 from asrlab.search.pronunciation.cache import GraphCache, with_room

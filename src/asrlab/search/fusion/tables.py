@@ -9,7 +9,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.lm.arpa import END, START, UNKNOWN
 from asrlab.lm.model import LanguageModel, no_model
 from asrlab.search.config import UNTUNED_LM_WEIGHT, BeamConfig
-from asrlab.search.fusion.hotwords import START_NODE, build_hotwords, spelling_trie
+from asrlab.search.fusion.hotwords import START_NODE
 from asrlab.search.fusion.scoring import (
     BEFORE_WORD,
     MIN_UNKNOWN_LOG_PROB,
@@ -17,6 +17,7 @@ from asrlab.search.fusion.scoring import (
     Lexicon,
     score_prefixes,
 )
+from asrlab.search.fusion.spelling import build_hotwords, spelling_trie
 from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import pad_tokens
 from asrlab.text.normalize import split_words
@@ -94,20 +95,16 @@ def _build_lexicon(lm: LanguageModel, word_ids: dict[str, int], phrases: Iterabl
     """Build the spelling trie. A word of `phrases` that the model lacks is entered as `<unk>`."""
     entries = {word: word_ids[UNKNOWN] for phrase in phrases for word in split_words(phrase)}
     entries |= {word: i for word, i in word_ids.items() if word not in (START, END, UNKNOWN, SPACE)}
-    trie, nodes = spelling_trie(entries)
-    end_nodes = [nodes[word] for word in entries]
+    spelling = spelling_trie(list(entries))
     ids = np.array(list(entries.values()), np.int32)
-    word = np.full(len(nodes), -1, np.int32)
-    word[end_nodes] = ids
-    look_ahead = np.full(len(nodes), -np.inf, np.float32)
-    look_ahead[end_nodes] = lm.table.log_prob[ids + 1].clip(min=MIN_UNKNOWN_LOG_PROB)
-    depth = np.array([len(prefix) for prefix in nodes], np.int32)
-    parents = np.repeat(np.arange(len(nodes)), np.diff(trie.first))  # of the nodes from 1 on
-    for level in range(depth.max(), 1, -1):  # each parent takes the best of its children
-        low, high = depth.searchsorted([level, level + 1])
-        np.maximum.at(look_ahead, parents[low - 1 : high - 1], look_ahead[low:high])
+    word = np.full(len(spelling.depth), -1, np.int32)
+    word[spelling.end_nodes] = ids
+    look_ahead = np.full(len(word), -np.inf, np.float32)
+    look_ahead[spelling.end_nodes] = lm.table.log_prob[ids + 1].clip(min=MIN_UNKNOWN_LOG_PROB)
+    for level in reversed(spelling.levels[1:]):  # each parent takes the best of its children
+        np.maximum.at(look_ahead, spelling.parent[level], look_ahead[level].copy())
     look_ahead[0] = 0
-    return Lexicon(trie, word, look_ahead, depth)
+    return Lexicon(spelling.trie, word, look_ahead, spelling.depth)
 
 
 def pruning_margin(fusion: Fusion, text_margin: float | None, nbest: bool) -> float:
