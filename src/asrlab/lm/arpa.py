@@ -8,12 +8,14 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import atomic, read_lines
 from asrlab.core.progress import progress
@@ -192,15 +194,38 @@ def _read_section(
 def _checked_ngrams(
     words: "array[int]", log_probs: "array[float]", backoffs: "array[float]", order: int, path: Path
 ) -> Ngrams:
-    """Turn the flat arrays of a section into `Ngrams`. -inf becomes `LOG_ZERO`; NaN is refused."""
+    """Turn the flat arrays of a section into `Ngrams`. NaN is refused.
+
+    -inf becomes `LOG_ZERO`, and a stray log-probability above 0 becomes 0.
+    """
     ngrams = Ngrams(
         np.asarray(words).reshape(-1, order),
         np.asarray(log_probs).clip(min=LOG_ZERO),
         np.asarray(backoffs).clip(min=LOG_ZERO),
     )
-    if not ((ngrams.log_probs < _LOG_PROB_TOLERANCE).all() and np.isfinite(ngrams.backoffs).all()):
-        raise AsrlabError(f"{path}: some {order}-grams have NaN, or a log-probability above 0")
+    if not (np.isfinite(ngrams.log_probs).all() and np.isfinite(ngrams.backoffs).all()):
+        raise AsrlabError(f"{path}: some {order}-grams have a score of NaN or +inf")
+    is_positive = ngrams.log_probs >= _LOG_PROB_TOLERANCE
+    positive_count = int(is_positive.sum())
+    if positive_count > max(1, len(is_positive) // 2):
+        raise AsrlabError(
+            f"{path}: most {order}-grams have a score above 0, so those are not log-probabilities"
+        )
+    if positive_count:
+        _warn_of_positive(path, order, positive_count, float(ngrams.log_probs.max()))
+        ngrams.log_probs[is_positive] = 0
     return ngrams
+
+
+@lru_cache  # a command may read the 1-grams first, and then the whole file
+def _warn_of_positive(path: Path, order: int, count: int, highest: float) -> None:
+    log.warning(
+        "%s: a log-probability above 0 is taken as 0, in %d of the %d-grams (up to %g)",
+        path,
+        count,
+        order,
+        highest,
+    )
 
 
 def _truncation_error(path: Path) -> AsrlabError:
