@@ -28,7 +28,7 @@ def fetch_checkpoint(config: CheckpointConfig, local: Path, target: Path) -> dic
         record = {"id": config.source, "commit": folder.name}
     config.check_checkpoint(folder)
     files = config.checkpoint_files(folder)
-    require_safetensors(files)
+    require_safetensors(folder, files)
     target.mkdir()
     digests: dict[str, str] = {}
     with progress("copying the checkpoint's files", len(files)) as report:

@@ -17,6 +17,15 @@ _DEFAULT_REVISION = "main"
 _NO_ACCESS_STATUSES = (401, 403, 404)
 _ERROR_CHARACTERS = 150  # of the HTTP client's message that are shown
 _MEGABYTE = 10**6
+_ONLY_A_PICKLE = (
+    "has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so it is not "
+    "read. Name a revision that has safetensors, such as the hub's own conversion in refs/pr/N, or "
+    "a folder written by save_pretrained."
+)
+_INCOMPLETE = (
+    "its download is incomplete, and Hugging Face cannot be reached to finish it. Run again with a "
+    "network and without HF_HUB_OFFLINE, or download it elsewhere and name the folder."
+)
 
 
 class HubModel(NamedTuple):
@@ -37,14 +46,13 @@ def hub_model(name: str | os.PathLike[str], home: Path = Path()) -> HubModel | N
     return HubModel(match["id"], match["revision"] or _DEFAULT_REVISION)
 
 
-def require_safetensors(files: Sequence[Path]) -> None:
-    """Refuse a checkpoint whose `files` hold no weights that are safe to read."""
-    if not any(file.suffix == ".safetensors" for file in files):
-        raise AsrlabError(
-            "has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so "
-            "it is not read. Name a revision that has safetensors, such as the hub's own "
-            "conversion in refs/pr/N, or a folder written by save_pretrained."
-        )
+def require_safetensors(folder: Path, files: Sequence[Path]) -> None:
+    """Refuse the checkpoint in `folder` if its `files` hold no weights that are safe to read."""
+    if any(file.suffix == ".safetensors" for file in files):
+        return
+    if any(folder.glob("pytorch_model*.bin")):
+        raise AsrlabError(_ONLY_A_PICKLE)
+    raise AsrlabError("has no model.safetensors. If its copy or download is incomplete, repeat it.")
 
 
 def download(model_id: str, revision: str, patterns: Sequence[str]) -> Path:
@@ -67,7 +75,26 @@ def download(model_id: str, revision: str, patterns: Sequence[str]) -> Path:
         raise AsrlabError(f"has no revision '{revision}'") from None
     except Exception as error:  # from the hub, or from any layer of its HTTP client
         raise AsrlabError(_explain_failure(error)) from None
-    return Path(str(folder))
+    snapshot = Path(str(folder))
+    wants_weights = any(pattern.endswith(".safetensors") for pattern in patterns)
+    if wants_weights and not any(snapshot.glob("*.safetensors")):
+        raise AsrlabError(_explain_missing_weights(model_id, revision))
+    return snapshot
+
+
+def _explain_missing_weights(model_id: str, revision: str) -> str:
+    """Return why a download has no safetensors.
+
+    Offline, the hub's library returns what an interrupted download left, unless it has kept the
+    model's list of files. So only the hub can tell that from a model which has none.
+    """
+    from huggingface_hub import HfApi
+
+    try:
+        HfApi().model_info(model_id, revision=revision)
+    except Exception:  # from the hub, or from any layer of its HTTP client
+        return _INCOMPLETE
+    return _ONLY_A_PICKLE
 
 
 def _reporting_bar(tqdm: Any, task: Task) -> Any:
@@ -96,6 +123,8 @@ def _explain_failure(error: Exception) -> str:
             "is not a folder here, and Hugging Face has no such model, or keeps it private. "
             "Check the spelling, or log in with `hf auth login`."
         )
+    if hasattr(error, "snapshot_path"):  # an `IncompleteSnapshotError`, which early versions lack
+        return _INCOMPLETE
     cause = str(error.__cause__ or error).partition("\n")[0][:_ERROR_CHARACTERS]
     return (
         f"cannot be downloaded ({cause}). Check the network, or download it elsewhere and name "

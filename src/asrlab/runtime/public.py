@@ -97,7 +97,7 @@ def _find_family(folder: Path) -> tuple[str, Any]:
 def _describe_checkpoint(folder: Path, lineage: list[dict[str, Any]]) -> Bundle:
     """Return the bundle that stands for the checkpoint in `folder`, untrained."""
     name, family = _find_family(folder)
-    require_safetensors(family.checkpoint_files(folder))
+    require_safetensors(folder, family.checkpoint_files(folder))
     family = family.as_published(folder)
     features, rate = family.audio(FeatureConfig(), BundleConfig().sample_rate)
     config = BundleConfig(
