@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from asrlab.cli.arguments import Json
+from asrlab.core.console import escape_controls
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import progress
 
@@ -57,4 +58,4 @@ def compare(
     if as_json:
         print(json.dumps(comparison, indent=2))
     else:
-        print("\n".join(lines))
+        print(escape_controls("\n".join(lines)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from asrlab.core.console import EXIT_USER_ERROR, log
+from asrlab.core.console import EXIT_USER_ERROR, escape_controls, log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import write_bytes
 from asrlab.core.progress import no_progress
@@ -16,6 +16,7 @@ from asrlab.runtime.inputs import Source
 from asrlab.runtime.transcript import Transcript
 
 _UNSAFE_IN_A_NAME = re.compile(r"^\.+$|[\0\\]")  # a name of dots alone, NUL or a backslash
+_CONTROL_IN_JSON = re.compile(r"[\x7f-\x9f]")  # those that `json` does not escape itself
 
 
 class Output:
@@ -72,7 +73,7 @@ class Output:
                 if isinstance(result, AsrlabError):
                     raise result
                 transcribed.append((channel, result))
-            content = self._format.render(transcribed)
+            content = self._escape(self._format.render(transcribed))
             if self.folder:
                 write_bytes(self._file_for(channels[0]), content.encode(errors="surrogateescape"))
         except (AsrlabError, OSError) as error:
@@ -81,6 +82,12 @@ class Output:
             return
         if not self.folder:  # outside the `try`, since a closed pipe must end the command
             print_utf8(content)
+
+    def _escape(self, content: str) -> str:
+        """Write the control characters of ids and texts as escapes. JSON gets its own kind."""
+        if self.format_name == "json":
+            return _CONTROL_IN_JSON.sub(lambda control: f"\\u{ord(control[0]):04x}", content)
+        return escape_controls(content)
 
     def exit_if_failed(self) -> None:
         """End the program with the status of a user's mistake if any recording failed."""

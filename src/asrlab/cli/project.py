@@ -16,6 +16,7 @@ from asrlab.cli.arguments import (
     Language,
     RecipeArguments,
 )
+from asrlab.core.console import escape_controls
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.progress import progress
 
@@ -138,4 +139,4 @@ def check(
     if as_json:
         print(json.dumps(report, indent=2))
     else:
-        print("\n".join(format_report(report)))
+        print(escape_controls("\n".join(format_report(report))))

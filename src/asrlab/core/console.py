@@ -5,6 +5,7 @@ reaches only the log file.
 """
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,22 @@ log = logging.getLogger("asrlab")
 _EXIT_BROKEN_PIPE = 1
 EXIT_USER_ERROR = 2
 _EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # Unicode's category Cc, but for \t and \n
+
+
+def escape_controls(text: str) -> str:
+    r"""Write control characters as escapes such as `\x1b`, so that no id can steer a terminal.
+
+    Tabs and line feeds stay.
+    """
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+class _FileFormatter(logging.Formatter):
+    """Formats the lines of a log file, which `cat` may bring to a terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return escape_controls(super().format(record))
 
 
 class _StandardErrorHandler(logging.Handler):
@@ -25,7 +42,7 @@ class _StandardErrorHandler(logging.Handler):
     messages_printed = 0  # by all handlers of this class
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
+        message = escape_controls(record.getMessage())
         if record.levelno == logging.WARNING:
             message = f"warning: {message}"
         sys.stderr.write(message + "\n")  # one write, so that threads cannot split a line
@@ -48,7 +65,7 @@ def start_logging(file: Path | None = None) -> None:
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         file_handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
-        file_handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        file_handler.setFormatter(_FileFormatter("%(asctime)s %(message)s"))
         log.addHandler(file_handler)
         log.setLevel(logging.DEBUG)
 

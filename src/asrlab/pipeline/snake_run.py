@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from asrlab.core.files import read_json, read_text, remove, write_json, write_text
+from asrlab.core.console import escape_controls
+from asrlab.core.files import read_json, read_text, remove, write_bytes, write_json
 from asrlab.pipeline.project import STATE
 
 _RUN_FILE = STATE / "run.json"
@@ -44,7 +45,8 @@ class SnakemakeRun:
 
 def save_error(stage_name: str, message: str) -> None:
     """Leave a stage's error message for the main process, which prints it when the run ends."""
-    write_text(_ERRORS / stage_name, message)
+    # An id in the message may have a NUL, or bytes of a file name that are not UTF-8.
+    write_bytes(_ERRORS / stage_name, escape_controls(message).encode(errors="backslashreplace"))
 
 
 def forget_error(stage_name: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from asrlab.core.console import escape_controls
 from asrlab.core.files import read_text
 from asrlab.data.manifest import read_manifest
 from asrlab.report.config import ReportConfig
@@ -63,7 +64,7 @@ def render_errors(
         for outcome in worst_first(outcomes)[: config.rows]
     ]
     rates = tables["error_rates"]
-    return _load_template().render(
+    page = _load_template().render(
         params=params,
         tables=tables,
         limit=config.rows,
@@ -75,6 +76,7 @@ def render_errors(
         analysed=analysed,
         **about_run,
     )
+    return escape_controls(page)
 
 
 def _load_template() -> jinja2.Template:

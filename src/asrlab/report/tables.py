@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from asrlab.core.console import escape_controls
 from asrlab.core.files import atomic, read_json, read_jsonl, read_text
 from asrlab.data.manifest import count_speakers, hours, read_manifest
 from asrlab.lm.arpa import read_arpa
@@ -70,7 +71,7 @@ def write_tables(folder: Path, tables: Mapping[str, Table]) -> None:
     with atomic(folder) as partial:
         partial.mkdir()
         for name, table in tables.items():
-            rows = [[_escape_formula(cell) for cell in row] for row in table.rows]
+            rows = [[_escape_cell(cell) for cell in row] for row in table.rows]
             pd.DataFrame(rows, columns=table.columns, dtype=object).to_csv(
                 partial / f"{name}.csv",
                 index=False,
@@ -80,11 +81,13 @@ def write_tables(folder: Path, tables: Mapping[str, Table]) -> None:
             )
 
 
-def _escape_formula(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and _FORMULA.match(cell):
-        return f"'{cell}"
-    return cell
+def _escape_cell(cell: object) -> object:
+    """Escape control characters, and put an apostrophe before what a spreadsheet would run."""
+    if not isinstance(cell, str):
+        return cell
+    if _FORMULA.match(cell):
+        cell = f"'{cell}"
+    return escape_controls(cell)
 
 
 def error_rate_table(scores: Mapping[str, Mapping[str, Any]]) -> Table:
