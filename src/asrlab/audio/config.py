@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from asrlab.core.config import Settings, option
+from asrlab.core.limits import MAX_REPEATS
 
 MIN_BINS = 7  # two unpadded 3x3 stride-2 convolutions need this many
 
@@ -113,9 +114,9 @@ class AugmentConfig(Settings):
         -20.0, "level that gain control assumes at the start of a clip", ge=-100, le=0
     )
     level_prior_samples: float = option(1600.0, "weight of level_prior_db, in samples", gt=0)
-    freq_masks: int = option(2, "SpecAugment: frequency masks per clip", ge=0)
+    freq_masks: int = option(2, "SpecAugment: frequency masks per clip", ge=0, le=MAX_REPEATS)
     freq_mask_bins: int = option(6, "widest frequency mask", ge=0)
-    time_masks: int = option(2, "SpecAugment: time masks per clip", ge=0)
+    time_masks: int = option(2, "SpecAugment: time masks per clip", ge=0, le=MAX_REPEATS)
     time_masks_per_frame: float | None = option(
         None, "cap on time masks, so short clips get fewer; null: no cap", gt=0
     )
@@ -124,7 +125,9 @@ class AugmentConfig(Settings):
         0.1, "longest time mask, as a share of the clip", ge=0, le=1, may_change_on_resume=True
     )
     time_warp_frames: int = option(0, "SpecAugment: largest time warp; 0: off", ge=0)
-    substitutions: int = option(0, "SpecSub: spans per clip overwritten with earlier frames", ge=0)
+    substitutions: int = option(
+        0, "SpecSub: spans per clip overwritten with earlier frames", ge=0, le=MAX_REPEATS
+    )
     substitution_frames: int = option(30, "longest span that SpecSub overwrites", ge=1)
     join_share: Probability = option(0.0, "share of clips that get another clip appended")
     join_seconds: float = option(20.0, "longest clip that joining may make", gt=0, le=300)

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.config import FeatureConfig
-from asrlab.core.errors import AsrlabError, check_version
+from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.files import atomic
 
 FORMAT_VERSION = 1
 STD_FLOOR = 1e-3  # a constant bin would otherwise turn rounding noise into features
+
+_READ_ERRORS = (OSError, ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ class Normalizer:
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 check_version(arrays["format_version"].item(), FORMAT_VERSION, path)
-                stored = json.loads(str(arrays["features"]))
-                normalizer = cls(arrays["mean"], arrays["std"])
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+                stored = dict(json.loads(str(arrays["features"])))
+                normalizer = cls(arrays["mean"].astype(float), arrays["std"].astype(float))
+        except _READ_ERRORS as error:
             raise AsrlabError(f"{path}: not a readable normalizer ({error})") from None
         wanted = _feature_settings(config, rate)
         for name, value in stored.items():
@@ -80,7 +82,21 @@ class Normalizer:
                     f"{path}: was estimated with {name} = {value}, but the features have "
                     f"{wanted.get(name)}. Run the normalizer stage again."
                 )
+        with blame(path):
+            normalizer._check_values(config.dimension(rate))
         return normalizer
+
+    def _check_values(self, dimension: int) -> None:
+        """Refuse statistics that cannot normalise features of `dimension` bins."""
+        # A run whose checkpoint scales its own features stores this pair.
+        changes_nothing = np.array_equal(self.mean, [0]) and np.array_equal(self.std, [1])
+        if not changes_nothing and not self.mean.shape == self.std.shape == (dimension,):
+            raise AsrlabError(
+                f"its mean has shape {self.mean.shape} and its std {self.std.shape}, but the "
+                f"features have {dimension} bins. Copy it again, or run the normalizer stage."
+            )
+        if not (np.isfinite([self.mean, self.std]).all() and (self.std > 0).all()):
+            raise AsrlabError("has NaN or infinite values, or a std that is not above 0")
 
 
 def _feature_settings(config: FeatureConfig, rate: int) -> dict[str, Any]:

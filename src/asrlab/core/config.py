@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from asrlab.core.errors import AsrlabError, nearest, suggest
+from asrlab.core.limits import MAX_NUMBER
 
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
@@ -31,6 +32,18 @@ class Settings(BaseModel):
         """Return the class that validates `values`. A section with a `kind` overrides this."""
         return cls
 
+    @field_validator("*")
+    @classmethod
+    def _refuse_huge_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """Hold every param to `MAX_NUMBER`, so that a new one cannot go without a limit."""
+        for number in value if isinstance(value, list) else [value]:
+            is_huge = isinstance(number, int | float) and abs(number) > MAX_NUMBER
+            if is_huge and not field_metadata(cls, str(info.field_name)).unlimited:
+                raise ValueError(
+                    f"{number!r} is not valid; it should be within {MAX_NUMBER:,} of 0"
+                )
+        return value
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -47,6 +60,8 @@ class FieldMetadata:
     is_path: bool = False
     # A model or feature setting that only steers training, so a checkpoint fits any value of it.
     may_change_on_resume: bool = False
+    # A seed, or a threshold that a huge value turns off, so it may be above `MAX_NUMBER`.
+    unlimited: bool = False
 
 
 def option(
@@ -56,6 +71,7 @@ def option(
     tracked: Literal["file", "bundle", "model"] | None = None,
     is_path: bool = False,
     may_change_on_resume: bool = False,
+    unlimited: bool = False,
     **limits: Any,
 ) -> Any:
     """Declare a param: its default, its comment in `params.yaml` and its `FieldMetadata`.
@@ -63,7 +79,8 @@ def option(
     `limits` are pydantic's, such as `ge`. A tracked param is always a path.
     """
     field = Field(default, description=comment, **limits)
-    field.metadata.append(FieldMetadata(tracked, is_path or bool(tracked), may_change_on_resume))
+    is_path = is_path or bool(tracked)
+    field.metadata.append(FieldMetadata(tracked, is_path, may_change_on_resume, unlimited))
     return field
 
 
@@ -113,6 +130,17 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
+def unknown_key(prefix: str, name: str, valid_names: Sequence[str]) -> str:
+    """Return the message for a key `name` that its section lacks. `prefix` is "SECTION." or ""."""
+    message = f"{prefix}{name}: unknown key"
+    if not valid_names:
+        return f"{message}; this section has no settings"
+    similar_name = nearest(name, valid_names)
+    if similar_name is None:
+        return f"{message}. Valid keys: {', '.join(valid_names)}"
+    return f"{message}; did you mean '{prefix}{similar_name}'?"
+
+
 def _explain(schema: type[Settings], values: object, key: str, problem: ErrorDetails) -> str:
     """Word one problem that pydantic found in `values`, the section under the dotted `key`."""
     location = [str(part) for part in problem["loc"]]
@@ -129,10 +157,7 @@ def _explain(schema: type[Settings], values: object, key: str, problem: ErrorDet
         words = ", ".join(typing.get_args(literal))
         return f"{full_key}: {value!r} is not valid; use {words} or a whole number from 1"
     if problem["type"] == "extra_forbidden":
-        if not fields:
-            return f"{full_key}: unknown key; this section has no settings"
-        valid_key = full_key.removesuffix(location[-1]) + nearest(location[-1], fields)
-        return f"{full_key}: unknown key; did you mean '{valid_key}'?"
+        return unknown_key(full_key.removesuffix(location[-1]), location[-1], list(fields))
     if problem["type"] == "literal_error" and location[-1] in fields:
         choices = [str(choice) for choice in typing.get_args(fields[location[-1]].annotation)]
         return f"{full_key}: {value!r} is not valid; {suggest(value, choices)}"

@@ -20,19 +20,28 @@ def blame(source: object) -> Iterator[None]:
         raise AsrlabError("\n".join(f"{source}: {line}" for line in lines)) from None
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Return the choice that is spelt most like `word`, ignoring case and full-width forms."""
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` may be a misspelling of, or None if none is close.
+
+    Case and full-width forms are ignored.
+    """
     plain_word = unicodedata.normalize("NFKC", word).lower()
+    by_plain_form = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(plain_word, by_plain_form, n=1)
+    return by_plain_form[matches[0]] if matches else None
 
-    def similarity(choice: str) -> float:
-        return difflib.SequenceMatcher(None, plain_word, choice.lower()).ratio()
 
-    return max(choices, key=similarity)
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """Return a question that names the choice close to `word`, and a space; or else nothing."""
+    choice = nearest(str(word), choices)
+    return "" if choice is None else f"did you mean '{choice}'? "
 
 
 def suggest(word: object, choices: Sequence[str]) -> str:
     """Return the end of a message about a `word` that is not one of `choices`."""
-    return f"did you mean '{nearest(str(word), choices)}'? Valid values: {', '.join(choices)}"
+    question = did_you_mean(word, choices)
+    heading = f"{question}Valid values" if question else "valid values"
+    return f"{heading}: {', '.join(choices)}"
 
 
 def first_few(items: Sequence[str], limit: int = 5) -> str:

@@ -5,6 +5,7 @@ import os
 from pydantic import NonNegativeInt
 
 from asrlab.core.config import Settings, option
+from asrlab.core.limits import MAX_PROCESSES
 
 # Set in the processes that torchrun starts, to a folder for their error messages.
 WORKER_VARIABLE = "ASRLAB_WORKER"
@@ -16,9 +17,14 @@ _MAX_DEFAULT_WORKERS = 16
 class MachineConfig(Settings):
     """The schema of `params.local.yaml`."""
 
-    threads: int | None = option(None, "CPU threads per stage; null: all cores", ge=1)
+    threads: int | None = option(
+        None, "CPU threads per stage; null: all cores", ge=1, le=MAX_PROCESSES
+    )
     loader_workers: int | None = option(
-        None, "processes that load audio; null: none on a CPU, else by cores per GPU", ge=0
+        None,
+        "processes that load audio; null: none on a CPU, else by cores per GPU",
+        ge=0,
+        le=MAX_PROCESSES,
     )
     cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
     corpus_dirs: dict[str, str] = option({}, "folders by corpus name, which override corpus_dir")
@@ -38,7 +44,9 @@ class MachineConfig(Settings):
     rendezvous: str | None = option(
         None, "HOST:PORT at which other nodes reach this machine", pattern=r"^\S+:\d{1,5}$"
     )
-    timeout_minutes: float = option(30.0, "minutes that a rank waits for a silent rank", gt=0)
+    timeout_minutes: float = option(
+        30.0, "minutes that a rank waits for a silent rank", gt=0, le=10**6
+    )
 
     def thread_count(self) -> int:
         """Return `threads`, or else the number of cores that this process may use."""

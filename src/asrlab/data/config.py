@@ -38,11 +38,15 @@ class FilterConfig(Settings):
     """The section `filters`: limits outside which a training clip is left out."""
 
     min_seconds: float = option(0.0, "shortest training clip, in seconds", ge=0)
-    max_seconds: float | None = option(30.0, "longest training clip, in seconds", gt=0)
+    max_seconds: float | None = option(
+        30.0, "longest training clip, in seconds", gt=0, unlimited=True
+    )
     min_tokens: int = option(0, "fewest tokens in a training transcript", ge=0)
     max_tokens: int | None = option(None, "most tokens in a training transcript", ge=1)
     min_tokens_per_second: float = option(0.0, "slowest speech in a training clip", ge=0)
-    max_tokens_per_second: float | None = option(None, "fastest speech in a training clip", gt=0)
+    max_tokens_per_second: float | None = option(
+        None, "fastest speech in a training clip", gt=0, unlimited=True
+    )
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:

@@ -21,6 +21,7 @@ from asrlab.launch.process import end_with_parent, exit_status, import_stage
 
 _EXIT_USER_ERROR = 2
 _EXIT_PROCESS_GROUP = 3  # NCCL or gloo failed, perhaps only because another worker did
+_EXIT_SIGNAL_BASE = 128  # training ends with 128 + N after it has saved itself on signal N
 
 
 def _run_rank(distributed_job: DistributedJob) -> None:
@@ -74,6 +75,8 @@ def explain_failure(statuses: Mapping[int, int], error_folder: Path) -> str:
     rank = min(killed or causes or statuses)
     if statuses[rank] == -signal.SIGKILL:
         what = "was killed by SIGKILL, perhaps for lack of memory"
+    elif statuses[rank] in (-signal.SIGTERM, _EXIT_SIGNAL_BASE + signal.SIGTERM):
+        what = "was asked to stop"
     elif statuses[rank] == -signal.SIGABRT:
         what = "aborted with the message above, as NCCL does on an error or after timeout_minutes"
     else:

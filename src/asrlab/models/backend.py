@@ -4,6 +4,7 @@ This file has the encoder and its streams. `network.py` has the parts that searc
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor, nn
 from asrlab.audio.loading import Samples
 from asrlab.core.errors import blame
 from asrlab.models.base import AsrModel, FineTuned, Streaming, build_model
-from asrlab.models.config import ModelConfig
+from asrlab.models.config import CheckpointConfig, ModelConfig
 from asrlab.models.frame_loss import without_frame_loss
 from asrlab.models.network import TorchNetwork, to_array
 from asrlab.models.precision import InferencePrecision
+from asrlab.models.size_guard import SizeGuard
 from asrlab.nn.cache import Cache
 from asrlab.nn.devices import choose_device
 from asrlab.nn.encoded import Encoded
@@ -44,14 +46,19 @@ def load_backend(
     features = bundle.config.features
     rate = bundle.config.sample_rate
     sizes = {head: len(tokenizer) for head, tokenizer in tokenizers.items()}
-    with torch.random.fork_rng(devices=[]):  # leave the caller's random state alone
-        config = family.for_inference()
+    config = family.for_inference()
+    mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
+    weights = {} if bundle.checkpoint else read_weights(bundle.weights, bundle.pretrained)
+    # A family that starts from a checkpoint builds all its layers, however few it keeps.
+    is_whole = not isinstance(config, CheckpointConfig)
+    with (
+        torch.random.fork_rng(devices=[]),  # leave the caller's random state alone
+        SizeGuard(weights, mismatch) if is_whole else nullcontext(),
+    ):
         model = build_model(bundle.config.model, config, features.dimension(rate), sizes)
     if bundle.checkpoint and isinstance(model, FineTuned):
         model.load_checkpoint(bundle.checkpoint, tokenizers)
     else:
-        mismatch = f"{bundle.weights}: does not fit the bundle's config and vocabulary"
-        weights = read_weights(bundle.weights, bundle.pretrained)
         with blame(bundle.weights):
             weights = dict(model.convert_weights(weights, bundle.config.model_settings))
         load_weights(model, without_frame_loss(weights), mismatch)  # if made from a checkpoint

@@ -1,13 +1,15 @@
 """Recipes: named changes to the default params. `based_on` builds one recipe on another."""
 
 import contextlib
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from asrlab.core import registry
 from asrlab.core.config import Settings, field_metadata, flatten, merge
-from asrlab.core.errors import AsrlabError, blame, nearest
+from asrlab.core.errors import AsrlabError, blame, did_you_mean
 from asrlab.core.files import read_text, write_text
 from asrlab.core.yaml import parse_yaml, read_yaml
 from asrlab.pipeline.code import INSTALLED
@@ -17,6 +19,8 @@ from asrlab.project.params_file import render
 from asrlab.stages.params import REGISTRIES, Params, parse_entry, parse_params
 
 FOLDER = INSTALLED / "recipes"
+
+_LIST_OR_SECTION = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\})\s*")  # in YAML's flow style
 
 
 def describe_recipes() -> dict[str, str]:
@@ -45,7 +49,7 @@ def read_recipe(name: str, derived: tuple[Path, ...] = ()) -> dict[str, Any]:
         path = Path(name)
     if not path.is_file():
         raise AsrlabError(
-            f"there is no recipe or file '{name}'; did you mean '{nearest(name, built_in)}'? "
+            f"there is no recipe or file '{name}'; {did_you_mean(name, built_in)}"
             "`asrlab recipe` lists them."
         )
     if path.resolve() in derived:
@@ -65,6 +69,11 @@ def parse_override(text: str) -> dict[str, Any]:
     value: Any = written
     if written in ("", "null") or not _is_path(key):
         value = parse_yaml(written, key)
+    elif _LIST_OR_SECTION.fullmatch(written) and not os.path.exists(written):
+        raise AsrlabError(
+            f"{key}: takes one path, and {written} is a list or a section. If that is really its "
+            f"name, write ./{written}"
+        )
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)

@@ -32,7 +32,7 @@ class BundleConfig(Settings):
     model_settings: dict[str, Any] = option({})
     heads: list[str] = option(["text"])
     vocab_unit: Unit = "char"
-    sample_rate: int = option(16000, ge=4000)
+    sample_rate: int = option(16000, ge=4000, le=96000)
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
     language: str | None = None  # a code such as `nl`; None: not stated

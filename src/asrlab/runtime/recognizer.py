@@ -11,7 +11,9 @@ from asrlab.audio.loading import Resampler, Samples, from_array, stream_audio
 from asrlab.core.errors import AsrlabError
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align
+from asrlab.runtime.argument_types import check_types
 from asrlab.runtime.engine import Engine
+from asrlab.runtime.hotword_lists import checked_hotwords
 from asrlab.runtime.language_model import load_external_language_model, load_language_model
 from asrlab.runtime.public import open_model
 from asrlab.runtime.recordings import transcribe_recordings
@@ -99,10 +101,11 @@ class Recognizer:
         search, as in `size=8` or `lm_weight=0`. `precision` is the encoder's on a GPU: auto, fp32,
         bf16 or fp16. `language`, a code such as `nl`, is for a model that knows several.
         """
+        check_types(bundle=bundle, decoder=decoder, lm=lm, hotwords=hotwords, language=language)
         if isinstance(hotwords, str):
             hotwords = [hotwords]
         arpa_file = None if lm is None else Path(lm)
-        phrases = hotwords or ()
+        phrases = [] if hotwords is None else checked_hotwords(hotwords)
         engine = load_engine(
             bundle, device, decoder, arpa_file, phrases, precision, language, **search
         )
@@ -133,6 +136,7 @@ class Recognizer:
         """Transcribe in batches, and yield in order. A bad item gives its error as its result."""
         if isinstance(audios, str | os.PathLike):
             raise AsrlabError("transcribe_many takes a list; for one file, use transcribe")
+        check_types(audios=audios, sample_rate=sample_rate, channel=channel, nbest=nbest)
         recordings = (self._read(audio, sample_rate, channel) for audio in audios)
         return transcribe_recordings(self._engine, recordings, DecodingConfig(), nbest)
 
@@ -144,6 +148,7 @@ class Recognizer:
         endpoint_seconds: float | None = ENDPOINT_SECONDS,
     ) -> Stream:
         """Start a live transcription. An utterance ends after `endpoint_seconds` with no token."""
+        check_types(sample_rate=sample_rate, endpoint_seconds=endpoint_seconds)
         rate = self.sample_rate if sample_rate is None else sample_rate
         return Stream(self._engine, rate, chunk, endpoint_seconds)
 
@@ -151,6 +156,7 @@ class Recognizer:
         self, audio: Audio, text: str, sample_rate: int | None = None, *, channel: int | None = None
     ) -> Transcript:
         """Force-align `text` with `audio`. Returns it normalised, with the time of each word."""
+        check_types(text=text, sample_rate=sample_rate, channel=channel)
         return align(self._engine.acoustic, self._read(audio, sample_rate, channel), text)
 
     def _read(self, audio: Audio, rate: int | None, channel: int | None) -> Iterator[Samples]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from asrlab.core.config import option
+from asrlab.core.limits import MAX_REPEATS
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import ByCapability, Capability
 from asrlab.search.config import CtcBeamConfig, WindowConfig
@@ -16,9 +17,14 @@ class Config(WindowConfig, CtcBeamConfig):
     """The section `searches.beam` of the params."""
 
     text_margin: float | None = option(
-        10.0, "CTC, transducer: drop hypotheses this far below the best, in nats", gt=0
+        10.0,
+        "CTC, transducer: drop hypotheses this far below the best, in nats",
+        gt=0,
+        unlimited=True,
     )
-    max_symbols: int = option(MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1)
+    max_symbols: int = option(
+        MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1, le=MAX_REPEATS
+    )
 
 
 def build_search(config: Config, context: SearchContext) -> Search[Any]:

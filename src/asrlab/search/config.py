@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.limits import MAX_SEARCH_WEIGHT
 from asrlab.data.config import BatchConfig
 from asrlab.search.interface.windows import NO_SPEECH_THRESHOLD
 
@@ -19,11 +20,22 @@ class BeamConfig(Settings):
     """The settings of every search that takes a language model and hotwords."""
 
     size: int = option(16, "beam size: hypotheses kept at each step", ge=1, le=4096)
-    margin: float = option(15.0, "skip tokens this far below the likeliest one, in nats", gt=0)
-    lm_weight: float | None = option(None, "weight of the LM's score; null: tuned on dev", ge=0)
-    word_bonus: float | None = option(None, "score added for each word; null: tuned on dev")
+    margin: float = option(
+        15.0, "skip tokens this far below the likeliest one, in nats", gt=0, unlimited=True
+    )
+    lm_weight: float | None = option(
+        None, "weight of the LM's score; null: tuned on dev", ge=0, le=MAX_SEARCH_WEIGHT
+    )
+    word_bonus: float | None = option(
+        None,
+        "score added for each word; null: tuned on dev",
+        ge=-MAX_SEARCH_WEIGHT,
+        le=MAX_SEARCH_WEIGHT,
+    )
     known_words: bool = option(False, "allow only the language model's words, and hotwords")
-    hotword_bonus: float = option(1.5, "score added per character of a matched hotword", ge=0)
+    hotword_bonus: float = option(
+        1.5, "score added per character of a matched hotword", ge=0, le=MAX_SEARCH_WEIGHT
+    )
 
 
 def refuse_lm_settings(config: BeamConfig) -> None:
@@ -40,7 +52,10 @@ class CtcBeamConfig(BeamConfig):
     """The settings of a beam search that may read a CTC head."""
 
     blank_penalty: float | None = option(
-        None, "CTC: taken off the blank's score; null: tuned with a null weight or bonus"
+        None,
+        "CTC: taken off the blank's score; null: tuned with a null weight or bonus",
+        ge=-MAX_SEARCH_WEIGHT,
+        le=MAX_SEARCH_WEIGHT,
     )
 
 
@@ -48,7 +63,10 @@ class GreedyConfig(Settings):
     """The settings of a greedy search that may read a CTC head."""
 
     blank_penalty: float | None = option(
-        0.0, "CTC: taken off the blank's score; null: tuned on dev"
+        0.0,
+        "CTC: taken off the blank's score; null: tuned on dev",
+        ge=-MAX_SEARCH_WEIGHT,
+        le=MAX_SEARCH_WEIGHT,
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from asrlab.core.config import option
+from asrlab.core.limits import MAX_REPEATS
 from asrlab.search.base import Search, SearchContext
 from asrlab.search.capabilities import Capability
 from asrlab.search.config import GreedyConfig, WindowConfig
@@ -14,7 +15,9 @@ REQUIRES = (tuple(Capability),)
 class Config(WindowConfig, GreedyConfig):
     """The section `searches.greedy` of the params."""
 
-    max_symbols: int = option(MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1)
+    max_symbols: int = option(
+        MAX_SYMBOLS, "most tokens that a transducer emits per frame", ge=1, le=MAX_REPEATS
+    )
 
 
 def build_search(config: Config, context: SearchContext) -> Search[Any]:

@@ -15,7 +15,9 @@ class Config(CtcBeamConfig):
     """The section `searches.lexicon` of the params."""
 
     size: int = option(1000, "beam size: hypotheses kept at each step", ge=1, le=100_000)
-    margin: float = option(12.0, "skip phones this far below the likeliest unit, in nats", gt=0)
+    margin: float = option(
+        12.0, "skip phones this far below the likeliest unit, in nats", gt=0, unlimited=True
+    )
     known_words: Literal[True] = option(True, "always: only the LM's words, and hotwords")
     # Pruning bisects this range a fixed number of times, so a much wider one would empty the beam.
     text_margin: float = option(

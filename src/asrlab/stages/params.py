@@ -7,8 +7,9 @@ from pydantic import PositiveInt
 
 from asrlab.audio.config import AugmentConfig, FeatureConfig, NormalizerConfig
 from asrlab.core import registry
-from asrlab.core.config import Settings, option, parse
-from asrlab.core.errors import AsrlabError, blame, check_version, nearest
+from asrlab.core.config import Settings, option, parse, unknown_key
+from asrlab.core.errors import AsrlabError, blame, check_version
+from asrlab.core.limits import MAX_PROCESSES
 from asrlab.data.config import FilterConfig, SamplerConfig
 from asrlab.data.splits import SetsConfig
 from asrlab.lm.config import LmConfig
@@ -41,7 +42,7 @@ REGISTRIES: dict[str, registry.Package] = {
 class Params(Settings):
     """All of `params.yaml`. The sections in `REGISTRIES` stay dicts until `parse_entries`."""
 
-    seed: int = option(1, "seed of every random draw", ge=0)
+    seed: int = option(1, "seed of every random draw", ge=0, unlimited=True)
     corpus: str = option("synthetic", "the speech to use: a name from `corpora` below")
     corpus_dir: str | None = option(
         None, "the corpus's folder or list; null: download or generate it", is_path=True
@@ -49,7 +50,7 @@ class Params(Settings):
     language: str | None = option(None, "the language that is spoken, such as nl; null: not stated")
     model: str = option("conformer_ctc", "the model family: a name from `models` below")
     lr: float = option(0.01, "learning rate, which `schedule` scales at each step", gt=0)
-    epochs: int = option(12, "passes over the training set", ge=0)
+    epochs: int = option(12, "passes over the training set", ge=0, le=10**6)
     decoders: list[str] = option(
         ["beam", "greedy"],
         "names from `searches` below; the first gives the main WER",
@@ -115,6 +116,10 @@ def parse_params(values: Mapping[str, Any]) -> Params:
     params = parse(Params, values)
     check_language(params.language)
     params.text.for_language(params.language)  # refuses numbers that cannot be spelt out
+    if params.processes != "auto" and params.processes > MAX_PROCESSES:
+        raise AsrlabError(
+            f"processes: {params.processes} is not valid; use at most {MAX_PROCESSES}"
+        )
     registry.require("corpora", params.corpus, "corpus")
     registry.require("models", params.model, "model")
     for decoder in params.decoders:
@@ -139,8 +144,7 @@ def _require_known_entries(params: Params) -> None:
         known = registry.names(package)
         for name in getattr(params, section):
             if name not in known:
-                valid = f"{section}.{nearest(str(name), known)}"
-                raise AsrlabError(f"{section}.{name}: unknown key; did you mean '{valid}'?")
+                raise AsrlabError(unknown_key(f"{section}.", str(name), known))
 
 
 def parse_entry(params: Params, section: str, name: str) -> Any:

@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import Settings, option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.limits import MAX_TOKENS
 from asrlab.text.vocab import BLANK, SUBWORD_UNITS, UNKNOWN, Unit, Vocabulary, split_units
 
 _SPECIAL_TOKENS = (BLANK, UNKNOWN)  # in the order of their ids
@@ -24,7 +25,7 @@ class VocabConfig(Settings):
 
     unit: Unit = option("char", "kind of token: char, word, bpe, unigram, phone")
     size: int | None = option(
-        None, "number of tokens: needed for bpe and unigram, else a cap", ge=3
+        None, "number of tokens: needed for bpe and unigram, else a cap", ge=3, le=MAX_TOKENS
     )
     alphabet: str | None = option(
         None, "exact characters of a char vocabulary, which then has no <unk>", min_length=1

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from asrlab.core.config import Settings, option
+from asrlab.core.limits import MAX_REPEATS
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -29,7 +30,7 @@ class OptimizerConfig(Settings):
     )
     grad_averaging: bool = option(False, "novograd: scale each gradient by 1 - the first beta")
     clip_norm: float | None = option(
-        5.0, "largest norm of the whole gradient; null: no clipping", gt=0
+        5.0, "largest norm of the whole gradient; null: no clipping", gt=0, unlimited=True
     )
 
 
@@ -81,10 +82,10 @@ class TrainingConfig(Settings):
 
     nodes: int = option(1, "machines that train, each with `processes` processes", ge=1, le=4096)
     accumulate: int = option(
-        1, "micro-batches that each process splits its share of a batch into", ge=1
+        1, "micro-batches that each process splits its share of a batch into", ge=1, le=MAX_REPEATS
     )
     max_lattice: float | None = option(
-        None, "most clips x seconds x tokens in a micro-batch; null: no limit", gt=0
+        None, "most clips x seconds x tokens in a micro-batch; null: no limit", gt=0, unlimited=True
     )
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
     compile: bool = option(False, "compile each block of the model with torch.compile")

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from asrlab.core.errors import AsrlabError, nearest
+from asrlab.core.errors import AsrlabError, did_you_mean
 from asrlab.models.base import AsrModel
 from asrlab.training.config import Precision, TrainingConfig
 from asrlab.training.cuda_graphs import GraphedEncode
@@ -87,8 +87,8 @@ def _find_part(model: nn.Module, name: str) -> nn.Module:
     }
     if name not in parts:
         raise AsrlabError(
-            f"training.freeze: the model has no part '{name}'; did you mean "
-            f"'{nearest(name, parts)}'? `asrlab summary` lists the parts."
+            f"training.freeze: the model has no part '{name}'; "
+            f"{did_you_mean(name, parts)}`asrlab summary` lists the parts."
         )
     return parts[name]
 

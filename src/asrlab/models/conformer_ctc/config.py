@@ -4,6 +4,7 @@ from typing import Literal
 
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.limits import MAX_FACTOR, MAX_FRAMES, MAX_INNER_WIDTH, MAX_LAYERS
 from asrlab.models.config import ModelConfig, RunParams
 from asrlab.models.heads import Head, PhoneHead
 from asrlab.nn.encoders.config import EncoderSection, default_encoder
@@ -17,11 +18,20 @@ class Config(ModelConfig):
     ctc_units: Literal["text", "phone"] = option(
         "text", "what CTC predicts: text, or phone (a translator then gives the text)"
     )
-    head_blocks: int = option(0, "blocks of the CTC head; they see the whole clip", ge=0)
-    translator_blocks: int = option(2, "blocks of the phone-to-text translator", ge=1)
-    slots_per_phone: int = option(3, "text tokens that the translator can give per phone", ge=1)
+    head_blocks: int = option(
+        0, "blocks of the CTC head; they see the whole clip", ge=0, le=MAX_LAYERS
+    )
+    translator_blocks: int = option(
+        2, "blocks of the phone-to-text translator", ge=1, le=MAX_LAYERS
+    )
+    slots_per_phone: int = option(
+        3, "text tokens that the translator can give per phone", ge=1, le=MAX_FACTOR
+    )
     stream_frames: int | None = option(
-        None, "to stream: encode pieces of this many frames alone; null: whole clips", ge=1
+        None,
+        "to stream: encode pieces of this many frames alone; null: whole clips",
+        ge=1,
+        le=MAX_FRAMES,
     )
     frame_weight: float = option(
         0.0,
@@ -30,7 +40,10 @@ class Config(ModelConfig):
         may_change_on_resume=True,
     )
     frame_classes: int = option(
-        160, "classes of that frame loss: at least 3 per phone, and 1 for silence", ge=4
+        160,
+        "classes of that frame loss: at least 3 per phone, and 1 for silence",
+        ge=4,
+        le=MAX_INNER_WIDTH,
     )
 
     def head_specs(self) -> tuple[Head, ...]:

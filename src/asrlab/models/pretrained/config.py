@@ -10,8 +10,9 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
+from asrlab.core.limits import MAX_REPEATS
 from asrlab.models.config import CheckpointConfig
-from asrlab.models.pretrained.architecture import MODEL_TYPES, read_architecture
+from asrlab.models.pretrained.architecture import MODEL_TYPES, Architecture, read_architecture
 from asrlab.models.pretrained.vocabulary import (
     VOCABULARY_FILE,
     published_vocabulary,
@@ -55,6 +56,7 @@ class Config(CheckpointConfig):
         "augmented forms per clip whose frozen output is cached; 0: no cache",
         ge=0,
         may_change_on_resume=True,
+        le=MAX_REPEATS,
     )
     encoder_lr: float = option(
         0.1, "the encoder's share of lr; the head has all of it", gt=0, may_change_on_resume=True
@@ -69,7 +71,7 @@ class Config(CheckpointConfig):
         lt=1,
         may_change_on_resume=True,
     )
-    architecture: dict[str, Any] = option({}, "changes to the checkpoint's config.json")
+    architecture: Architecture = option({}, "changes to the checkpoint's config.json")
 
     @model_validator(mode="after")
     def _require_frozen_front(self) -> Self:

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.limits import MAX_FRAMES, MAX_KERNEL, MAX_WIDTH
 from asrlab.models.config import ModelConfig
 from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
@@ -16,18 +17,26 @@ class Config(ModelConfig):
 
     encoder: EncoderSection = default_encoder()
     chunk: int | None = option(
-        None, "to stream: encoder frames per attention chunk; null: the whole clip", ge=1
+        None,
+        "to stream: encoder frames per attention chunk; null: the whole clip",
+        ge=1,
+        le=MAX_FRAMES,
     )
-    left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
+    left_chunks: int | None = option(
+        None, "earlier chunks that attention sees; null: all", ge=0, le=MAX_FRAMES
+    )
     predictor: Literal["lstm", "stateless"] = option(
         "stateless", "the prediction network: lstm or stateless"
     )
-    context: int = option(3, "tokens that the stateless predictor sees", ge=1)
-    embedding: int = option(32, "size of the predictor's token embeddings", ge=1)
-    predictor_width: int = option(96, "channels of the predictor's output", ge=1)
-    joint_width: int = option(96, "hidden size of the joiner", ge=1)
+    context: int = option(3, "tokens that the stateless predictor sees", ge=1, le=MAX_KERNEL)
+    embedding: int = option(32, "size of the predictor's token embeddings", ge=1, le=MAX_WIDTH)
+    predictor_width: int = option(96, "channels of the predictor's output", ge=1, le=MAX_WIDTH)
+    joint_width: int = option(96, "hidden size of the joiner", ge=1, le=MAX_WIDTH)
     band: int | None = option(
-        5, "text positions per frame in the pruned RNN-T loss; null: the exact loss", ge=2
+        5,
+        "text positions per frame in the pruned RNN-T loss; null: the exact loss",
+        ge=2,
+        le=MAX_KERNEL,
     )
     simple_weight: float = option(
         0.3,

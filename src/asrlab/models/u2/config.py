@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from asrlab.core.config import option
 from asrlab.core.errors import AsrlabError
+from asrlab.core.limits import MAX_FRAMES, MAX_LAYERS
 from asrlab.models.config import ModelConfig
 from asrlab.nn.encoders.config import EncoderSection, default_encoder
 from asrlab.search.capabilities import Capability
@@ -20,9 +21,15 @@ class Config(ModelConfig):
     dynamic_chunks: bool = option(
         True, "to stream: train on attention chunks of random sizes; needs encoder.causal"
     )
-    left_chunks: int | None = option(None, "earlier chunks that attention sees; null: all", ge=0)
-    decoder_blocks: int = option(1, "blocks of the left-to-right attention decoder", ge=1)
-    reverse_blocks: int = option(1, "blocks of U2++'s right-to-left decoder; 0: none", ge=0)
+    left_chunks: int | None = option(
+        None, "earlier chunks that attention sees; null: all", ge=0, le=MAX_FRAMES
+    )
+    decoder_blocks: int = option(
+        1, "blocks of the left-to-right attention decoder", ge=1, le=MAX_LAYERS
+    )
+    reverse_blocks: int = option(
+        1, "blocks of U2++'s right-to-left decoder; 0: none", ge=0, le=MAX_LAYERS
+    )
     ctc_weight: float = option(
         0.5,
         "share of CTC in the loss; the decoders have the rest; 0: no CTC head",

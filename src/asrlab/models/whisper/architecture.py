@@ -7,7 +7,7 @@ from typing import Any
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, needs_extra
 from asrlab.core.files import read_json, read_lines
-from asrlab.models.pretrained.architecture import read_optional_json
+from asrlab.models.pretrained.architecture import check_sizes, read_optional_json
 
 # The keys of config.json that decide what the network computes, with the values of whisper-base.
 BASE_ARCHITECTURE: dict[str, Any] = {
@@ -36,7 +36,7 @@ _GENERATION_KEYS = (
 def read_architecture(folder: Path) -> dict[str, Any]:
     """Return the checkpoint's values for the keys of `BASE_ARCHITECTURE`."""
     config = read_json(folder / "config.json")
-    return {key: config[key] for key in BASE_ARCHITECTURE if key in config}
+    return check_sizes({key: config[key] for key in BASE_ARCHITECTURE if key in config})
 
 
 def read_generation(folder: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json
 from asrlab.models.config import CheckpointConfig
 from asrlab.models.heads import Head
+from asrlab.models.pretrained.architecture import Architecture
 from asrlab.models.whisper.architecture import (
     BASE_ARCHITECTURE,
     read_architecture,
@@ -66,7 +67,7 @@ class Config(CheckpointConfig):
         "openai/whisper-base", "the checkpoint: a Hugging Face id or a folder", is_path=True
     )
     language: str | None = option(None, "filled in from the param `language`; null: detected")
-    architecture: dict[str, Any] = option({}, "filled in from the checkpoint's config.json")
+    architecture: Architecture = option({}, "filled in from the checkpoint's config.json")
     generation: dict[str, Any] = option({}, "changes to the checkpoint's generation_config.json")
     vocabulary: dict[str, str] = option({}, "filled in from the checkpoint's tokenizer")
     lr_share: float = option(

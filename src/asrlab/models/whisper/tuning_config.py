@@ -3,6 +3,7 @@
 from typing import Literal
 
 from asrlab.core.config import Settings, option
+from asrlab.core.limits import MAX_WIDTH
 
 LoraLayer = Literal["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
@@ -10,7 +11,9 @@ LoraLayer = Literal["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 class LoraConfig(Settings):
     """Low-rank adapters, which learn while the checkpoint's own weights stay frozen."""
 
-    rank: int = option(32, "rank of each adapter; 0: no adapters, and all weights learn", ge=0)
+    rank: int = option(
+        32, "rank of each adapter; 0: no adapters, and all weights learn", ge=0, le=MAX_WIDTH
+    )
     alpha: int = option(64, "an adapter's output is scaled by alpha / rank", gt=0)
     dropout: float = option(
         0.0, "dropout probability of an adapter's input", ge=0, lt=1, may_change_on_resume=True

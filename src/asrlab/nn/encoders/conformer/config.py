@@ -1,10 +1,11 @@
 """The settings of the Conformer encoder."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from asrlab.core.config import option
+from asrlab.core.limits import MAX_LAYERS, MAX_WIDTH
 from asrlab.nn.config import BlockConfig
 from asrlab.nn.encoders.config import EncoderConfig
 
@@ -14,9 +15,9 @@ class Config(BlockConfig, EncoderConfig):
 
     streams: ClassVar[bool] = True
 
-    blocks: int = option(4, "Conformer blocks in the encoder", ge=1)
+    blocks: int = option(4, "Conformer blocks in the encoder", ge=1, le=MAX_LAYERS)
     subsampling: Literal[2, 3, 4, 6] = option(4, "feature frames per encoder frame: 2, 3, 4, 6")
-    subsampling_channels: list[PositiveInt] = option(
+    subsampling_channels: list[Annotated[int, Field(ge=1, le=MAX_WIDTH)]] = option(
         [16, 32], "channels of the two subsampling convolutions", min_length=2, max_length=2
     )
     middle_block: int | None = option(
