@@ -15,9 +15,11 @@ from asrlab.core.config import Settings, merge, parse, walk_fields
 from asrlab.core.files import read_json, write_json
 from asrlab.core.limits import MAX_SEARCH_WEIGHT
 from asrlab.core.machine import MachineConfig
+from asrlab.models import size_guard
 from asrlab.models.config import family_config
 from asrlab.runtime.onnx_config import ExportConfig
 from asrlab.stages.params import Params, parse_entries, parse_params
+from forms import FORMS, build
 from untrained import untrained_bundle
 
 SOUND = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)
@@ -183,3 +185,13 @@ def test_a_search_runs_at_its_limits(by_heart, speech, sign):
     nbest = recognizer.transcribe(speech / "wav/train/m1/m1-0.wav", nbest=2).nbest
     assert nbest
     assert np.isfinite([score for _, score in nbest]).all()
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if not form.startswith("pretrained")])
+def test_the_guard_counts_no_more_than_a_network_keeps(form, monkeypatch):
+    """So a large network fits its own weights too, when the spare values no longer matter."""
+    weights = build(form).state_dict()
+    monkeypatch.setattr(size_guard, "_SPARE_VALUES", 0)
+    monkeypatch.setattr(size_guard, "_SPARE_TENSORS", 0)
+    with size_guard.SizeGuard(weights, "mismatch"):
+        assert build(form).state_dict().keys() == weights.keys()
