@@ -15,6 +15,7 @@ from asrlab.audio.loading import decode_audio
 from asrlab.audio.shards import locate
 from asrlab.core.errors import AsrlabError
 from asrlab.corpora import custom
+from asrlab.data.clip_checks import measure_clip
 from asrlab.data.clips import load_training_clip
 from asrlab.data.manifest import Rejected, Utterance
 from corpus_tools import build
@@ -22,6 +23,7 @@ from shard_files import WRITERS, write_cuts, write_tar
 
 SIZES = {"train": 9, "dev": 2, "test": 2}
 SHARD_SIZE = 3
+FUZZ_ROUNDS = 30
 
 
 @pytest.fixture(scope="module")
@@ -373,3 +375,51 @@ def test_packing_clips_into_other_shards_moves_none_to_another_set(corpora, tmp_
         found, _ = build("custom", tmp_path / f"by{size}", {"dev_share": 0.3, "test_share": 0.3})
         sets.append({name: set(members) for name, members in found.items()})
     assert sets[0] == sets[1]
+
+
+def test_shards_that_each_number_their_clips_from_0_lose_none(tmp_path, sound):
+    for shard in ("a", "b"):
+        members = {"0.wav": sound, "0.txt": shard, "1.wav": sound, "1.txt": shard * 2}
+        write_tar(tmp_path / f"train/{shard}.tar", members.items())
+    expected = {"train/a-0": "a", "train/a-1": "aa", "train/b-0": "b", "train/b-1": "bb"}
+    assert texts(tmp_path) == expected
+    last = custom.list_shards(tmp_path, custom.Config())[-1]
+    assert [c.id for c in custom.read_shard(tmp_path, last, custom.Config())] == list(expected)[2:]
+
+
+def test_a_git_lfs_pointer_is_named_as_one(tmp_path):
+    (tmp_path / "a.parquet").write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    assert "git lfs pull" in read(tmp_path)[1]["a.parquet"]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "shar"])
+def test_a_manifest_of_clips_in_shards_is_a_list_that_depends_on_them(corpora, tmp_path, kind):
+    root = shutil.copytree(corpora / kind, tmp_path / "corpus")
+    expected = build("custom", root)[0]["dev"]
+    manifest = shutil.copyfile("data/manifests/dev.jsonl", root / "dev.jsonl")
+    found = build("custom", manifest)[0]["dev"]
+    assert found == {name: replace(clip, written=None) for name, clip in expected.items()}
+    assert locate(expected["dev0"].audio_filepath).shard in custom.files_outside(
+        manifest, custom.Config()
+    )
+    assert len(texts(root)) == sum(SIZES.values())
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_random_damage_to_a_shard_raises_nothing_but_the_loaders_error(corpora, tmp_path, kind):
+    root = shutil.copytree(corpora / kind, tmp_path / "corpus")
+    shard = custom.list_shards(root, custom.Config())[0]
+    draw = np.random.default_rng(0)
+    faults = 0
+    for _ in range(FUZZ_ROUNDS):
+        name = draw.choice(shard.files)
+        content = bytearray((corpora / kind / name).read_bytes())
+        # Headers and footers are near the ends.
+        start = int(draw.integers(-2000, 2000)) % len(content)
+        size = int(draw.choice([1, 1, 4, 100]))
+        content[start : start + size] = draw.bytes(size)
+        (root / name).write_bytes(content)
+        for item in custom.read_shard(root, shard, custom.Config()):
+            faults += isinstance(item, Rejected) or bool(measure_clip(root, item).fault)
+        shutil.copyfile(corpora / kind / name, root / name)
+    assert faults

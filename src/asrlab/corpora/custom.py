@@ -25,7 +25,8 @@ def read(root: Path, config: Config) -> Iterator[Utterance | Rejected]:
 def list_shards(root: Path, config: Config) -> list[Shard]:
     """List the shards of a corpus that consists of shards. Any other corpus has none."""
     folder = CorpusFolder(corpus_root(root), encoding=config.encoding)
-    return choose_shards(folder, corpus_list(root), config)
+    shards = choose_shards(folder, corpus_list(root), config)
+    return reading.mark_local_ids(folder, shards, config) if shards else []
 
 
 def read_shard(root: Path, shard: Shard, config: Config) -> Iterator[Utterance | Rejected]:
@@ -44,8 +45,12 @@ def files_outside(root: Path, config: Config) -> list[str]:
         corpus_root(root), config.run_commands, dry_run=True, encoding=config.encoding
     )
     single_list = corpus_list(root)
-    for _ in read_corpus(folder, single_list, config, announce=lambda message: None):
-        pass  # reading fills `folder.used_files`
+    shards = choose_shards(folder, single_list, config)
+    if shards:
+        reading.use_files(folder, shards, config)
+    else:
+        for _ in read_corpus(folder, single_list, config, announce=lambda message: None):
+            pass  # reading fills `folder.used_files`
     if single_list:
         return sorted(folder.used_files)
     return sorted(name for name in folder.used_files if _is_hidden_or_outside(name))

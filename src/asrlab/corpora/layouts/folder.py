@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from asrlab.audio.endings import AUDIO_ENDINGS, select_recordings
+from asrlab.audio.shards import locate
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import atomic, files_under, read_lines, read_start, read_text
 from asrlab.data.subsets import subset_in_path
@@ -77,7 +78,7 @@ class CorpusFolder:
         self.used_files: set[str] = set()  # every file that was asked for, even an absent one
         self._real_root = os.path.realpath(root)
         self._run_commands = run_commands
-        self.dry_run = dry_run
+        self._dry_run = dry_run
 
     @cached_property
     def files(self) -> list[str]:
@@ -129,6 +130,9 @@ class CorpusFolder:
         listed_path = listed_path.strip().replace("\\", "/")
         if "\0" in listed_path or len(listed_path) > _MAX_PATH_CHARACTERS:
             raise AsrlabError("the path is not a valid one")
+        location = locate(listed_path)
+        if location:  # a manifest's clip in a shard
+            return location._replace(shard=self.resolve(location.shard, list_file)).path
         beside_list = posixpath.join(posixpath.dirname(list_file), listed_path)
         candidates = [self._relative_name(beside_list), self._relative_name(listed_path)]
         for name in candidates:
@@ -228,7 +232,7 @@ class CorpusFolder:
             )
         command_hash = hashlib.sha256(command.encode()).hexdigest()[:_COMMAND_HASH_CHARACTERS]
         name = f"{COMMAND_FOLDER}/{command_hash}.wav"
-        if not self.dry_run and name not in self.used_files:
+        if not self._dry_run and name not in self.used_files:
             self._save_output(command, self.root / name)
             self.used_files.add(name)
         return name

@@ -29,6 +29,7 @@ class Shard(NamedTuple):
     subset: str | None
     cuts: str | None = None  # Shar keeps the transcripts in this second file
     is_subset_fixed: bool = False  # by the user's params, so the clips' own subsets do not count
+    has_local_ids: bool = False  # other shards use the same, so its name goes before them
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -129,14 +130,16 @@ def _pair_files(file_names: Sequence[str]) -> dict[str, str | None]:
     return pairs
 
 
-def shard_stem(name: str) -> str:
-    """Return a shard's path without its ending."""
-    return _SHARD_ENDING.sub("", name)
+def id_prefix(shard: Shard) -> str:
+    """Return what makes an id within a shard unique in the corpus, such as `data/train-003-`."""
+    stem = _SHARD_ENDING.sub("", shard.name).replace("../", "")
+    return "_".join(stem.split()) + "-"
 
 
 def _subset_of_shard(name: str) -> str | None:
     """Return the subset that a shard's name states before its number, or else its folder's."""
-    stem = _SHARD_NUMBER.sub("", shard_stem(posixpath.basename(name)).lower())
+    stem = _SHARD_ENDING.sub("", posixpath.basename(name).lower())
+    stem = _SHARD_NUMBER.sub("", stem)
     subset = stem if standard_set(stem) else subset_in_path(name)
     return subset.replace(".", "_") if subset else None  # a set's name has no dots
 

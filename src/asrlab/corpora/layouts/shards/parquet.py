@@ -29,7 +29,7 @@ from asrlab.corpora.layouts.shards.clips import (
     make_clip,
     reject_shard,
 )
-from asrlab.corpora.layouts.shards.finding import Shard, shard_stem
+from asrlab.corpora.layouts.shards.finding import Shard, id_prefix
 from asrlab.data.manifest import Rejected, Utterance
 
 
@@ -184,8 +184,8 @@ def _choose_ids(shard: Shard, rows: Sequence[_Row], configured: Columns) -> list
     """
     stated = ["" if row.values.get("id") is None else str(row.values["id"]) for row in rows]
     named = ["_".join(strip_audio_extension(_stated_name(row)).split()) for row in rows]
-    stem = "_".join(shard_stem(shard.name).replace("../", "").split())
-    numbered = [f"{stem}-{row.number:06}" for row in rows]
+    prefix = id_prefix(shard)
+    numbered = [f"{prefix}{row.number:06}" for row in rows]
     if configured.id is not None:
         return [own or fallback for own, fallback in zip(stated, numbered, strict=True)]
     for ids in (stated, named):
