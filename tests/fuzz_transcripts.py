@@ -1,11 +1,13 @@
-"""Fuzz the readers of the `custom` corpus: `python tests/fuzz_transcripts.py SECONDS [FORMAT...]`.
+"""Fuzz the readers of transcripts: `python tests/fuzz_transcripts.py SECONDS [FORMAT...]`.
 
 Each format gets SECONDS of damaged files. A reader may give records or an `AsrlabError`. Any other
 exception, or a file that takes over five seconds, is printed with its seed, and the status is 1.
+`score` and `trn` fuzz the scoring of two files, and `sources` the lists that `transcribe` takes.
 """
 
 import contextlib
 import gzip
+import logging
 import random
 import re
 import signal
@@ -13,12 +15,15 @@ import sys
 import tempfile
 import time
 import traceback
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
 from asrlab import AsrlabError
 from asrlab.data.manifest import Utterance
-from transcript_formats import TIMED, UNTIMED, read_files
+from asrlab.project.score import evaluate_files
+from asrlab.project.sources import read_sources
+from transcript_formats import SCORED, TIMED, UNTIMED, read_files
 
 FORMATS = TIMED | UNTIMED
 CUES = [(0, 1300, ">> ANNA: Yes, (sighs) now"), (1300, 2600, 'a "b" é'), (3000, 3700, "1984")]
@@ -64,6 +69,54 @@ def read_damaged(files, seed):
                 assert item.offset is None or (item.offset >= 0 and item.duration > 0)
 
 
+@cache
+def _files_of(name):
+    return (FORMATS | SCORED)[name](CUES)
+
+
+def _write_damaged(folder, names, draw):
+    """Write the files of one of the formats `names`, one of them damaged. Return the first."""
+    files = _files_of(draw.choice(names))
+    damaged = draw.choice(sorted(files))
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        content = damage(text.encode(), draw) if name == damaged else text.encode()
+        (folder / name).write_bytes(content)
+    return folder / next(iter(files))
+
+
+def score_damaged(names, seed):
+    """Score a damaged file against itself or a sound one, on either side."""
+    draw = random.Random(seed)
+    names = [draw.choice(names)]
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(AsrlabError):
+        damaged = _write_damaged(Path(folder, "damaged"), names, draw)
+        for name, text in _files_of(names[0]).items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        sound = Path(folder, damaged.name)
+        sides = draw.choice([(damaged, sound), (sound, damaged), (damaged, damaged)])
+        scored = evaluate_files(*sides, str.lower, {"decoders": ["x"]})
+        assert sides[0] != sides[1] or scored.figures["wer"] == 0
+
+
+def list_damaged(seed):
+    """List the clips of a damaged file, for transcribing or for aligning."""
+    draw = random.Random(seed)
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(AsrlabError):
+        Path(folder, "talk.wav").touch()
+        path = _write_damaged(Path(folder), [*FORMATS, *SCORED], draw)
+        for source in read_sources(path, None, None, needs_text=draw.random() < 0.5) or ():
+            assert source.error or (source.name and source.offset >= 0)
+
+
+TARGETS = {
+    **{name: partial(read_damaged, _files_of(name)) for name in FORMATS},
+    "score": partial(score_damaged, [*FORMATS, *SCORED]),
+    "trn": partial(score_damaged, ["trn", "stm-alternatives"]),
+    "sources": list_damaged,
+}
+
+
 def _raise_hang(*_):
     raise Hang
 
@@ -71,13 +124,13 @@ def _raise_hang(*_):
 def main(seconds, names):
     signal.signal(signal.SIGVTALRM, _raise_hang)
     failures = 0
-    for name in names or FORMATS:
-        files = FORMATS[name](CUES)
+    logging.disable(logging.WARNING)
+    for name in names or TARGETS:
         end = time.monotonic() + seconds
         for seed in count():
             signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
             try:
-                read_damaged(files, seed)
+                TARGETS[name](seed)
             except (Exception, Hang):
                 failures += 1
                 print(f"{name}, seed {seed}:\n{traceback.format_exc(limit=-3)}")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from asrlab import AsrlabError
 from asrlab.data.manifest import Utterance
 from asrlab.project.normalizers import choose_normalizer
+from asrlab.project.score import evaluate_files
 from asrlab.scoring.errors import score
-from asrlab.scoring.files import evaluate_files
 from asrlab.scoring.outcomes import Outcome, score_set
 from asrlab.scoring.transcripts import read_transcripts
 from helpers import sclite
@@ -96,8 +96,8 @@ def test_a_bad_line_is_named(tmp_path, content):
 
 
 def test_both_sides_are_normalised_unless_exact(tmp_path):
-    (tmp_path / "ref").write_text("a Hello, cafe\u0301\n", encoding="utf-8")
-    (tmp_path / "hyp").write_text("a hello café\n", encoding="utf-8")
+    (tmp_path / "ref").write_text("u1 Hello, cafe\u0301\n", encoding="utf-8")
+    (tmp_path / "hyp").write_text("u1 hello café\n", encoding="utf-8")
     for name, wer in {"default": 0, "exact": 50}.items():
         normalize = choose_normalizer(name, None).apply
         scored = evaluate_files(tmp_path / "ref", tmp_path / "hyp", normalize, {"decoders": ["x"]})

@@ -248,7 +248,7 @@ def test_one_timed_transcript_can_be_the_corpus(tmp_path):
 def test_a_recording_and_its_conversion(tmp_path):
     copy, clip = read_files(tmp_path, {"talk.mp3": "", "talk.txt": "yes"})
     assert (copy.audio_filepath, copy.spare, clip.audio_filepath) == ("talk.mp3", True, "talk.wav")
-    sources = find_sources([str(tmp_path)], find_audio=None)
+    sources = find_sources([str(tmp_path)], read_list=lambda path: None)
     assert [source.stem for source in sources] == ["talk.mp3", "talk.wav"]
     (tmp_path / "talk.txt").unlink()
     items = read_files(tmp_path, {"talk.mp3.txt": "one", "talk.wav.txt": "two"})

@@ -186,6 +186,26 @@ UNTIMED = {
     "colons": lambda cues: {"list.txt": lines("talk: {text}", cues)},
     "pipes": lambda cues: {"metadata.csv": lines("talk|{text}|{text}", cues)},
 }
+# What only `score` reads.
+SCORED = {
+    "trn": lambda cues: {
+        "a.trn": lines("{{ uh / {{ um / er }} / @ }} {text} {{a/b c}} (u{a})", cues)
+    },
+    "stm-alternatives": lambda cues: {
+        "a.stm": lines("talk A anna {a} {b} {{ uh / @ }} {text}", cues)
+        + "talk A gap 9 10 ignore_time_segment_in_scoring\n"
+    },
+    "ctm": lambda cues: {"a.ctm": lines("talk 1 {a:.2f} 0.50 word 0.9", cues)},
+    "kaldi-text": lambda cues: {"a.txt": lines("u{a} {text}", cues)},
+    "printed": lambda cues: {"a.txt": lines("clips/take {a}.wav\t{text}", cues)},
+    "id-table": lambda cues: {"a.csv": table([("id", "text"), *[(a, t) for a, _, t in cues]])},
+    "id-json": lambda cues: {
+        "a.jsonl": "\n".join(
+            json.dumps({"id": f"u{a}", "path": "a.wav", "offset": a, "channel": 0, "text": text})
+            for a, _, text in cues
+        )
+    },
+}
 
 
 def read_files(root, files, named="", **settings):

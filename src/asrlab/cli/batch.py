@@ -1,17 +1,18 @@
 """Transcribing or aligning many recordings. A bad one does not stop the rest."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 from asrlab.audio.loading import Samples
 from asrlab.cli.output import Output
 from asrlab.core.errors import AsrlabError
-from asrlab.core.files import read_text
 from asrlab.core.progress import Task, progress
-from asrlab.pipeline.project import Project
+from asrlab.corpora.layouts.config import CustomConfig
+from asrlab.corpora.layouts.texts.files import read_texts
+from asrlab.project.list_settings import read_with_settings
+from asrlab.project.sources import read_sources
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.align import align, require_ctc
 from asrlab.runtime.engine import Engine
@@ -23,30 +24,15 @@ from asrlab.runtime.transcript import Transcript
 from asrlab.search.config import DecodingConfig
 
 
-def list_sources(names: Sequence[str], corpus_dir: Path | None) -> list[Source]:
-    """Return the recordings in the files, folders and manifests `names`.
-
-    A manifest's paths are relative to `corpus_dir`. Without it they are tried beside the manifest,
-    in the working folder, and in the corpus of the project there.
-    """
-
-    @cache
-    def project_corpus() -> Path | None:
-        return Project().corpus_root if Path("dvc.yaml").is_file() else None
-
-    def find_audio(manifest: Path, name: str) -> Path:
-        if corpus_dir:
-            return corpus_dir / name
-        for folder in (manifest.parent, Path()):
-            if os.path.exists(folder / name):
-                return folder / name
-        corpus = project_corpus()
-        if corpus and os.path.exists(corpus / name):
-            return corpus / name
-        return manifest.parent / name  # reading it will report that it is missing
-
+def list_sources(
+    names: Sequence[str], corpus_dir: Path | None, encoding: str | None, needs_text: bool
+) -> list[Source]:
+    """Return the recordings in the files, folders and lists `names`."""
+    read_list = partial(
+        read_sources, corpus_dir=corpus_dir, encoding=encoding, needs_text=needs_text
+    )
     with progress("listing the recordings", None):
-        return list(find_sources(names, find_audio))
+        return list(find_sources(names, read_list))
 
 
 def transcribe(
@@ -113,12 +99,13 @@ def align_all(
     language: str | None,
     sources: Sequence[Source],
     text_file: Path | None,
+    encoding: str | None,
     output: Output,
 ) -> None:
-    """Force-align each recording with its manifest's text, or a single one with `text_file`."""
+    """Force-align each recording with its list's text, or a single one with `text_file`."""
     if text_file and len(sources) > 1:
-        raise AsrlabError("TEXT_FILE goes with one audio file; a manifest has its own texts")
-    given_text = read_text(text_file) if text_file else None
+        raise AsrlabError("TEXT_FILE goes with one audio file; a list has its own texts")
+    given_text = _read_transcript(text_file, encoding) if text_file else None
     with progress("loading the model", None):
         acoustic = AcousticModel(open_model(model, language=language), device)
     require_ctc(acoustic)
@@ -130,6 +117,18 @@ def align_all(
             report(done)
 
 
+def _read_transcript(path: Path, encoding: str | None) -> str:
+    """Return the words of TEXT_FILE: plain text, or a timed transcript without its times."""
+
+    def read(config: CustomConfig) -> str:
+        entries = read_texts(path, config, "plain").entries
+        if len({entry.recording or entry.id for entry in entries}) > 1:
+            raise AsrlabError(f"{path}: has the texts of several recordings; give it as AUDIO")
+        return " ".join(entry.text for entry in entries)
+
+    return read_with_settings(path, encoding, read)
+
+
 def _align_one(
     acoustic: AcousticModel, reader: _AudioReader, source: Source, text: str | None
 ) -> Transcript | AsrlabError:
@@ -137,7 +136,7 @@ def _align_one(
     if source.error:
         return source.error
     if text is None:
-        return AsrlabError(f"{source.name}: has no text; name a TEXT_FILE or a manifest with texts")
+        return AsrlabError(f"{source.name}: has no text; name a TEXT_FILE or a list with texts")
     try:
         return align(acoustic, reader.read(source), text)
     except AsrlabError as error:

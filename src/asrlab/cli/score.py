@@ -95,28 +95,41 @@ def evaluate(
 
 
 def score(
-    ref: Annotated[Path, typer.Argument(help="References: JSON lines, Kaldi text or trn.")],
-    hyp: Annotated[Path, typer.Argument(help="Hypotheses, in any of those formats.")],
+    ref: Annotated[
+        Path,
+        typer.Argument(
+            help="References: a list, a corpus, Kaldi text, trn, subtitles or plain text."
+        ),
+    ],
+    hyp: Annotated[Path, typer.Argument(help="Hypotheses: the same, or what `transcribe` writes.")],
     out: Out = None,
     as_json: Json = False,
     language: Language = None,
     normalizer_name: NormalizerName = "default",
     exact: Annotated[bool, typer.Option("--exact", help="Count case and punctuation.")] = False,
+    form: Annotated[
+        Literal["kaldi", "plain"] | None,
+        typer.Option("--format", help="Whether lines of text start with an id. Default: tell."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of REF, such as windows-1252.")] = None,
+    hyp_encoding: Annotated[str | None, typer.Option(help="Of HYP.")] = None,
 ) -> None:
-    """Word and character error rates of HYP against REF, matched by id."""
+    """Word and character error rates of HYP against REF, matched by id or path."""
     if exact and normalizer_name not in ("default", "exact"):
         raise AsrlabError(f"--exact is a normaliser, so it cannot go with {normalizer_name}")
     from asrlab.project.normalizers import choose_normalizer
+    from asrlab.project.score import evaluate_files
     from asrlab.scoring.evaluation import MADE_BY, require_evaluation_folder, write_evaluation
-    from asrlab.scoring.files import evaluate_files
 
     if out:
         require_evaluation_folder(out)
     normalizer = choose_normalizer("exact" if exact else normalizer_name, language)
     params = {MADE_BY: "score", "model": str(hyp), "corpus": str(ref), "decoders": ["external"]}
-    params |= normalizer.params
+    params |= {**normalizer.params, "language": language}
     with progress("reading the transcripts", None):
-        evaluation = evaluate_files(ref, hyp, normalizer.apply, {**params, "language": language})
+        evaluation = evaluate_files(
+            ref, hyp, normalizer.apply, params, form, (encoding, hyp_encoding)
+        )
     _print_figures(evaluation.figures, as_json, with_intervals=out is not None)
     if out:
         write_evaluation(out, evaluation)

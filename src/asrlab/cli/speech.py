@@ -8,6 +8,7 @@ import typer
 from asrlab.cli.arguments import (
     Decoder,
     Device,
+    Encoding,
     Hotwords,
     Language,
     LanguageModelFile,
@@ -26,13 +27,15 @@ FormatName = Annotated[
 ]
 OutputDir = Annotated[Path | None, typer.Option(help="Write a file per recording to this folder.")]
 CorpusDir = Annotated[
-    Path | None, typer.Option(help="What a manifest's paths are relative to, if not to it.")
+    Path | None, typer.Option(help="What a list's paths are relative to, if not to it.")
 ]
 
 
 def transcribe(
     model: Model,
-    audio: Annotated[list[str], typer.Argument(help="Files, folders and .jsonl manifests.")],
+    audio: Annotated[
+        list[str], typer.Argument(help="Files, folders, and lists that `check` reads.")
+    ],
     format_name: FormatName = "text",
     output_dir: OutputDir = None,
     language: Language = None,
@@ -54,6 +57,7 @@ def transcribe(
     chunk: Annotated[int | None, typer.Option(help="Of --stream, in encoder frames.")] = None,
     rate: Annotated[int | None, typer.Option(help="Of bare PCM. Default: the model's.")] = None,
     corpus_dir: CorpusDir = None,
+    encoding: Encoding = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -70,7 +74,7 @@ def transcribe(
     from asrlab.runtime.recognizer import load_engine
     from asrlab.search.base import is_beam_search
 
-    sources = batch.list_sources(audio, corpus_dir)
+    sources = batch.list_sources(audio, corpus_dir, encoding, needs_text=False)
     output = Output(format_name, output_dir, sources)
     search_options = {
         "lm_weight": lm_weight,
@@ -97,7 +101,7 @@ def transcribe(
 
 def align(
     model: Model,
-    audio: Annotated[str, typer.Argument(help="An audio file, or a .jsonl manifest with texts.")],
+    audio: Annotated[str, typer.Argument(help="An audio file, or a list or corpus with texts.")],
     text_file: Annotated[
         Path | None, typer.Argument(help="The transcript of the audio file.")
     ] = None,
@@ -105,13 +109,14 @@ def align(
     output_dir: OutputDir = None,
     language: Language = None,
     corpus_dir: CorpusDir = None,
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Find when each word of a known text is spoken. An item that fails does not stop the rest."""
     from asrlab.cli import batch
     from asrlab.cli.output import Output
 
-    sources = batch.list_sources([audio], corpus_dir)
+    sources = batch.list_sources([audio], corpus_dir, encoding, needs_text=text_file is None)
     output = Output(format_name, output_dir, sources)
-    batch.align_all(model, device, language, sources, text_file, output)
+    batch.align_all(model, device, language, sources, text_file, encoding, output)
     output.exit_if_failed()

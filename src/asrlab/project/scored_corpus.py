@@ -14,8 +14,7 @@ from asrlab.data.subsets import standard_set
 from asrlab.scoring.evaluation import ALL_CLIPS
 from asrlab.text.normalize import TextConfig, find_tags, normalize
 
-# Decoding cuts a recording into pieces, so it may be longer than a training clip. Its transcript
-# is aligned whole, in memory that grows with the square of its length.
+# Decoding cuts a recording into pieces, so it may be longer than a training clip.
 MAX_RECORDING_SECONDS = 1800
 
 

@@ -5,6 +5,7 @@ All texts are normalised already. A pair is a reference and a hypothesis, in tha
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from kaldialign import align
@@ -15,6 +16,9 @@ from asrlab.text.scripts import counted_characters, split_counted
 from asrlab.text.vocab import UNKNOWN, UNKNOWN_CHARACTER
 
 Alignment = list[tuple[str, str]]  # reference and hypothesis units; "" where a side has none
+
+# Kaldi's alignment fills a table with a cell for each pair of units, so it is kept for short texts.
+_MAX_TABLE_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,23 @@ def align_units(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignmen
     """Return a Levenshtein alignment. Equal sequences, which are common, skip the search."""
     if reference == hypothesis:
         return list(zip(reference, hypothesis, strict=True))
+    if len(reference) * len(hypothesis) > _MAX_TABLE_CELLS:
+        return _align_long(reference, hypothesis)
     return list(align(reference, hypothesis, ""))
+
+
+def _align_long(reference: Sequence[str], hypothesis: Sequence[str]) -> Alignment:
+    """Return a Levenshtein alignment in memory that is linear in the lengths."""
+    from rapidfuzz.distance import Levenshtein
+
+    numbers = {unit: number for number, unit in enumerate(dict.fromkeys([*reference, *hypothesis]))}
+    numbered = [[numbers[unit] for unit in units] for units in (reference, hypothesis)]
+    alignment: Alignment = []
+    for block in Levenshtein.opcodes(numbered[0], numbered[1]):
+        reference_units = reference[block.src_start : block.src_end]
+        hypothesis_units = hypothesis[block.dest_start : block.dest_end]
+        alignment += zip_longest(reference_units, hypothesis_units, fillvalue="")
+    return alignment
 
 
 def count_edits(alignments: Iterable[Alignment]) -> ErrorCounts:

@@ -1,56 +1,49 @@
 """Reading transcripts by utterance id from JSON lines, Kaldi text or sclite's trn."""
 
 import re
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import parse_json_object, read_lines
 
 # `words (id)`. Sphinx puts a score after the id.
 _TRN_LINE = re.compile(r"(.*)\(\s*([^()\s]+)(?:\s+-?[\d.]+)?\s*\)")
-_JSON_START = re.compile(r'\[?\s*\{\s*("|$)')
+JSON_START = re.compile(r'\[?\s*\{\s*("|$)')
 _SPHINX_MARKS = re.compile(r"</?s>|<sil>", re.IGNORECASE)
-_COMMENT = ";;"
-
-# Takes a line, and its place for messages. Returns the id and the text.
-LineParser = Callable[[str, str], tuple[str, str]]
+COMMENT = ";;"
 
 
 def read_transcripts(path: Path) -> dict[str, str]:
-    """Return the raw text of each utterance id, in the order of the file."""
-    return {key: record["text"] for key, record in read_records(path)}
+    """Return the raw text of each utterance id, in the order of the file.
 
-
-def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each utterance's id and its record: the `text`, and any other keys of a JSON line."""
-    lines = [(number, line) for number, line in read_lines(path) if not line.startswith(_COMMENT)]
-    parse = _choose_parser(path, [line for _, line in lines])
-    seen = set()
+    This is for a file that is known to have an id on each line, such as a published corpus's.
+    """
+    lines = [(number, line) for number, line in read_lines(path) if not line.startswith(COMMENT)]
+    suffix = path.suffix.lower()
+    is_json = suffix == ".jsonl" or (lines and JSON_START.match(lines[0][1]))
+    has_ids_last = suffix == ".trn" or is_trn([line for _, line in lines])
+    texts = {}
     for number, line in lines:
         where = f"{path}, line {number}"
-        key, text = parse(line, where)
-        if key in seen:
+        if is_json:
+            key, text = parse_json_line(line, where)
+        elif has_ids_last:
+            key, text = parse_trn(line, where)
+        else:
+            key, text = parse_kaldi(line)
+        if key in texts:
             raise AsrlabError(f"{where}: the id '{key}' is used twice")
-        seen.add(key)
-        yield key, parse_json_object(line, where) if parse is _parse_json else {"text": text}
+        texts[key] = text
+    return texts
 
 
-def _choose_parser(path: Path, lines: list[str]) -> LineParser:
-    """Tell a file's format from a name that ends in .jsonl or .trn, or from its lines."""
-    suffix = path.suffix.lower()
-    if suffix == ".jsonl" or (lines and _JSON_START.match(lines[0])):
-        return _parse_json
-    # Ids differ from line to line, which tells trn from Kaldi text ending in `(laughs)`.
+def is_trn(lines: list[str]) -> bool:
+    """Tell whether most lines end in an id. Ids differ from line to line, unlike `(laughs)`."""
     matches = map(_TRN_LINE.fullmatch, lines)
-    trn_ids = {match[2] for match in matches if match}
-    if suffix == ".trn" or len(trn_ids) > len(lines) / 2:
-        return parse_trn
-    return _parse_kaldi
+    return len({match[2] for match in matches if match}) > len(lines) / 2
 
 
-def _parse_json(line: str, where: str) -> tuple[str, str]:
+def parse_json_line(line: str, where: str) -> tuple[str, str]:
     """Return the id and text of a JSON object. In a NeMo manifest, the audio's path is the id."""
     record = parse_json_object(line, where)
     key = record.get("id", record.get("audio_filepath"))
@@ -69,7 +62,7 @@ def parse_trn(line: str, where: str) -> tuple[str, str]:
     return key, _SPHINX_MARKS.sub(" ", text).strip()
 
 
-def _parse_kaldi(line: str, where: str) -> tuple[str, str]:
+def parse_kaldi(line: str) -> tuple[str, str]:
     """Return the id and text of `id words`. An id alone has an empty text."""
     key, *text = line.split(maxsplit=1)
     return key, "".join(text)

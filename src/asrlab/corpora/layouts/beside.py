@@ -17,7 +17,7 @@ from asrlab.corpora.layouts.labels import parse_htk_words, parse_labels, require
 from asrlab.corpora.layouts.rows import make_utterance
 from asrlab.corpora.layouts.segments import Segment, segment_utterances
 from asrlab.corpora.layouts.subtitles import SUBTITLE_EXTENSIONS, has_cues, parse_cues
-from asrlab.corpora.layouts.tiers import parse_textgrid, read_elan, speech_in_tiers
+from asrlab.corpora.layouts.tiers import TEXTGRID_START, parse_textgrid, read_elan, speech_in_tiers
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import subset_in_path
 
@@ -186,7 +186,7 @@ def _read_transcript(
 
     text = folder.read_text(name)
     with blame(name):
-        parsed = _parse_transcript(folder, name, text, tiers)
+        parsed = parse_transcript(folder, name, text, tiers)
         if isinstance(parsed, str):
             return [make_utterance(audio_file, list_file="", fields={"text": parsed})]
         if not parsed:
@@ -194,11 +194,11 @@ def _read_transcript(
     return list(segment_utterances(parsed, name, audio_file))
 
 
-def _parse_transcript(
+def parse_transcript(
     folder: CorpusFolder, name: str, text: str, tiers: Sequence[str]
 ) -> list[Segment] | str:
     """Return the segments of a text with times, whatever its file is called, or else its words."""
-    if name.lower().endswith(".textgrid") or text.startswith('File type = "ooTextFile'):
+    if name.lower().endswith(".textgrid") or text.startswith(TEXTGRID_START):
         return speech_in_tiers(parse_textgrid(text), tiers)
     if name.lower().endswith(SUBTITLE_EXTENSIONS) or has_cues(text):
         return speech_segments(parse_cues(text, name), folder.notes)

@@ -18,7 +18,7 @@ MAX_WORKBOOK_BYTES = 1 << 30  # unpacked
 
 _SINGLE_LINE_DELIMITERS = ("\t", "|")  # with these, a quoted cell never spans lines
 _MAX_LINES_IN_CELL = 20
-_MAX_SHEET_COLUMNS = 256  # a formatted empty cell in column XFD would give its row 16,384
+_MAX_SHEET_CELLS = 30_000_000  # with the empty ones before each row's last value
 # The colon after a name, and not that of a drive or a URL.
 _NAME_COLON = re.compile(r"[:\N{FULLWIDTH COLON}](?![\\/])")
 
@@ -141,13 +141,25 @@ def _read_sheet(sheet: Any) -> list[TableRow]:
     """Return the rows of an openpyxl worksheet that have any values, up to their last value."""
     sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
     rows = []
-    all_values = sheet.iter_rows(max_col=_MAX_SHEET_COLUMNS, values_only=True)
-    for number, values in enumerate(all_values, 1):
-        if values.count(None) == len(values):
-            continue
-        width = max(column for column, value in enumerate(values, 1) if value is not None)
-        rows.append(TableRow(number, [_cell_text(value) for value in values[:width]]))
+    cell_count = 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        width = _filled_width(values)
+        cell_count += width
+        if cell_count > _MAX_SHEET_CELLS:
+            raise ValueError(f"sheet '{sheet.title}' has over {_MAX_SHEET_CELLS:,} cells")
+        if width:
+            rows.append(TableRow(number, [_cell_text(value) for value in values[:width]]))
     return rows
+
+
+def _filled_width(values: tuple[Any, ...]) -> int:
+    """Count a row's cells up to its last value. An empty cell in column XFD gives a row 16,384."""
+    values_left = len(values) - values.count(None)
+    width = 0
+    while values_left:
+        values_left -= values[width] is not None
+        width += 1
+    return width
 
 
 def _cell_text(value: Any) -> str:

@@ -94,7 +94,10 @@ def _position_of_first(wanted_names: Sequence[str], names: Sequence[str]) -> int
 
 
 def require_columns(
-    positions: Mapping[str, int], column_names: list[str], configured: Columns
+    positions: Mapping[str, int],
+    column_names: list[str],
+    configured: Columns,
+    needs_text: bool = True,
 ) -> None:
     """Refuse an ambiguous column, and a missing path, text or configured column."""
     names = [normalise_column_name(name) for name in column_names]
@@ -104,8 +107,8 @@ def require_columns(
             raise AsrlabError(f"two columns are called '{names[index]}'")
     for field in USUAL_NAMES:
         is_required = field in REQUIRED_FIELDS or getattr(configured, field) is not None
-        if is_required and field not in present:
+        if is_required and field not in present and (needs_text or field != "text"):
             raise AsrlabError(
                 f"has no {field} column among {first_few(column_names, MAX_NAMES_IN_MESSAGE)}; "
-                f"name it in corpora.custom.columns.{field}"
+                f"call one `{field}`, or name it in corpora.custom.columns.{field}"
             )

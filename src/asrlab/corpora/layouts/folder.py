@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from asrlab.audio.endings import AUDIO_ENDINGS, select_recordings
@@ -46,6 +47,16 @@ def casefold_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def address_paths(listed_path: str) -> list[str]:
+    """Return the local paths that a URL or a name in Label Studio may stand for, if it is one."""
+    upload = _UPLOADED_FILE.fullmatch(listed_path)
+    if upload:
+        name = unquote(upload["name"])
+        return [(upload["prefix"] or "") + name, name]
+    address = _LOCAL_STORAGE_FILE.fullmatch(listed_path) or _URL.fullmatch(listed_path)
+    return [unquote(address["path"])] if address else []
+
+
 def _only_match(matches: list[str], listed_path: str) -> str:
     """Choose among the audio files that `listed_path` may mean by its extension, or refuse."""
     extension = casefold_name(posixpath.splitext(listed_path)[1])
@@ -60,6 +71,9 @@ class CorpusFolder:
 
     File names are relative to `root`, have forward slashes, and may lead out of it with `..`.
     """
+
+    needs_text = True  # False for transcribing, where a list may have no transcripts
+    needs_audio = True  # False for scoring, where a list may have ids that name no file
 
     def __init__(
         self,
@@ -99,6 +113,10 @@ class CorpusFolder:
             stem = strip_audio_extension(posixpath.basename(name))
             index[casefold_name(stem)].append(name)
         return index
+
+    def adapt_row(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields of a list's row. A subclass fills in those that it can do without."""
+        return fields
 
     def use(self, name: str) -> Path:
         """Record that the corpus depends on the file `name`, and return its path."""
@@ -181,15 +199,7 @@ class CorpusFolder:
         Label Studio keeps a project's uploads in one folder, and puts a random prefix before each
         name. Nothing is downloaded.
         """
-        upload = _UPLOADED_FILE.fullmatch(listed_path)
-        address = _LOCAL_STORAGE_FILE.fullmatch(listed_path) or _URL.fullmatch(listed_path)
-        paths = []
-        if upload:
-            name = unquote(upload["name"])
-            paths = [(upload["prefix"] or "") + name, name]
-        elif address:
-            paths = [unquote(address["path"])]
-        for path in paths:
+        for path in address_paths(listed_path):
             match = self._match_loosely(path, list_file, folder_exists=False)
             if match:
                 return match

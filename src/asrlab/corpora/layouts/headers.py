@@ -14,6 +14,9 @@ MIN_COLUMNS = 2  # a path and a text
 _LJSPEECH_COLUMNS = 3  # the id, the text, and the text with its numbers spelt out
 _LJSPEECH_MIN_SIMILARITY = 0.8  # between those two texts, from 0 to 1
 _DECIMAL_NUMBER = re.compile(r"\d*[.,]\d+")
+# No space, quote or delimiter, and a colon only before a channel or after a drive.
+_ID = re.compile(r'(?:[^\s",;|:\N{FULLWIDTH COLON}]|:(?=[\d\\/])){1,1000}')
+_ID_SIGN = re.compile(r"[\d_/\\]")
 
 
 class TableColumns(NamedTuple):
@@ -76,8 +79,32 @@ def infer_columns(
     return TableColumns(names, positions, first_data_row, has_header=False)
 
 
+def find_paths_alone(rows: list[TableRow], configured: Columns) -> TableColumns | None:
+    """Find the columns of a list without transcripts: under a header, or a path on each line."""
+    for index, (_, cells) in enumerate(rows):
+        if not cells:
+            continue
+        if len(cells) == 1 and is_audio(cells[0]):
+            return TableColumns(["column 1"], {"path": 0}, index, has_header=False)
+        if any(is_audio(cell) for cell in cells):
+            return None
+        positions = find_columns(cells, configured)
+        if "path" in positions:
+            return TableColumns(cells, positions, index + 1, has_header=True)
+    return None
+
+
+def looks_like_id(word: str) -> bool:
+    """Tell whether a word is an id or a path, as `u1` and `a.wav` are, and not a spoken word."""
+    if not _ID.fullmatch(word):
+        return False
+    return is_audio(word) or _ID_SIGN.search(word) is not None
+
+
 def refers_to_audio(cell: str, folder: CorpusFolder, list_file: str) -> bool:
     """Tell whether a cell is an audio file's name, or an id that matches one in the folder."""
+    if not folder.needs_audio:
+        return is_audio(cell) or looks_like_id(cell)
     try:
         return is_audio(cell) or is_audio(folder.resolve(cell, list_file))
     except AsrlabError:

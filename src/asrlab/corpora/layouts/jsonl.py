@@ -62,7 +62,8 @@ def read_jsonl_list(
             yield replace(reject_row(where, "nobody has transcribed it", list_file), spare=True)
         for fields in all_fields:
             try:
-                yield make_utterance(folder.resolve(fields["path"], list_file), list_file, fields)
+                audio_file = folder.resolve(fields["path"], list_file)
+                yield make_utterance(audio_file, list_file, folder.adapt_row(fields))
             except AsrlabError as error:
                 yield reject_row(where, folder.error_text(error), list_file)
 
@@ -72,14 +73,14 @@ def _utterance_fields(
 ) -> list[dict[str, Any]]:
     """Return the fields of each utterance in a record. Only Label Studio's have other than one."""
     if is_task(record):
-        return task_fields(record, configured)
-    fields = record_fields(record, configured)
-    if "text_filepath" in fields:
+        return task_fields(record, configured, folder.needs_text)
+    fields = record_fields(record, configured, folder.needs_text)
+    if "text_filepath" in fields and folder.needs_text:
         fields["text"] = folder.read_text(folder.resolve(fields["text_filepath"], list_file))
     return expand_regions(fields, record)
 
 
-def record_fields(record: JsonObject, configured: Columns) -> dict[str, Any]:
+def record_fields(record: JsonObject, configured: Columns, needs_text: bool) -> dict[str, Any]:
     """Return a record's values by field, matching its keys as if they were a table's columns.
 
     If the transcript is in a file of its own, as NeMo allows, the result has `text_filepath` too.
@@ -91,7 +92,7 @@ def record_fields(record: JsonObject, configured: Columns) -> dict[str, Any]:
 
     keys = list(record)
     positions = _find_columns_cached(tuple(keys), configured)
-    require_columns(positions, keys, configured)
+    require_columns(positions, keys, configured, needs_text)
     fields = extract_fields(list(record.values()), keys, positions)
     if isinstance(fields["path"], dict):  # Hugging Face's audio feature
         fields["path"] = fields["path"].get("path")

@@ -10,8 +10,6 @@ from asrlab.corpora.layouts.rows import is_channel_number, make_utterance
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.data.subsets import subset_in_path
 
-_REQUIRED_FILES = ("wav.scp", "text")
-
 
 def read_kaldi(folder: CorpusFolder, wav_scp: str) -> Iterator[Utterance | Rejected]:
     """Yield the utterances of the data directory that holds `wav_scp`, and its bad lines."""
@@ -38,7 +36,8 @@ def read_kaldi(folder: CorpusFolder, wav_scp: str) -> Iterator[Utterance | Rejec
             source = recordings.get(recording_id)
             if not source:
                 raise AsrlabError(f"wav.scp has no recording {recording_id}")
-            yield make_utterance(_audio_file(folder, wav_scp, source), wav_scp, fields)
+            audio_file = _audio_file(folder, wav_scp, source)
+            yield make_utterance(audio_file, wav_scp, folder.adapt_row(fields))
         except AsrlabError as error:
             yield Rejected(utterance_id, str(error), split=subset_in_path(wav_scp))
 
@@ -51,7 +50,8 @@ def _read_id_map(
     The first line of an id counts, and each later one is added to `duplicates`.
     """
     name = posixpath.join(posixpath.dirname(wav_scp), file_name)
-    if file_name not in _REQUIRED_FILES and not folder.use(name).exists():
+    is_required = file_name == "wav.scp" or (file_name == "text" and folder.needs_text)
+    if not is_required and not folder.use(name).exists():
         return {}
     values: dict[str, str] = {}
     for line_number, line in folder.read_lines(name):

@@ -24,10 +24,11 @@ def is_task(record: Mapping[str, Any]) -> bool:
     return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
 
 
-def task_fields(task: Mapping[str, Any], configured: Columns) -> list[Fields]:
+def task_fields(task: Mapping[str, Any], configured: Columns, needs_text: bool) -> list[Fields]:
     """Return the fields of each text in a task's last annotation; none if it has no text yet.
 
-    A model's `predictions` are not transcripts, and are not read.
+    A model's `predictions` are not transcripts, and are not read. Without `needs_text`, a task that
+    has no text gives its whole audio file.
     """
     keys = list(task["data"])
     positions = find_columns(keys, configured)
@@ -41,9 +42,10 @@ def task_fields(task: Mapping[str, Any], configured: Columns) -> list[Fields]:
     try:
         annotations = [each for each in task["annotations"] if not each.get("was_cancelled")]
         results = annotations[-1]["result"] if annotations else []
-        return [shared | fields for fields in _text_results(results, configured)]
+        texts = [shared | fields for fields in _text_results(results, configured)]
     except _MALFORMED_ERRORS as error:
         raise AsrlabError(f"not as Label Studio writes it ({error!r})") from None
+    return texts if texts or needs_text else [shared]
 
 
 def _text_results(results: list[Any], configured: Columns) -> Iterator[Fields]:

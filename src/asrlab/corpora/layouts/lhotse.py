@@ -102,7 +102,7 @@ def _read_supervision(
     if len(channels) == 1 and len(source["channels"]) > 1:
         # Lhotse numbers the channels across all files of a recording.
         fields["channel"] = source["channels"].index(channels[0])
-    return make_utterance(audio_file, list_file, fields)
+    return make_utterance(audio_file, list_file, folder.adapt_row(fields))
 
 
 def _source_with_channels(recording: JsonObject, channels: list[Any]) -> Any:

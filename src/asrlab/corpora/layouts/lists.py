@@ -110,5 +110,5 @@ def _open_json_list(folder: CorpusFolder, name: str, config: CustomConfig) -> Tr
     for record in records:
         merged |= record
     with blame(name):
-        record_fields(merged, config.columns)
+        record_fields(merged, config.columns, folder.needs_text)
     return TranscriptList(name, "JSON lines", read_jsonl_list(folder, name, config))

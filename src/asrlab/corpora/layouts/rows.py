@@ -78,7 +78,7 @@ def extract_fields(
             if milliseconds is not None and milliseconds != _END_OF_FILE:
                 fields[field] = milliseconds / 1000
 
-    channel = _clean_label(fields.pop("channel", None)).lower().removesuffix(".0")
+    channel = clean_label(fields.pop("channel", None)).lower().removesuffix(".0")
     if is_channel_number(channel):
         fields["channel"] = int(channel) - first_channel
     elif channel:
@@ -91,7 +91,7 @@ def extract_fields(
 
 def reject_row(where: str, reason: object, list_file: str, subset: object = None) -> Rejected:
     """Reject the row at `where`. It is in `subset`, or else in the one that its list's path has."""
-    split = _clean_label(subset).lower() or subset_in_path(list_file, is_list=True)
+    split = clean_label(subset).lower() or subset_in_path(list_file, is_list=True)
     return Rejected(where, str(reason), split=split)
 
 
@@ -110,12 +110,12 @@ def make_utterance(audio_file: str, list_file: str, fields: Mapping[str, Any]) -
         raise AsrlabError("has no transcript")
     text = remove_leftovers(text)
 
-    utterance_id = _clean_label(fields.get("id")) or _default_id(audio_file, channel, offset)
-    speaker = _clean_label(fields.get("speaker"))
+    utterance_id = clean_label(fields.get("id")) or default_id(audio_file, channel, offset)
+    speaker = clean_label(fields.get("speaker"))
     if is_error_value(speaker):
         speaker = ""
     subset = (
-        _clean_label(fields.get("split")).lower()
+        clean_label(fields.get("split")).lower()
         or subset_in_path(list_file, is_list=True)
         or subset_in_path(audio_file)
     )
@@ -149,7 +149,7 @@ def _parse_segment(fields: Mapping[str, Any]) -> tuple[float | None, float]:
     return start, duration
 
 
-def _default_id(audio_file: str, channel: int | None, offset: float | None) -> str:
+def default_id(audio_file: str, channel: int | None, offset: float | None) -> str:
     """Make an id from the path, any channel and any offset in ms: `calls/a-c1-00012500`."""
     path = strip_audio_extension(audio_file).replace("../", "")
     utterance_id = re.sub(r"\s", "_", path)
@@ -160,7 +160,7 @@ def _default_id(audio_file: str, channel: int | None, offset: float | None) -> s
     return utterance_id
 
 
-def _clean_label(value: Any) -> str:
+def clean_label(value: Any) -> str:
     """Turn a value into stripped text that UTF-8 can encode. None gives ""."""
     if value is None:
         return ""

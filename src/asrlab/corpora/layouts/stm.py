@@ -14,7 +14,8 @@ from asrlab.data.manifest import Rejected, Utterance
 
 _COMMENT = ";;"
 _FIELDS_BEFORE_TEXT = 5
-_NO_SPEECH = ("ignore_time_segment_in_scoring", "inter_segment_gap", "excluded_region")
+UNSCORED = "ignore_time_segment_in_scoring"
+_NO_SPEECH = (UNSCORED, "inter_segment_gap", "excluded_region")
 _LABELS = re.compile(r"<(?!unk>)[^<>\s]*>\s*", re.IGNORECASE)  # such as <o,f0,male>
 _ALTERNATIVES = re.compile(r"\{([^{}/]*)/[^{}]*\}")  # { ok / okay / @ }, where @ is no word
 _NOISE = re.compile(r"\{([^{}/\s]+)\}")  # TED-LIUM's {COUGH}
@@ -38,15 +39,17 @@ def read_stm(folder: CorpusFolder, list_file: str) -> Iterator[Utterance | Rejec
             if len(row) < _FIELDS_BEFORE_TEXT:
                 raise AsrlabError("expected RECORDING CHANNEL SPEAKER START END TEXT")
             recording, channel, speaker, start, end, *rest = row
-            text = _spoken_text("".join(rest))
-            if not text or text.lower() in _NO_SPEECH or speaker.lower() in _NO_SPEECH:
+            text = _spoken_text("".join(rest), keep_alternatives=not folder.needs_audio)
+            if text.lower() == UNSCORED and not folder.needs_audio:
+                text = UNSCORED  # for scoring, which drops the hypothesis's words in it
+            elif not text or text.lower() in _NO_SPEECH or speaker.lower() in _NO_SPEECH:
                 continue
             if recording not in audio_files:
                 audio_files[recording] = _find_audio(
                     folder, list_file, recording, has_one_recording
                 )
             fields = {"start": start, "end": end, "text": text, "speaker": speaker}
-            channel_field = {"channel": _channel_index(channel, first_channel)}
+            channel_field = {"channel": channel_index(channel, first_channel)}
             yield make_utterance(audio_files[recording], list_file, fields | channel_field)
         except AsrlabError as error:
             yield reject_row(f"{list_file}, line {number}", error, list_file)
@@ -62,19 +65,20 @@ def _find_audio(folder: CorpusFolder, list_file: str, recording: str, is_only_on
     return audio_file
 
 
-def _channel_index(label: str, first_channel: int) -> int | None:
+def channel_index(label: str, first_channel: int) -> int | None:
     """Return a channel, counted from 0. A label such as `NA` gives None, the mean of all."""
     if re.fullmatch("[0-9]", label):
         return int(label) - first_channel
     return _CHANNEL_LETTERS.get(label.lower())
 
 
-def _spoken_text(text: str) -> str:
-    """Remove a line's labels and marks. Of alternatives, the first is taken."""
+def _spoken_text(text: str, keep_alternatives: bool) -> str:
+    """Remove a line's labels and marks. Of alternatives that are not kept, the first is taken."""
     labels = _LABELS.match(text)
     if labels:
         text = text[labels.end() :]
-    text = _ALTERNATIVES.sub(lambda choices: choices[1].replace("@", ""), text)
+    if not keep_alternatives:
+        text = _ALTERNATIVES.sub(lambda choices: choices[1].replace("@", ""), text)
     text = _NOISE.sub(r"[\1]", text)
     text = _OPTIONAL_WORD.sub(r"\1", _PRONUNCIATION_NUMBER.sub("", text))
     return " ".join(text.split())

@@ -23,7 +23,14 @@ from asrlab.corpora.layouts.columns import (
 )
 from asrlab.corpora.layouts.config import Columns, CustomConfig
 from asrlab.corpora.layouts.folder import CorpusFolder, is_audio
-from asrlab.corpora.layouts.headers import MIN_COLUMNS, find_header, infer_columns, refers_to_audio
+from asrlab.corpora.layouts.headers import (
+    MIN_COLUMNS,
+    TableColumns,
+    find_header,
+    find_paths_alone,
+    infer_columns,
+    refers_to_audio,
+)
 from asrlab.corpora.layouts.label_studio import expand_regions
 from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
 from asrlab.data.manifest import Rejected, Utterance
@@ -84,6 +91,10 @@ def open_tables(
                 _require_no_skipped_sheet(candidates, tables)
                 _require_segment_ends(tables)
                 return tables
+        tables = [] if folder.needs_text else _find_path_tables(candidates, list_file, config)
+        if tables:
+            _require_segment_ends(tables)
+            return tables
         # There is no table. If a column is missing, that makes the more helpful message.
         names = _likeliest_header(candidates)
         positions = find_columns(names, config.columns)
@@ -91,7 +102,7 @@ def open_tables(
             positions or _names_audio(candidates, folder, list_file)
         ):
             raise AsrlabError(UNKNOWN_FORM)
-        require_columns(positions, names, config.columns)
+        require_columns(positions, names, config.columns, folder.needs_text)
         raise AsrlabError("has no rows that name audio files")
 
 
@@ -144,19 +155,37 @@ def _find_tables(
         if columns is None:
             continue
         require_columns(columns.positions, columns.names, configured)
-        table = TranscriptTable(
-            list_file=list_file,
-            delimiter=candidate.delimiter,
-            sheet=candidate.sheet,
-            column_names=columns.names,
-            positions=columns.positions,
-            has_header=columns.has_header,
-            rows=chain(candidate.first_rows[columns.first_data_row :], candidate.later_rows),
-        )
-        tables.append(table)
+        tables.append(_make_table(candidate, columns, list_file))
         if candidate.delimiter:
             break
     return tables
+
+
+def _find_path_tables(
+    candidates: list[_Candidate], list_file: str, config: CustomConfig
+) -> list[TranscriptTable]:
+    """Return each sheet that has paths and no texts, or a text file at its best delimiter."""
+    tables = []
+    for candidate in candidates:
+        columns = find_paths_alone(candidate.first_rows, config.columns)
+        if columns and candidate.delimiter != COLON:
+            require_columns(columns.positions, columns.names, config.columns, needs_text=False)
+            tables.append(_make_table(candidate, columns, list_file))
+    if tables and tables[0].delimiter:
+        return [max(tables, key=lambda table: (table.has_header, len(table.column_names)))]
+    return tables
+
+
+def _make_table(candidate: _Candidate, columns: TableColumns, list_file: str) -> TranscriptTable:
+    return TranscriptTable(
+        list_file=list_file,
+        delimiter=candidate.delimiter,
+        sheet=candidate.sheet,
+        column_names=columns.names,
+        positions=columns.positions,
+        has_header=columns.has_header,
+        rows=chain(candidate.first_rows[columns.first_data_row :], candidate.later_rows),
+    )
 
 
 def _require_no_skipped_sheet(candidates: list[_Candidate], tables: list[TranscriptTable]) -> None:
@@ -216,6 +245,7 @@ def read_table(
             regions = expand_regions(
                 fields, dict(zip(table.column_names, cells or (), strict=False))
             )
+            regions = [folder.adapt_row(region) for region in regions]
             yield from [make_utterance(audio_file, table.list_file, each) for each in regions]
         except AsrlabError as error:
             subset = _subset_of_bad_row(table, cells)
@@ -244,7 +274,7 @@ def _rejoin_unquoted_text(table: TranscriptTable, cells: list[str]) -> list[str]
     That is safe only if the text is the last column. Otherwise the row is refused.
     """
     width = len(table.column_names)
-    text_is_last = table.positions["text"] == width - 1
+    text_is_last = table.positions.get("text") == width - 1
     if text_is_last and not any(cells[width:]):
         return cells  # only trailing delimiters
     has_times = any(field in table.positions for field in TIME_FIELDS)

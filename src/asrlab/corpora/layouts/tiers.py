@@ -32,6 +32,11 @@ _MAX_SHARED_TIME = 2 / 3  # of the shorter of two tiers, if they are two speaker
 _PAUSE_SECONDS = 0.3  # between words, which ends an utterance
 _MAX_JOINED_SECONDS = 15
 _SCHEMA_ATTRIBUTE = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
+TEXTGRID_START = 'File type = "ooTextFile'
+# A value in either text format of Praat: a string, or a number that stands alone. `!` is a comment.
+_PRAAT_VALUE = re.compile(r'![^\n]*|("[^"]*(?:""[^"]*)*"|(?<![^\s=])-?[\d.][\d.eE+-]*)')
+_GRID_HEADER_VALUES = 5  # the file's type, the class, the start, the end and the number of tiers
+_TIER_HEADER_VALUES = 5  # the class, the name, the start, the end and the number of entries
 
 
 class Tier(NamedTuple):
@@ -52,9 +57,28 @@ def parse_textgrid(text: str) -> list[Tier]:
             if tier["class"] == "IntervalTier":
                 entries = [(float(start), float(end), text) for start, end, text in tier["entries"]]
                 tiers.append(_make_tier(tier["name"], entries))
+        is_whole = not text.startswith(TEXTGRID_START) or _has_declared_sizes(text, grid["tiers"])
     except Exception:  # praatio passes on whatever a damaged file makes it raise
         raise AsrlabError("is not a TextGrid as Praat saves it as a text file") from None
+    if not is_whole:
+        raise AsrlabError(
+            "has fewer tiers or intervals than it declares: it is cut short or damaged"
+        )
     return tiers
+
+
+def _has_declared_sizes(text: str, tiers: list[dict[str, Any]]) -> bool:
+    """Tell whether praatio has read all that a file declares. It stops at damage without a word."""
+    values = [value for value in _PRAAT_VALUE.findall(text) if value]
+    position = _GRID_HEADER_VALUES
+    if len(tiers) < int(values[position - 1]):
+        return False
+    for tier in tiers:
+        position += _TIER_HEADER_VALUES
+        if len(tier["entries"]) < int(values[position - 1]):
+            return False
+        position += sum(len(entry) for entry in tier["entries"])
+    return True
 
 
 def read_elan(path: Path, audio_file: str) -> list[Tier]:
