@@ -114,7 +114,7 @@ def test_what_transcribe_writes_is_scored(scored, tmp_path, name):
     for stem, text in zip(["a 1", "b", "c"], [*HYPOTHESES, ""], strict=True):
         words = [Word(word, n, n + 0.5, 1.0) for n, word in enumerate(text.split())]
         source = Source(f"clips/{stem}.wav", stem, tmp_path / f"clips/{stem}.wav")
-        transcript = Transcript(text, words=words, start=0, end=9)
+        transcript = Transcript.of(text, words=words, start=0, end=9)
         files[f"out/{stem}{FORMATS[name].ending}"] = FORMATS[name].render([(source, transcript)])
     assert counts(scored(files, ["ref.csv", "out"])) == (1, 2, 0, 8)
     if FORMATS[name].joins:
@@ -128,7 +128,7 @@ def test_separate_channels_are_scored_apart(scored, tmp_path, name):
     for channel, text in enumerate(HYPOTHESES):
         words = [Word(word, n, n + 0.5, 1.0) for n, word in enumerate(text.split())]
         source = Source("call.wav", "call", tmp_path / "call.wav", channel=channel)
-        result.append((source, Transcript(text, words=words, start=0, end=9)))
+        result.append((source, Transcript.of(text, words=words, start=0, end=9)))
     stm = f"call A x 0 4 {REFERENCES[0]}\ncall B y 1 4 {REFERENCES[1]}\n"
     assert counts(scored({"a.stm": stm, "hyp": FORMATS[name].render(result)})) == (1, 1, 0, 7)
 
@@ -247,13 +247,10 @@ def test_alternatives_match_sclite(scored, tmp_path, sides):
     found = re.findall(r"id: \((\S+)\)\nScores: \(.*\) (\d+) (\d+) (\d+) (\d+)", report)
     wanted = {key: [int(count) for count in rest] for key, *rest in found}
     assert len(wanted) == 300
-    same_length = 0
     for outcome in outcomes:
         correct, substituted, deleted, inserted = wanted[outcome.id.lower()]
         assert outcome.word_errors == substituted + deleted + inserted
-        same_length += outcome.words == correct + substituted + deleted
-    print("SAME", same_length)
-    assert same_length >= 290  # choices that cost the same may differ in length
+        assert outcome.words == correct + substituted + deleted
 
 
 def test_alternatives_on_both_sides(scored):

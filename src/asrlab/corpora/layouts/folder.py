@@ -171,6 +171,13 @@ class CorpusFolder:
         self.used_files.add(name)
         return name
 
+    def names_clip(self, cell: str, list_file: str) -> bool:
+        """Tell whether a cell is an audio file's name, or an id that matches one in the folder."""
+        try:
+            return is_audio(cell) or is_audio(self.resolve(cell, list_file))
+        except AsrlabError:
+            return False
+
     def _relative_name(self, path: str) -> str:
         """Normalise a relative or absolute path into a name relative to the corpus's folder."""
         if not path.startswith("/"):

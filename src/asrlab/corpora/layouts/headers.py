@@ -14,9 +14,6 @@ MIN_COLUMNS = 2  # a path and a text
 _LJSPEECH_COLUMNS = 3  # the id, the text, and the text with its numbers spelt out
 _LJSPEECH_MIN_SIMILARITY = 0.8  # between those two texts, from 0 to 1
 _DECIMAL_NUMBER = re.compile(r"\d*[.,]\d+")
-# No space, quote or delimiter, and a colon only before a channel or after a drive.
-_ID = re.compile(r'(?:[^\s",;|:\N{FULLWIDTH COLON}]|:(?=[\d\\/])){1,1000}')
-_ID_SIGN = re.compile(r"[\d_/\\]")
 
 
 class TableColumns(NamedTuple):
@@ -55,7 +52,7 @@ def infer_columns(
     def is_data(cells: list[str] | None) -> bool:
         if cells is None or len(cells) < max(MIN_COLUMNS, positions["path"] + 1):
             return False
-        return refers_to_audio(cells[positions["path"]], folder, list_file)
+        return folder.names_clip(cells[positions["path"]], list_file)
 
     data_rows = [row.cells for row in rows if row.cells and is_data(row.cells)]
     if not data_rows:
@@ -92,23 +89,6 @@ def find_paths_alone(rows: list[TableRow], configured: Columns) -> TableColumns 
         if "path" in positions:
             return TableColumns(cells, positions, index + 1, has_header=True)
     return None
-
-
-def looks_like_id(word: str) -> bool:
-    """Tell whether a word is an id or a path, as `u1` and `a.wav` are, and not a spoken word."""
-    if not _ID.fullmatch(word):
-        return False
-    return is_audio(word) or _ID_SIGN.search(word) is not None
-
-
-def refers_to_audio(cell: str, folder: CorpusFolder, list_file: str) -> bool:
-    """Tell whether a cell is an audio file's name, or an id that matches one in the folder."""
-    if not folder.needs_audio:
-        return is_audio(cell) or looks_like_id(cell)
-    try:
-        return is_audio(cell) or is_audio(folder.resolve(cell, list_file))
-    except AsrlabError:
-        return False
 
 
 def _count_title_rows(rows: list[TableRow], width: int) -> int:

@@ -29,7 +29,6 @@ from asrlab.corpora.layouts.headers import (
     find_header,
     find_paths_alone,
     infer_columns,
-    refers_to_audio,
 )
 from asrlab.corpora.layouts.label_studio import expand_regions
 from asrlab.corpora.layouts.rows import extract_fields, make_utterance, reject_row
@@ -124,7 +123,7 @@ def _names_audio(candidates: list[_Candidate], folder: CorpusFolder, list_file: 
         for _, cells in candidate.first_rows:
             if not cells or len(cells) < MIN_COLUMNS:
                 continue
-            if any(refers_to_audio(cell, folder, list_file) for cell in cells):
+            if any(folder.names_clip(cell, list_file) for cell in cells):
                 return True
     return False
 

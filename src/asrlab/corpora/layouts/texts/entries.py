@@ -1,15 +1,33 @@
 """The transcripts of one file or folder, and making them from what the layouts' readers give."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from asrlab.core.errors import AsrlabError
-from asrlab.corpora.layouts.folder import address_paths
+from asrlab.core.files import files_under
+from asrlab.corpora.layouts.beside import bare_stem
+from asrlab.corpora.layouts.folder import address_paths, casefold_name, is_audio
 from asrlab.corpora.layouts.listed import ListedFolder
 from asrlab.data.manifest import Rejected, Utterance
+
+# No space, quote or delimiter, and a colon only before a channel or after a drive.
+_ID = re.compile(r'(?:[^\s",;|:\N{FULLWIDTH COLON}]|:(?=[\d\\/])){1,1000}')
+_ID_SIGN = re.compile(r"[\d_/\\]")
+_TIME_OR_MARKUP = re.compile(r"[(\[{<]|\d\d?:\d\d")
+_MAX_FILES_SEARCHED = 20_000  # for audio near a list, which may be in a home folder
+
+
+def looks_like_id(word: str) -> bool:
+    """Tell whether a word is an id or a path, as `u1` and `a.wav` are, and not a spoken word."""
+    if not _ID.fullmatch(word) or _TIME_OR_MARKUP.match(word):
+        return False
+    return is_audio(word) or _ID_SIGN.search(word) is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +58,7 @@ class Texts:
 
 
 class TextFolder(ListedFolder):
-    """The folder of a list whose audio is not looked for, and may be on another machine."""
+    """The folder of a list whose audio is not needed, and may be on another machine."""
 
     needs_audio = False
 
@@ -53,6 +71,15 @@ class TextFolder(ListedFolder):
         if "\0" in listed_path:
             raise AsrlabError("the path is not a valid one")
         return [listed_path, *address_paths(listed_path)][-1]
+
+    def names_clip(self, cell: str, list_file: str) -> bool:
+        """Tell whether a cell is a path or an id. A mere word is one if audio has that name."""
+        return is_audio(cell) or looks_like_id(cell) or casefold_name(cell) in self._audio_stems
+
+    @cached_property
+    def _audio_stems(self) -> set[str]:
+        files = islice(files_under(str(self.root)), _MAX_FILES_SEARCHED)
+        return {bare_stem(file) for file in files if is_audio(file)}
 
     def adapt_row(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Name a row. One that ends before its text has an empty text."""

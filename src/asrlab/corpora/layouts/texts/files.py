@@ -13,15 +13,20 @@ from asrlab.corpora.layouts.cells import COLON
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.corpora.layouts.detect import read_corpus
 from asrlab.corpora.layouts.folder import is_audio
-from asrlab.corpora.layouts.headers import looks_like_id
-from asrlab.corpora.layouts.labels import parse_labels
+from asrlab.corpora.layouts.labels import parse_htk_words, parse_labels
 from asrlab.corpora.layouts.leftovers import remove_leftovers
 from asrlab.corpora.layouts.listed import is_text_file, segment_suffix
 from asrlab.corpora.layouts.subtitles import has_cues
 from asrlab.corpora.layouts.table import UNKNOWN_FORM as UNKNOWN_LIST_FORM
 from asrlab.corpora.layouts.table import open_tables, read_table
 from asrlab.corpora.layouts.texts import lines as line_formats
-from asrlab.corpora.layouts.texts.entries import Entry, TextFolder, Texts, list_entries
+from asrlab.corpora.layouts.texts.entries import (
+    Entry,
+    TextFolder,
+    Texts,
+    list_entries,
+    looks_like_id,
+)
 from asrlab.corpora.layouts.texts.lines import Lines
 from asrlab.corpora.layouts.tiers import TEXTGRID_START, read_elan, speech_in_tiers
 from asrlab.scoring.transcripts import COMMENT, JSON_START, is_trn
@@ -118,6 +123,8 @@ def _read_file(folder: TextFolder, name: str, config: CustomConfig, form: str | 
     has_labels = extension not in _TABLE_EXTENSIONS and parse_labels(sample) is not None
     if has_labels or has_cues(sample) or sample.startswith(TEXTGRID_START):
         return _read_timed(folder, name, config)
+    if parse_htk_words(sample) is not None and not form:
+        return _read_plain(folder, name, config)
     return _read_lines(folder, name, lines, config, form)
 
 
@@ -181,7 +188,7 @@ def _read_table(
         rows = table.rows = list(table.rows)
         column = table.positions["path"]
         keys = [row.cells[column] for row in rows if row.cells and len(row.cells) > column]
-        if 2 * sum(looks_like_id(key) or is_audio(key) for key in keys) < len(lines):
+        if 2 * sum(folder.names_clip(key, name) for key in keys) < len(lines):
             return None
         # Kaldi text may have a tab after some of its ids, or a colon in them.
         has_bare_lines = any(table.delimiter not in line for _, line in lines)

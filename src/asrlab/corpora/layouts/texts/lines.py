@@ -8,11 +8,10 @@ from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import parse_json_object
 from asrlab.corpora.layouts.columns import find_columns
 from asrlab.corpora.layouts.config import Columns
-from asrlab.corpora.layouts.headers import looks_like_id
 from asrlab.corpora.layouts.listed import segment_suffix
 from asrlab.corpora.layouts.rows import parse_seconds
 from asrlab.corpora.layouts.stm import channel_index
-from asrlab.corpora.layouts.texts.entries import Entry
+from asrlab.corpora.layouts.texts.entries import Entry, looks_like_id
 from asrlab.scoring.transcripts import parse_json_line, parse_kaldi, parse_trn
 
 Lines = list[tuple[int, str]]  # each line that is not blank, with its number

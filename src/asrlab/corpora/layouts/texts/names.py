@@ -12,6 +12,7 @@ from asrlab.corpora.layouts.texts.entries import Entry
 
 # An extension at the end of a name, or before its start time or channel.
 _EXTENSION = re.compile(r"\.[a-z0-9]{2,4}(?=$|-c?\d|:\d)")
+_LANGUAGE = re.compile(r"\.[a-z]{2}(?:-\w{2,4})?$")  # as in the subtitles `talk.en.vtt`
 _MAX_FOLDERS = 50  # of a path, counted from its end, that a match may ignore
 
 
@@ -25,13 +26,16 @@ def fold_name(name: str) -> str:
 def _names(entry: Entry) -> list[str]:
     """Return an entry's folded id, and then what `transcribe` and `evaluate` may call its audio."""
     names = [entry.id]
-    if entry.recording:
-        names.append(entry.recording + segment_suffix(entry.start, entry.channel))
-        names.append(default_id(entry.recording, entry.channel, entry.start))
+    recordings = [entry.recording] if entry.recording else []
+    if _LANGUAGE.search(entry.recording) and not is_audio(entry.recording):
+        recordings.append(_LANGUAGE.sub("", entry.recording))
+    for recording in recordings:
+        names.append(recording + segment_suffix(entry.start, entry.channel))
+        names.append(default_id(recording, entry.channel, entry.start))
         if entry.start and entry.start.is_integer():
-            names.append(entry.recording + segment_suffix(int(entry.start), entry.channel))
+            names.append(recording + segment_suffix(int(entry.start), entry.channel))
         if entry.start is None:
-            names.append(f"{entry.recording}:{(entry.channel or 0) + 1}")
+            names.append(f"{recording}:{(entry.channel or 0) + 1}")
     return list(dict.fromkeys(map(fold_name, names)))
 
 

@@ -77,7 +77,7 @@ def _find_unmarked_ids(references: Texts, hypotheses: Texts) -> tuple[Texts, Tex
     has_words = any(len(line.split()) > 1 for line in references.plain_lines)
     if not (others and are_distinct and has_words and set(others) <= set(ids)):
         return references, hypotheses
-    are_letters = all(len(key) == 1 for key in ids)
+    are_letters = all(len(key) == 1 and key.isalpha() for key in ids)
     if len(others) > 1 and (ids != others or are_letters or len(ids) >= _LINES_THAT_SHOW_IDS):
         log.warning("the first word of each line is taken for its id; else give --format plain")
         return _as_kaldi(references), _as_kaldi(hypotheses)
