@@ -27,7 +27,7 @@ class _AudioFolder(ListedFolder):
     def __init__(
         self, root: Path, config: CustomConfig, corpus_dir: Path | None, needs_text: bool
     ) -> None:
-        super().__init__(root, config.encoding, config.run_commands, dry_run=False)
+        super().__init__(root, config.encoding, config.run_commands)
         self.needs_text = needs_text
         self.found_elsewhere: dict[str, Path] = {}  # as the user would type it, by absolute path
         self._corpus = CorpusFolder(corpus_dir) if corpus_dir else None

@@ -110,5 +110,5 @@ def require_columns(
         if is_required and field not in present and (needs_text or field != "text"):
             raise AsrlabError(
                 f"has no {field} column among {first_few(column_names, MAX_NAMES_IN_MESSAGE)}; "
-                f"call one `{field}`, or name it in corpora.custom.columns.{field}"
+                f"name it in corpora.custom.columns.{field}, or call it `{field}`"
             )

@@ -30,8 +30,8 @@ def segment_suffix(start: Any, channel: Any) -> str:
 class ListedFolder(CorpusFolder):
     """The folder of a list, where a row without an id is named by its path as it is written."""
 
-    def __init__(self, root: Path, encoding: str, run_commands: bool, dry_run: bool) -> None:
-        super().__init__(root, run_commands, dry_run, encoding)
+    def __init__(self, root: Path, encoding: str, run_commands: bool = False) -> None:
+        super().__init__(root, run_commands, encoding=encoding)
         self.given_ids: set[str] = set()
         self.file_stems: dict[str, str] = {}  # for each other name, that of its output file
 

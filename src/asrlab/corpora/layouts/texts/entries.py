@@ -62,8 +62,9 @@ class TextFolder(ListedFolder):
 
     needs_audio = False
 
-    def __init__(self, root: Path, encoding: str) -> None:
-        super().__init__(root, encoding, run_commands=True, dry_run=True)
+    def run_command(self, command: str) -> str:
+        """Let a piped command stand for its recording, and do not run it."""
+        return command.strip()
 
     def resolve(self, listed_path: str, list_file: str) -> str:
         """Return a path as it is listed, or the file's own name for a URL or an upload."""

@@ -28,7 +28,7 @@ from asrlab.corpora.layouts.texts.entries import (
     looks_like_id,
 )
 from asrlab.corpora.layouts.texts.lines import Lines
-from asrlab.corpora.layouts.tiers import TEXTGRID_START, read_elan, speech_in_tiers
+from asrlab.corpora.layouts.tiers import TEXTGRID_START, parse_textgrid, read_elan, speech_in_tiers
 from asrlab.scoring.transcripts import COMMENT, JSON_START, is_trn
 
 UNKNOWN_FORM = (
@@ -41,6 +41,7 @@ _TABLE_EXTENSIONS = (".csv", ".tsv", ".psv", ".tab")
 _PLAIN_EXTENSIONS = ("", ".txt", ".text", ".lab", ".wrd", ".ref", ".hyp", ".out")
 _BINARY_LIST_EXTENSIONS = (".xlsx", ".xls", ".ods", ".parquet", ".tar")
 _OUTPUT_EXTENSIONS = (".json", ".jsonl", ".ctm", ".stm", ".trn")  # in a folder, beside transcripts
+_CLOCK_TIME = re.compile(r"\d+:\d\d")
 _CELL_BOUNDARY = re.compile(r"[\t,;|]")
 
 
@@ -190,6 +191,8 @@ def _read_table(
         keys = [row.cells[column] for row in rows if row.cells and len(row.cells) > column]
         if 2 * sum(folder.names_clip(key, name) for key in keys) < len(lines):
             return None
+        if table.delimiter == COLON and _CLOCK_TIME.match(lines[0][1]):
+            return None
         # Kaldi text may have a tab after some of its ids, or a colon in them.
         has_bare_lines = any(table.delimiter not in line for _, line in lines)
         may_be_kaldi = table.delimiter == COLON or (table.delimiter == "\t" and has_bare_lines)
@@ -231,6 +234,13 @@ def _read_plain(folder: TextFolder, name: str, config: CustomConfig) -> Texts:
     return Texts(folder.root / name, [entry], is_one_recording=True, plain_lines=lines)
 
 
+def _is_silence(text: str) -> bool:
+    """Tell whether subtitles or a TextGrid have no words, as `transcribe` writes silence."""
+    if text.startswith(TEXTGRID_START):
+        return not any(tier.intervals for tier in parse_textgrid(text))
+    return text.strip() in ("", "WEBVTT")
+
+
 def _read_timed(folder: TextFolder, name: str, config: CustomConfig) -> Texts:
     """Read the subtitles, tiers or labels of one recording, with an entry for each."""
     stem = posixpath.splitext(name)[0]
@@ -239,9 +249,8 @@ def _read_timed(folder: TextFolder, name: str, config: CustomConfig) -> Texts:
             segments = speech_in_tiers(read_elan(folder.use(name), stem), config.tiers)
     else:
         text = folder.read_text(name)
-        is_empty = text.strip() in ("", "WEBVTT")  # as `transcribe` writes silence
         with blame(name):
-            parsed = [] if is_empty else parse_transcript(folder, name, text, config.tiers)
+            parsed = [] if _is_silence(text) else parse_transcript(folder, name, text, config.tiers)
         segments = [] if isinstance(parsed, str) else parsed
     entries = []
     for segment in segments:
