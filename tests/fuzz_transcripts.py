@@ -143,4 +143,5 @@ def main(seconds, names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(float(sys.argv[1]), sys.argv[2:]))
+    with contextlib.chdir(tempfile.gettempdir()):  # out of the repository's own project
+        sys.exit(main(float(sys.argv[1]), sys.argv[2:]))

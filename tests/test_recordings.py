@@ -288,6 +288,15 @@ def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):
     assert [(w["text"], w["confidence"] > 0) for w in row["words"]] == [("no", True), ("zo", False)]
 
 
+def test_a_table_is_transcribed_and_aligned_and_subtitles_give_their_words(asrlab, tmp_path):
+    (tmp_path / "a.csv").write_bytes("File;Text;Note\nclips\\m1-0.wav;Go left;é".encode("cp1252"))
+    assert asrlab("transcribe a.csv --encoding cp1252").out == "clips\\m1-0.wav\tgo left\n"
+    (tmp_path / "a.srt").write_text("1\n00:00:00,000 --> 00:00:09,000\nGo left\n")
+    for arguments in ("a.csv --encoding cp1252", "clips/m1-0.wav a.srt"):
+        lines = [line.split() for line in asrlab(f"align {arguments}").out.splitlines()]
+        assert [(line[0], line[4]) for line in lines] == [("m1-0", "go"), ("m1-0", "left")]
+
+
 def render(name):
     words = [
         Word("<unk>", 0.5, 0.75, 0.25),

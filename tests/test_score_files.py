@@ -26,8 +26,9 @@ HYPOTHESES = ["yes shut a window", "play music"]  # a substitution and a deletio
 
 
 @pytest.fixture
-def scored(tmp_path):
+def scored(tmp_path, monkeypatch):
     """Writes files by name, and scores the second against the first."""
+    monkeypatch.chdir(tmp_path)  # out of the repository's own project
 
     def run(files, names=None, **options):
         for name, content in files.items():
@@ -59,6 +60,7 @@ WITH_IDS = {
     "windows.tsv": lambda texts: "File\tText\n" + each("my clips\\U{n}.WAV\t{text}", texts),
     "header.csv": lambda texts: "Title\n\nText,ID\n" + each('"{text}",u{n}', texts),
     "bare.csv": lambda texts: each('u{n},"{text}"', texts),
+    "trailing.csv": lambda texts: each('u{n},"{text}",', texts),
     "semicolons.csv": lambda texts: each('"u{n}";"{text}"', texts),
     "metadata.csv": lambda texts: each("u{n}|{text}|{text}", texts),
     "nemo.json": lambda texts: each('{{"audio_filepath": "u{n}.flac", "text": "{text}"}}', texts),

@@ -1,16 +1,25 @@
 """`transcribe` and `align` read the lists that `check` reads, and `score` takes their names."""
 
+import shutil
+
 import openpyxl
 import pytest
+from ruamel.yaml import YAML
 
 from asrlab import AsrlabError
 from asrlab.cli.batch import list_sources
 from asrlab.corpora.layouts.cells import read_workbook
 from asrlab.corpora.layouts.tiers import parse_textgrid
 from asrlab.project.score import evaluate_files
+from helpers import REPOSITORY
 from transcript_formats import TIMED, UNTIMED, praat, read_files
 
 CUES = [(0, 1500, "go left"), (2000, 3250, "stop")]
+
+
+@pytest.fixture(autouse=True)
+def _leave_the_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def sources_of(path, needs_text=False, corpus_dir=None):
@@ -56,6 +65,18 @@ def test_transcribing_needs_no_texts(tmp_path, name, content, names):
         assert [(s.name, s.path, s.duration) for s in sources] == [
             (clip_name, file, None) for clip_name, file in zip(names, audio, strict=True)
         ]
+
+
+def test_a_projects_columns_apply_to_its_lists_and_not_to_a_manifest(tmp_path):
+    shutil.copyfile(REPOSITORY / "dvc.yaml", "dvc.yaml")
+    params = YAML().load(REPOSITORY / "params.yaml")
+    params["corpora"]["custom"]["columns"].update(path="Datei", text="Satz")
+    YAML().dump(params, tmp_path / "params.yaml")
+    (tmp_path / "a.wav").touch()
+    (tmp_path / "a.csv").write_text("Satz;Datei\nja;a.wav\n")
+    (tmp_path / "a.jsonl").write_text('{"audio_filepath": "a.wav", "text": "ja"}')
+    for name in ("a.csv", "a.jsonl"):
+        assert [(s.name, s.text) for s in sources_of(name, needs_text=True)] == [("a.wav", "ja")]
 
 
 def test_audio_needs_no_extension_and_an_unknown_file_is_named(tmp_path):

@@ -58,6 +58,9 @@ def infer_columns(
     if not data_rows:
         return None
     width = min(len(cells) for cells in data_rows)
+    least_width = max(MIN_COLUMNS, max(positions.values()) + 1)
+    while width > least_width and not any(cells[width - 1] for cells in data_rows):
+        width -= 1  # each row ends in a delimiter
     first_data_row = _count_title_rows(rows, width)
 
     if "text" not in positions:
@@ -81,7 +84,7 @@ def find_paths_alone(rows: list[TableRow], configured: Columns) -> TableColumns 
     for index, (_, cells) in enumerate(rows):
         if not cells:
             continue
-        if len(cells) == 1 and is_audio(cells[0]):
+        if len(cells) == 1 and is_audio(cells[0]) and "\t" not in cells[0]:
             return TableColumns(["column 1"], {"path": 0}, index, has_header=False)
         if any(is_audio(cell) for cell in cells):
             return None

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.corpora.layouts.beside import is_timed_transcript, is_transcript, parse_transcript
 from asrlab.corpora.layouts.cells import COLON
@@ -155,6 +156,8 @@ def _read_lines(
         if all(len(row) == 2 and row[0] and not any(map(looks_like_id, row)) for row in cells):
             return Texts(path, [Entry(key, text) for key, text in cells])  # the ids are words
     elif posixpath.basename(name) == "text" or line_formats.is_kaldi_text(lines):
+        if len(lines) == 1 and lines[0][1].split()[0].isdecimal():
+            log.warning("%s: its first number is taken for an id; else give --format plain", path)
         return Texts(path, line_formats.kaldi_entries(lines))
 
     if _has_columns(lines) or is_table_file:
