@@ -147,6 +147,11 @@ def test_words_in_a_stretch_that_stm_excludes_do_not_count(scored):
     assert counts(scored({"a.stm": stm, "a.ctm": ctm})) == (1, 0, 0, 2)
 
 
+def test_labels_as_a_spreadsheet_saves_them(scored):
+    labels = '"0E-06"\t"1.5"\t"go"\n"\\"\t"80.0"\t"900.0"\n;;\n"2.0"\t"3.0"\t"left"\n'
+    assert counts(scored({"a.txt": labels, "h.txt": "go lift"})) == (1, 0, 0, 2)
+
+
 def test_a_corpus_is_a_reference(scored):
     files = {"c/a.wav": "", "c/a.txt": REFERENCES[0], "c/b.wav": "", "c/b.lab": REFERENCES[1]}
     files["c/untranscribed.wav"] = ""
@@ -187,6 +192,7 @@ def test_a_first_word_is_an_id_only_where_that_shows(scored, reference, hypothes
         ("a.txt", "u1\tanna\tgo\nu2\tben\tstop\n", "3 columns and no header"),
         ("a.csv", "Datei,Satz\nu1,go\nu2,stop\n", "no path column among Datei, Satz"),
         ("a.csv", "id,text\nu1,go\nu2,#NAME?\n", "line 3: the transcript is a spreadsheet's error"),
+        ("a.txt", "go\ta b.wav\nup\tc d.wav\n", "no path column"),
         ("a.txt", "u1 go\nu1 up\n", "'u1' is used twice"),
         ("a.txt", "x/u1.wav\tgo\ny/u1.wav\tup\n", "could be any of"),
         ("a.trn", "{ go / no (u1)\n(u2)\n", "u1: has a { without a }"),

@@ -124,7 +124,12 @@ def score(
     if out:
         require_evaluation_folder(out)
     normalizer = choose_normalizer("exact" if exact else normalizer_name, language)
-    params = {MADE_BY: "score", "model": str(hyp), "corpus": str(ref), "decoders": ["external"]}
+    params: dict[str, Any] = {
+        MADE_BY: "score",
+        "model": str(hyp),
+        "corpus": str(ref),
+        "decoders": ["external"],
+    }
     params |= {**normalizer.params, "language": language}
     with progress("reading the transcripts", None):
         evaluation = evaluate_files(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.core.errors import AsrlabError
-from asrlab.text.normalize import split_words
+from asrlab.text.scripts import split_counted
 
 # sclite's costs, so that the same choices win.
 _SUBSTITUTION_COST = 4
@@ -95,7 +95,7 @@ def _best_reading(slots: Slots, other: str, normalize: Callable[[str], str]) -> 
     numbers: dict[str, int] = {}
 
     def number_words(text: str) -> _Words:
-        return [numbers.setdefault(word, len(numbers)) for word in split_words(normalize(text))]
+        return [numbers.setdefault(word, len(numbers)) for word in split_counted(normalize(text))]
 
     words = np.array(number_words(other), dtype=np.int32)
     numbered = [[number_words(choice) for choice in slot] for slot in slots]

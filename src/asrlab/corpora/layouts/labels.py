@@ -6,7 +6,7 @@ from asrlab.core.errors import AsrlabError
 from asrlab.corpora.layouts.rows import parse_seconds
 from asrlab.corpora.layouts.segments import Segment
 
-_FRACTION = r"[.,]\d{1,17}(?:[eE][+-]?\d{1,2})?"
+_FRACTION = r"(?:[.,]\d{1,17}(?:[eE][+-]?\d{1,2})?|[eE][+-]\d{1,2})"
 _TIME = rf"\d[\d:]{{0,12}}(?:{_FRACTION})?"
 _FRACTIONAL_TIME = rf"\d[\d:]{{0,12}}{_FRACTION}"
 # START END TEXT as Audacity exports it, as Whisper prints it, and with other separators than tabs.
@@ -20,7 +20,8 @@ _SPACED_LABEL = re.compile(
     r"(?:[\s,;|](?P<text>.*))?"
 )
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
-_FREQUENCY_LINE = "\\\t"  # starts the line that Audacity adds to a label of a spectral selection
+# The line that Audacity adds to a label of a spectral selection, and a spreadsheet's empty row.
+_NO_LABEL = re.compile(r'"?\\"?[\t,;]|[\s,;]*$')
 _HTK_LABEL = re.compile(r"(?P<start>\d+)\s+\d{4,}\s+(?P<label>.*)")  # times in samples or 100 ns
 _SILENCE_LABELS = ("sil", "sp", "pau")
 
@@ -40,7 +41,7 @@ def parse_labels(text: str) -> list[Segment] | None:
     lines = {
         number: line.strip()
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not line.startswith(_FREQUENCY_LINE)
+        if not _NO_LABEL.match(line)
     }
     for pattern in (_AUDACITY_LABEL, _WHISPER_LINE, _SPACED_LABEL):
         labels = {number: pattern.fullmatch(line) for number, line in lines.items()}

@@ -153,7 +153,8 @@ def _read_lines(
         return Texts(path, line_formats.trn_entries(lines, name))
     if has_tabs:
         cells = [[cell.strip() for cell in line.split("\t")] for _, line in lines]
-        if all(len(row) == 2 and row[0] and not any(map(looks_like_id, row)) for row in cells):
+        has_names = any(looks_like_id(cell) or is_audio(cell) for row in cells for cell in row)
+        if not has_names and all(len(row) == 2 and row[0] for row in cells):
             return Texts(path, [Entry(key, text) for key, text in cells])  # the ids are words
     elif posixpath.basename(name) == "text" or line_formats.is_kaldi_text(lines):
         if len(lines) == 1 and lines[0][1].split()[0].isdecimal():

@@ -8,6 +8,7 @@ from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import parse_json_object
 from asrlab.corpora.layouts.columns import find_columns
 from asrlab.corpora.layouts.config import Columns
+from asrlab.corpora.layouts.leftovers import remove_leftovers
 from asrlab.corpora.layouts.listed import segment_suffix
 from asrlab.corpora.layouts.rows import parse_seconds
 from asrlab.corpora.layouts.stm import channel_index
@@ -32,7 +33,7 @@ def has_ids_and_texts(first_line: str) -> bool:
 
 
 def json_entries(lines: Lines, name: str) -> list[Entry]:
-    """Read JSON lines. The texts stay exactly as they are, and the other keys are details."""
+    """Read JSON lines. The keys other than the id and the text are details."""
     entries = []
     for number, line in lines:
         where = f"{name}, line {number}"
@@ -42,6 +43,8 @@ def json_entries(lines: Lines, name: str) -> list[Entry]:
         channel = record["channel"] if type(record.get("channel")) is int else None
         with blame(where):
             start = parse_seconds(record.get("offset"), "offset")
+            if "audio_filepath" in record:  # a corpus's list, which `check` cleans too
+                text = remove_leftovers(text)
         if "id" not in record:
             key += segment_suffix(record.get("offset"), channel)
         entry = Entry(
