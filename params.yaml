@@ -54,7 +54,7 @@ vocab:
 phones:
   # espeak, cmudict, pinyin, lexicon, none; auto: pinyin for Han, else espeak
   source: auto
-  language: en-us             # espeak-ng voice that gives the pronunciations
+  language: en-us             # espeak-ng voice for pronunciations; en-us gives way to `language`
   lexicon_file: null          # pronunciation lexicon, relative to the project or the corpus
   # espeak gives the words that lexicon_file lacks; with cmudict it always does
   espeak_fallback: false

@@ -243,3 +243,19 @@ def test_results_in_two_languages_are_comparable_unless_their_case_differs():
     _require_same_rules([run(None), run("en"), run("nl")])
     with pytest.raises(AsrlabError, match=r"differ .* in text\.language"):
         _require_same_rules([run(None), run("tr")])
+
+
+@pytest.mark.parametrize(
+    ("language", "phones", "voice"),
+    [
+        ("nl-BE", {}, "nl"),
+        ("nl", {"language": "en"}, "en"),
+        ("nl", {"source": "cmudict"}, "en-us"),
+        ("zh", {}, "en-us"),
+        ("en-GB", {}, "en-us"),
+        (None, {}, "en-us"),
+    ],
+)
+def test_language_chooses_the_voice_for_pronunciations(language, phones, voice):
+    params = with_language_applied(parse_params({"language": language, "phones": phones}))
+    assert params.phones.language == voice

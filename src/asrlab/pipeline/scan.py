@@ -133,6 +133,8 @@ def _params_from_spec(project: Project, stage: Stage) -> dict[str, Any]:
         params = {key: look_up(values, key) for key in keys}
     if "text" in stage.params and project.params.text.language:  # `language` may have set it
         params["text.language"] = project.params.text.language
+    if "phones" in stage.params and project.params.language:
+        params["phones.language"] = project.params.phones.language
     if spec.derived_params:
         params.update(spec.derived_params(_context(project)))
     return params

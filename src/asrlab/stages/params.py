@@ -134,8 +134,10 @@ def parse_params(values: Mapping[str, Any]) -> Params:
 
 
 def with_language_applied(params: Params) -> Params:
-    """Return the params as stages use them, with `language` filled into the section `text`."""
-    return params.model_copy(update={"text": params.text.for_language(params.language)})
+    """Return the params as stages use them, with `language` filled into `text` and `phones`."""
+    text = params.text.for_language(params.language)
+    phones = params.phones.for_language(params.language)
+    return params.model_copy(update={"text": text, "phones": phones})
 
 
 def _require_known_entries(params: Params) -> None:

@@ -70,7 +70,10 @@ class Espeak:
             return
         status = self._library.espeak_SetVoiceByName(voice.encode())
         if status:
-            raise AsrlabError(f"espeak-ng has no voice '{voice}'; try a code such as en-us or de")
+            raise AsrlabError(
+                f"espeak-ng has no voice '{voice}'; try a code such as en-us or de. For "
+                "pronunciations, phones.language sets it."
+            )
         self._voice = voice
 
     def phones(self, word: str, voice: str) -> list[str]:

@@ -12,6 +12,7 @@ from asrlab.core.config import Settings, option
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.text.espeak import espeak
+from asrlab.text.language import primary_language
 from asrlab.text.lexicon_file import Entries, Pronunciation, cmudict_path, read_lexicon
 from asrlab.text.normalize import HAN, TextConfig, split_words
 from asrlab.text.phone_mapping import PhoneMapping, learn_mapping, phone_error
@@ -21,6 +22,8 @@ from asrlab.text.vocab import UNKNOWN
 Source = Literal["auto", "espeak", "pinyin", "lexicon", "cmudict", "none"]
 
 _HAN_RUN = re.compile(f"([{HAN}]+)")
+_DEFAULT_VOICE = "en-us"
+_KEEP_DEFAULT_VOICE = ("en", "zh")  # Chinese has pinyin, and espeak says only its foreign words
 _ESPEAK_SOURCES = ("auto", "espeak")
 _PINYIN_SOURCES = ("auto", "pinyin")
 _MAPPING_WORDS = 6000  # of a lexicon, that the mapping from espeak's phones is learnt from
@@ -36,7 +39,9 @@ class PhoneConfig(Settings):
     source: Source = option(
         "auto", "espeak, cmudict, pinyin, lexicon, none; auto: pinyin for Han, else espeak"
     )
-    language: str = option("en-us", "espeak-ng voice that gives the pronunciations")
+    language: str = option(
+        _DEFAULT_VOICE, "espeak-ng voice for pronunciations; en-us gives way to `language`"
+    )
     lexicon_file: str | None = option(
         None, "pronunciation lexicon, relative to the project or the corpus", tracked="file"
     )
@@ -62,6 +67,14 @@ class PhoneConfig(Settings):
         if self.stress and self.source != "cmudict":
             raise ValueError("stress is true, but only source cmudict reads it; set it to false")
         return self
+
+    def for_language(self, language: str | None) -> Self:
+        """Return these settings with the voice of `language`, unless they choose another."""
+        code = primary_language(language or "en")
+        has_own_voice = self.language != _DEFAULT_VOICE or self.source == "cmudict"
+        if has_own_voice or code in _KEEP_DEFAULT_VOICE:
+            return self
+        return self.model_copy(update={"language": code})
 
     @property
     def picks_variants(self) -> bool:
