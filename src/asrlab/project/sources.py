@@ -7,13 +7,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from asrlab.audio.shards import containing_file
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import files_under
 from asrlab.corpora.layouts.config import CustomConfig
 from asrlab.corpora.layouts.detect import read_corpus
 from asrlab.corpora.layouts.folder import CorpusFolder, is_audio
 from asrlab.corpora.layouts.listed import ListedFolder, is_text_file
-from asrlab.data.manifest import Rejected, Utterance
+from asrlab.corpora.layouts.shards.finding import search_folder
+from asrlab.data.manifest import Rejected, Utterance, corpus_list, corpus_root
 from asrlab.project.list_settings import read_with_settings
 from asrlab.runtime.inputs import Source, clip_source
 
@@ -40,15 +42,15 @@ class _AudioFolder(ListedFolder):
 
     def resolve(self, listed_path: str, list_file: str) -> str:
         """Look in `corpus_dir`, or else beside the list, here, and in the project's corpus."""
-        if self._corpus and os.path.isfile(self._corpus.root / listed_path):
+        if self._corpus and _exists(self._corpus.root / listed_path):
             return self._remember(self._corpus.root / listed_path)
         if self._corpus:
             return self._remember(self._corpus.root / self._corpus.resolve(listed_path, ""))
-        if os.path.isfile(self.root / listed_path):
+        if _exists(self.root / listed_path):
             return listed_path
-        if os.path.isfile(listed_path):
+        if _exists(Path(listed_path)):
             return self._remember(Path(listed_path))
-        if self._project_corpus and os.path.isfile(self._project_corpus / listed_path):
+        if self._project_corpus and _exists(self._project_corpus / listed_path):
             return self._remember(self._project_corpus / listed_path)
         return super().resolve(listed_path, list_file)
 
@@ -66,6 +68,11 @@ class _AudioFolder(ListedFolder):
         return Project().corpus_root
 
 
+def _exists(audio_path: Path) -> bool:
+    """Tell whether an audio file is there, or else the shard that its path leads through."""
+    return os.path.isfile(containing_file(audio_path))
+
+
 def read_sources(
     path: Path, corpus_dir: Path | None, encoding: str | None, needs_text: bool
 ) -> list[Source] | None:
@@ -78,8 +85,9 @@ def read_sources(
             return None
         if not needs_text and os.path.isfile(path / "wav.scp"):
             return read_sources(path / "wav.scp", corpus_dir, encoding, needs_text)
-        return _read_corpus(path, encoding)
-    if not _is_list(path):
+        if needs_text or not search_folder(CorpusFolder(path)):  # shards need no texts
+            return _read_corpus(path, encoding)
+    elif not _is_list(path):
         return None
     read = partial(_read_list, path, corpus_dir=corpus_dir, needs_text=needs_text)
     return read_with_settings(path, encoding, read)
@@ -95,10 +103,11 @@ def _is_list(path: Path) -> bool:
 def _read_list(
     path: Path, config: CustomConfig, corpus_dir: Path | None, needs_text: bool
 ) -> list[Source]:
-    folder = _AudioFolder(path.parent, config, corpus_dir, needs_text)
+    folder = _AudioFolder(corpus_root(path), config, corpus_dir, needs_text)
+    list_name = corpus_list(path)
     sources = []
-    for item in _without_spare(read_corpus(folder, path.name, config, lambda message: None)):
-        if isinstance(item, Rejected) and item.id.startswith(path.name):
+    for item in _without_spare(read_corpus(folder, list_name, config, lambda message: None)):
+        if list_name and isinstance(item, Rejected) and item.id.startswith(list_name):
             item = replace(item, id=f"{path}{item.id.removeprefix(path.name)}")
         source = clip_source(item, folder.root)
         audio_path = folder.found_elsewhere.get(str(source.path), source.path)

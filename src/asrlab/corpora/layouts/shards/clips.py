@@ -8,6 +8,7 @@ from typing import Any
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.corpora.layouts.columns import MAX_NAMES_IN_MESSAGE, TIME_FIELDS, find_columns
 from asrlab.corpora.layouts.config import Columns
+from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.rows import make_utterance
 from asrlab.corpora.layouts.shards.finding import Shard
 from asrlab.data.manifest import Rejected, Utterance
@@ -41,12 +42,17 @@ def explain_no_text(names: tuple[str, ...]) -> str:
 
 
 def make_clip(
-    shard: Shard, audio_file: str, fields: Mapping[str, Any], no_text: str = NO_TRANSCRIPT
+    folder: CorpusFolder,
+    shard: Shard,
+    audio_file: str,
+    fields: Mapping[str, Any],
+    no_text: str = NO_TRANSCRIPT,
 ) -> Utterance | Rejected:
     """Return the utterance of a clip's `fields`, which have its id, or the reason why it has none.
 
     `no_text` is the reason to give if they have no text.
     """
+    fields = folder.adapt_row({"text": None, **fields})
     own_subset = fields.get("split")
     subset = shard.subset
     if isinstance(own_subset, str) and own_subset.strip() and not shard.is_subset_fixed:

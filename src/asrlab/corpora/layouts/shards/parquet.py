@@ -71,7 +71,7 @@ def read_parquet(
             where = f"{shard.name}, row {row.number}"
             yield Rejected(where, folder.error_text(error), split=shard.subset)
         else:
-            yield make_clip(shard, audio_file, fields | {"id": clip_id}, no_text)
+            yield make_clip(folder, shard, audio_file, fields | {"id": clip_id}, no_text)
     if damage:
         yield reject_shard(shard, f"{damage[0]}; rows lost: {lost_rows:,}")
 

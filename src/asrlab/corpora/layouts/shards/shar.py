@@ -12,7 +12,7 @@ from asrlab.audio.shards import Location
 from asrlab.core.errors import AsrlabError
 from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.jsonl import JsonObject, read_records
-from asrlab.corpora.layouts.shards.clips import NO_TRANSCRIPT, make_clip, reject_shard
+from asrlab.corpora.layouts.shards.clips import make_clip, reject_shard
 from asrlab.corpora.layouts.shards.finding import Shard
 from asrlab.corpora.layouts.shards.members import list_members
 from asrlab.data.manifest import Rejected, Utterance
@@ -44,7 +44,7 @@ def read_shar(folder: CorpusFolder, shard: Shard, cuts_file: str) -> Iterator[Ut
             if cut_id in cut_ids:
                 yield Rejected(where, "another cut has the same id", split=shard.subset)
             elif cut_id in audio_of_cut:
-                yield from _read_cut(shard, audio_of_cut[cut_id], cut, where)
+                yield from _read_cut(folder, shard, audio_of_cut[cut_id], cut, where)
             elif damage:
                 lost_cuts += 1
             else:
@@ -60,7 +60,7 @@ def read_shar(folder: CorpusFolder, shard: Shard, cuts_file: str) -> Iterator[Ut
 
 
 def _read_cut(
-    shard: Shard, audio_file: str, cut: JsonObject, where: str
+    folder: CorpusFolder, shard: Shard, audio_file: str, cut: JsonObject, where: str
 ) -> Iterator[Utterance | Rejected]:
     """Yield an utterance or a rejection for each supervision of the cut at `where`."""
     try:
@@ -69,12 +69,12 @@ def _read_cut(
         yield Rejected(where, f"not as Lhotse writes it ({error!r})", split=shard.subset)
         return
     if not all_fields:
-        yield Rejected(str(cut.get("id")), NO_TRANSCRIPT, audio_file, shard.subset)
+        yield make_clip(folder, shard, audio_file, {"id": cut.get("id")})
     for fields in all_fields:
         if "fault" in fields:
             yield Rejected(str(fields["id"]), fields["fault"], audio_file, shard.subset, spare=True)
         else:
-            yield make_clip(shard, audio_file, fields)
+            yield make_clip(folder, shard, audio_file, fields)
 
 
 def _supervision_fields(cut: JsonObject, supervision: JsonObject) -> dict[str, Any]:

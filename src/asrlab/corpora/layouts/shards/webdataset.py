@@ -56,7 +56,7 @@ def read_tar(
                     f"{shard.name}, {texts[0].name}", "no audio file", split=shard.subset
                 )
         elif texts or not damage:
-            yield _read_sample(shard, audio, texts, config.columns, folder.encoding)
+            yield _read_sample(folder, shard, audio, texts, config.columns)
     if damage:
         yield reject_shard(shard, f"{damage[0]}; its whole clips are read")
 
@@ -121,7 +121,7 @@ def _group_by(
 
 
 def _read_sample(
-    shard: Shard, audio: TarMember, texts: list[TarMember], columns: Columns, encoding: str | None
+    folder: CorpusFolder, shard: Shard, audio: TarMember, texts: list[TarMember], columns: Columns
 ) -> Utterance | Rejected:
     """Return the utterance of one audio file and its text files, or the reason why it has none."""
     key = _long_key(audio)
@@ -132,7 +132,7 @@ def _read_sample(
     if shard.subset is None:
         shard = shard._replace(subset=subset_in_path(audio.name))
     try:
-        record = _read_columns(key, texts, encoding)
+        record = _read_columns(key, texts, folder.encoding)
         names = tuple(record)
         positions = find_clip_columns(names, columns)
         fields = extract_fields(list(record.values()), names, positions)
@@ -140,7 +140,7 @@ def _read_sample(
         return Rejected(key, str(error), audio_file, shard.subset)
     if columns.id is None or fields.get("id") is None:
         fields["id"] = "_".join(key.split())
-    return make_clip(shard, audio_file, fields, explain_no_text(names))
+    return make_clip(folder, shard, audio_file, fields, explain_no_text(names))
 
 
 def _read_columns(key: str, texts: Iterable[TarMember], encoding: str | None) -> dict[str, Any]:
