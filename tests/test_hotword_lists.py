@@ -92,3 +92,8 @@ def test_each_failure_link_is_the_longest_suffix(phrases):
     for prefix, link in zip(prefixes[1:], hotwords.suffix[1:], strict=True):
         suffixes = [prefix[start:] for start in range(1, len(prefix) + 1)]
         assert prefixes[link] == next(suffix for suffix in suffixes if suffix in prefixes)
+
+
+def test_an_empty_file_gets_a_warning(tmp_path, caplog):
+    assert read(tmp_path, ",,\n") == []
+    assert "names.txt: has no hotwords" in caplog.text

@@ -9,12 +9,16 @@ import torch
 
 from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
+from asrlab.audio.loading import load_audio
 from asrlab.audio.normalizer import Normalizer
 from asrlab.core import registry
 from asrlab.core.config import Settings, merge, parse, walk_fields
 from asrlab.core.files import read_json, write_json
 from asrlab.core.limits import MAX_SEARCH_WEIGHT
 from asrlab.core.machine import MachineConfig
+from asrlab.lm.arpa import write_arpa
+from asrlab.lm.config import LmConfig
+from asrlab.lm.estimate import estimate
 from asrlab.models import size_guard
 from asrlab.models.config import family_config
 from asrlab.runtime.onnx_config import ExportConfig
@@ -22,6 +26,7 @@ from asrlab.stages.params import Params, parse_entries, parse_params
 from forms import FORMS, build
 from untrained import untrained_bundle
 
+CLIP = "wav/train/m1/m1-0.wav"
 SOUND = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)
 
 
@@ -168,21 +173,29 @@ def test_a_wrong_argument_of_a_method_is_named(original):
             method(**valid[method] | {name: value})
 
 
-def test_numbers_of_numpy_and_torch_are_numbers(original):
+def test_numbers_of_numpy_and_torch_are_numbers(original, speech):
     recognizer = Recognizer.load(original)
-    wanted = recognizer.transcribe(SOUND, 8000)
-    assert recognizer.transcribe(SOUND, 8000.0, channel=np.int64(0), nbest=np.int32(1)) == wanted
-    assert recognizer.transcribe(SOUND, torch.tensor(16000)) == recognizer.transcribe(SOUND)
+    samples = load_audio(speech / CLIP, 16000)
+    wanted = recognizer.transcribe(samples)
+    assert wanted.text
+    assert recognizer.transcribe(samples, 16000.0, channel=np.int64(0), nbest=np.int32(1)) == wanted
+    assert recognizer.transcribe(samples, torch.tensor(16000)) == wanted
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_search_runs_at_its_limits(by_heart, speech, sign):
-    most = dict.fromkeys(["lm_weight", "hotword_bonus"], MAX_SEARCH_WEIGHT)
-    signed = dict.fromkeys(["word_bonus", "blank_penalty"], sign * MAX_SEARCH_WEIGHT)
-    recognizer = Recognizer.load(
-        by_heart, decoder="beam", hotwords=["go"], margin=1e308, text_margin=1e308, **most, **signed
+def test_a_search_runs_at_its_limits(original, speech, tmp_path, sign):
+    write_arpa(
+        tmp_path / "lm.arpa", estimate([["a", "b"], ["c", "ab", "bc", "abc", "cab"]], LmConfig())
     )
-    nbest = recognizer.transcribe(speech / "wav/train/m1/m1-0.wav", nbest=2).nbest
+    settings = {
+        **dict.fromkeys(["lm_weight", "hotword_bonus"], MAX_SEARCH_WEIGHT),
+        **dict.fromkeys(["word_bonus", "blank_penalty"], sign * MAX_SEARCH_WEIGHT),
+        **dict.fromkeys(["margin", "text_margin"], 1e308),
+    }
+    recognizer = Recognizer.load(
+        original, decoder="beam", lm=tmp_path / "lm.arpa", hotwords=["a b"], **settings
+    )
+    nbest = recognizer.transcribe(speech / CLIP, nbest=2).nbest
     assert nbest
     assert np.isfinite([score for _, score in nbest]).all()
 

@@ -45,6 +45,8 @@ def read_hotword_file(path: Path) -> list[str]:
         hotwords += phrases
         if len(hotwords) > MAX_HOTWORDS:
             break
+    if not hotwords:
+        log.warning("%s: has no hotwords", path)
     if weighted:
         log.warning(
             "%s: the number that ends %s is taken for a weight, and left out. --hotword-bonus "
