@@ -28,7 +28,7 @@ RATE = 16000
 RECORDING_SECONDS = 600
 HISS = 10**-3.5  # -70 dB
 TOLERANCE_SECONDS = 0.5
-SRT_CUE = re.compile(r"(\d+):(\d+):(\d+),(\d+) --> .*\n(.*)")
+SRT_CUE = re.compile(r"(\d+):(\d+):(\d+),(\d+) --> .*\n((?:.+\n)+)")
 
 
 class Clip(NamedTuple):

@@ -2,19 +2,16 @@
 
 import html
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import format_jsonl
 from asrlab.runtime.inputs import Source
+from asrlab.runtime.subtitles import make_subtitles
 from asrlab.runtime.transcript import Transcript, Word
-from asrlab.text.scripts import join_written
 
-_CUE_CHARACTERS = 42  # the most in one subtitle
-_CUE_SECONDS = 6.0  # the most speech in one subtitle
-_CUE_PAUSE_SECONDS = 1.0  # a longer pause starts a new subtitle
 _CUE_LINGER_SECONDS = 0.5  # a subtitle stays this long after its last word
 
 _NAME_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
@@ -116,33 +113,12 @@ def _make_cues(result: Result) -> list[_Cue]:
     for source, transcript in result:
         speaker = f"Channel {_channel_number(source)}" if len(result) > 1 else ""
         segment_starts = {segment.start for segment in transcript.segments or ()}
-        lines = list(_split_into_lines(_timed_words(source, transcript), segment_starts))
-        latest_ends = [line[0].start for line in lines[1:]] + [transcript.end]
-        for line, latest_end in zip(lines, latest_ends, strict=False):
-            end = min(line[-1].end + _CUE_LINGER_SECONDS, latest_end)
-            text = join_written([word.text for word in line])
-            cues.append(_Cue(line[0].start, end, text, speaker))
+        subtitles = list(make_subtitles(_timed_words(source, transcript), segment_starts))
+        latest_ends = [subtitle.start for subtitle in subtitles[1:]] + [transcript.end]
+        for subtitle, latest_end in zip(subtitles, latest_ends, strict=False):
+            end = min(subtitle.end + _CUE_LINGER_SECONDS, latest_end)
+            cues.append(_Cue(subtitle.start, end, "\n".join(subtitle.lines), speaker))
     return sorted(cues)
-
-
-def _split_into_lines(words: Sequence[Word], breaks: Container[float]) -> Iterator[list[Word]]:
-    """Yield the words in runs that each make one subtitle. One starts at each of `breaks`."""
-    line: list[Word] = []
-    for word in words:
-        if line and (word.start in breaks or not _fits_line(line, word)):
-            yield line
-            line = []
-        line.append(word)
-    if line:
-        yield line
-
-
-def _fits_line(line: Sequence[Word], word: Word) -> bool:
-    """Return whether `word` may join the subtitle that has the words `line` so far."""
-    pause = word.start - line[-1].end
-    seconds = word.end - line[0].start
-    characters = sum(len(earlier.text) + 1 for earlier in line) + len(word.text)
-    return pause <= _CUE_PAUSE_SECONDS and seconds <= _CUE_SECONDS and characters <= _CUE_CHARACTERS
 
 
 def _timestamp(seconds: float, decimal_mark: str) -> str:
