@@ -209,6 +209,7 @@ decoding:
   stream: false               # tune and score the model as it streams
   chunk: null                 # encoder frames per streamed chunk; null: the model's default
   piece_seconds: null         # long audio is cut into pieces this long; null: as in training
+  vad: null                   # voice detector; null: on, unless it misses dev's speech
   # of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it
   precision: fp32
   tune_clips: 500             # most dev clips that the `tune` stage decodes

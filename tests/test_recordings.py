@@ -76,10 +76,10 @@ def test_a_faint_speaker_beside_a_loud_one_is_not_taken_for_a_pause(speech):
     assert kept[np.tile(np.abs(loud) > 0.1, 3)].all()
 
 
-def test_sound_with_no_pause_is_cut_and_none_is_lost():
+def test_without_the_detector_sound_with_no_pause_is_cut_and_none_is_lost():
     samples = np.random.default_rng(0).normal(0, 0.1, 16000 * 30).astype(np.float32)
     samples *= np.sin(np.arange(len(samples)) / 700).astype(np.float32)
-    pieces = [piece for _, piece in split_at_pauses([samples], 16000, 2.0)]
+    pieces = [piece for _, piece in split_at_pauses([samples], 16000, 2.0, vad=False)]
     assert max(map(len, pieces)) <= 32000
     assert np.array_equal(np.concatenate(pieces), samples)
 
@@ -97,15 +97,18 @@ def test_blocks_are_the_samples_of_the_whole_file(tmp_path):
 
 def test_hum_and_a_low_level_hide_no_speech(speech):
     samples = join_clips(speech, 1.0)[0]
+    is_loud = np.abs(samples) > 0.01
     samples += np.random.default_rng(0).normal(0, 1e-3, len(samples))
     hum = 0.9 * np.sin(
         np.arange(len(samples), dtype=np.float32) * np.float32(2 * np.pi * 50 / 16000)
     )
-    wanted = [first for first, _ in split_at_pauses([samples], 16000, 2.0)]
     for changed in (samples / 10 + hum, samples / 1000):
         assert not is_silent(changed[:16000], 16000)
-        found = [first for first, _ in split_at_pauses([changed], 16000, 2.0)]
-        assert found == pytest.approx(wanted, abs=1600)
+        pieces = list(split_at_pauses([changed], 16000, 2.0))
+        assert len(pieces) == len(SENTENCES)
+        loud_counts = [is_loud[first : first + len(piece)].sum() for first, piece in pieces]
+        assert min(loud_counts) > 0
+        assert sum(loud_counts) == is_loud.sum()
 
 
 @pytest.mark.parametrize("ending", ["mp3", "ogg"])

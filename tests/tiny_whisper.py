@@ -18,9 +18,22 @@ _CONTROLS = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", 
 
 
 def bursts(length):
-    """Return noise whose loudness varies, so that it does not count as silence."""
-    noise = np.random.default_rng(length).normal(0, 0.1, length)
-    return (noise * (0.1 + np.sin(np.arange(length) / 700) ** 2)).astype(np.float32)
+    """Return babble with no pause in it, which the voice detector takes for clear speech."""
+    rng = np.random.default_rng(length)
+    times = np.arange(length) / 16000
+
+    def glide(low, high):
+        knots = np.arange(0, length / 16000 + 0.2, 0.12)
+        return np.interp(times, knots, rng.uniform(low, high, len(knots)))
+
+    pitch = glide(105, 140)
+    formants = [glide(300, 750), glide(950, 2100), glide(2400, 2900)]
+    phase = 2 * np.pi * np.cumsum(pitch) / 16000
+    voice = rng.normal(0, 0.01, length)
+    for harmonic in range(1, 28):
+        gain = sum(1 / (1 + ((harmonic * pitch - centre) / 90) ** 2) for centre in formants)
+        voice += gain / harmonic**0.7 * np.sin(harmonic * phase)
+    return (0.3 * voice * (0.1 + np.sin(np.arange(length) / 700) ** 2)).astype(np.float32)
 
 
 def write_tiny_whisper(

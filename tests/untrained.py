@@ -35,6 +35,7 @@ def untrained_bundle(form, features, samples, folder, changes=None, rate=16000):
         features=features,
         sample_rate=rate,
         vocab_unit="word",
+        vad=False,  # so that any signal, however short, gives tokens
     )
     parts = Bundle(config, folder / "weights", folder / "normalizer", folder)
     write_bundle(folder / "bundle", parts)

@@ -22,11 +22,13 @@ _PCM_BITS = (16, 24, 32)
 class Mixer:
     """Averages the channels of consecutive blocks, but takes one channel while they cancel.
 
-    They cancel if a cable or an editor has inverted one of them.
+    They cancel if a cable or an editor has inverted one of them. The first `min_samples` are
+    averaged in any case, for blocks that are too short to show it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, min_samples: int = 0) -> None:
         self.has_cancelled = False
+        self._samples_to_wait = min_samples
         self._mean_energy = 0.0  # of the mix
         self._channel_energy = 0.0  # of the average channel
 
@@ -42,7 +44,8 @@ class Mixer:
         self._channel_energy = fading * self._channel_energy + _energy(block) / channels
         is_audible = _MIN_POWER * len(block) < self._channel_energy < math.inf
         cancels = self._mean_energy < _CANCELLED_SHARE * self._channel_energy / channels
-        if not (is_audible and cancels):
+        self._samples_to_wait -= len(block)
+        if self._samples_to_wait > 0 or not (is_audible and cancels):
             return mean
         self.has_cancelled = True
         energies = np.array([_energy(channel) for channel in block.T])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from asrlab.audio.containers import open_audio
 from asrlab.audio.files import MAX_CHANNELS, FileVersion, Flaw, scale_pcm
-from asrlab.audio.levels import Mixer, average_channels, integer_bits, peak
+from asrlab.audio.levels import Mixer, integer_bits, peak
 from asrlab.audio.shards import version_of
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
@@ -147,12 +147,15 @@ def _integer_bits_of(version: FileVersion) -> int:
         return integer_bits(recording.read(0, sys.maxsize))
 
 
-def from_array(array: object, channel: int | None = None, time_first: bool = False) -> Samples:
+def from_array(
+    array: object, channel: int | None = None, time_first: bool = False, mixer: Mixer | None = None
+) -> Samples:
     """Return a caller's array or tensor as a mono waveform, with the checks that a file gets.
 
     It may hold floats of full scale 1 or PCM integers. Of two axes, the longer is taken for time:
     soundfile puts time first, torchaudio and librosa last. A stream's packet can have fewer samples
     than channels, so with `time_first` the second axis is time only if it is too long for channels.
+    The packets of one stream share a `mixer`.
     """
     samples = _to_float32(array, is_packet=time_first)
     channels = 1
@@ -168,12 +171,8 @@ def from_array(array: object, channel: int | None = None, time_first: bool = Fal
     if channel is not None and not 0 <= channel < channels:
         raise AsrlabError(f"audio has no channel {channel}")
     if samples.ndim == 2 and samples.size:
-        if channel is not None:
-            samples = samples[:, channel]
-        elif time_first:  # a packet is too short to show that channels cancel
-            samples = average_channels(samples)
-        else:
-            samples = Mixer().mix(samples)
+        mixer = mixer or Mixer()
+        samples = mixer.mix(samples) if channel is None else samples[:, channel]
     if not np.isfinite(samples).all():
         raise AsrlabError("audio has NaN or infinite samples")
     return samples.ravel()

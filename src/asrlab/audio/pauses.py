@@ -1,7 +1,7 @@
-"""Energy-based voice activity detection: silence, endpoints, and cutting recordings at pauses.
+"""Pauses: silence and endpoints by loudness, and cutting recordings where no voice is heard.
 
-It needs no model. A level is the power of a frame in dB relative to full scale. A frame lasts
-10 ms, or 100 ms where it is called coarse, and frames do not overlap. Each `rate` is in Hz.
+A level is the power of a frame in dB relative to full scale. A frame lasts 10 ms, or 100 ms where
+it is called coarse, and frames do not overlap. Each `rate` is in Hz.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from asrlab.audio import voice
 from asrlab.audio.loading import Samples
 
 FRAMES_PER_SECOND = 100
@@ -29,17 +30,15 @@ _ENDPOINT_MARGIN_COARSE_FRAMES = 2  # kept after the speech, when such noise fol
 _MIN_PEAK_TO_PEAK = 1e-4  # of a waveform with speech; about three steps of a 16-bit sample
 _HUM_FILTER_HZ = 400  # the high-pass filter averages over about one period of this
 
-# Long pauses, whose middle is left out.
-_NOISE_PERCENTILE = 5  # of a region's levels: its noise floor
-_SPEECH_PERCENTILE = 99  # of a region's levels: its loudest speech
-_PAUSE_THRESHOLD = 0.45  # as a share of the way from that floor up to that speech
+# Long pauses in the voice detector's speech, whose middle is left out.
 _LONG_PAUSE_FRAMES = 70
-_PAUSE_FLOOR_PERCENTILE = 10  # of one pause's levels: the floor of that pause
-_NEAR_FLOOR_DB = 9.0  # only frames this near the floor of their pause are left out
-_MIN_GAP_FRAMES = 30  # and only in a run of at least this many
-_GAP_MARGIN_FRAMES = 25  # of that run, kept beside speech
+_FRAMES_BEFORE_SPEECH = 45  # are kept, since the detector needs time to notice a word
+_FRAMES_AFTER_SPEECH = 25
+_SPEECH_COST_DB = 30  # in forcing a cut, certain speech counts as this much louder than none
 
 # Short pauses, which are left out of the times of words.
+_NOISE_PERCENTILE = 5  # of a clip's levels: its noise floor
+_SPEECH_PERCENTILE = 99  # of a clip's levels: its loudest speech
 _QUIET_THRESHOLD = 0.3  # as a share of the way from the noise floor up to the speech
 _QUIET_BELOW_SPEECH_DB = 35.0  # a frame this far below the speech is quiet, whatever the floor
 _MIN_QUIET_FRAMES = 15  # a shorter run may be the closure of a stop consonant
@@ -120,13 +119,19 @@ def quiet_spans(samples: Samples, rate: int) -> list[Span]:
 
 
 def split_at_pauses(
-    blocks: Iterable[Samples], rate: int, piece_seconds: float
+    blocks: Iterable[Samples],
+    rate: int,
+    piece_seconds: float,
+    *,
+    keep_short: bool = True,
+    vad: bool = True,
 ) -> Iterator[tuple[int, Samples]]:
     """Cut a recording that arrives in `blocks` into pieces of at most `piece_seconds`.
 
-    Yields the index of each piece's first sample, and its waveform. Most of each long pause is left
-    out. A recording of up to twice `piece_seconds` stays whole. Memory is bounded, and the cuts do
-    not depend on the sizes of the blocks.
+    Yields the index of each piece's first sample, and its waveform. Long stretches in which the
+    voice detector finds no speech are left out; without `vad`, only digital silence is. With
+    `keep_short`, a recording of up to twice `piece_seconds` stays whole, whatever it holds. Memory
+    is bounded, and the cuts do not depend on the sizes of the blocks.
     """
     frame_size = rate // FRAMES_PER_SECOND
     piece_frames = round(piece_seconds * FRAMES_PER_SECOND)
@@ -139,7 +144,7 @@ def split_at_pauses(
         while len(buffer) > window_size:
             # A piece that ends near the window's end is examined again, with the audio after it.
             resume_frame = window_frames - piece_frames
-            for start, end in _Segmenter(buffer[:window_size], rate, piece_frames).pieces():
+            for start, end in _Segmenter(buffer[:window_size], rate, piece_frames, vad).pieces():
                 if end > resume_frame:
                     resume_frame = start
                     break
@@ -147,10 +152,10 @@ def split_at_pauses(
                 yield buffer_start + start * frame_size, piece
             buffer = buffer[resume_frame * frame_size :]
             buffer_start += resume_frame * frame_size
-    if buffer_start == 0 and len(buffer) <= 2 * piece_seconds * rate:
+    if keep_short and buffer_start == 0 and len(buffer) <= 2 * piece_seconds * rate:
         yield 0, buffer
         return
-    for start, end in _Segmenter(buffer, rate, piece_frames).pieces():
+    for start, end in _Segmenter(buffer, rate, piece_frames, vad).pieces():
         yield buffer_start + start * frame_size, buffer[start * frame_size : end * frame_size]
 
 
@@ -158,64 +163,66 @@ class _Segmenter:
     """Cuts one window of audio into pieces of at most `max_frames` frames.
 
     It cuts first at digital silence, then at long pauses, and last, in what is still too long, at
-    the point of least energy.
+    the point that is quietest and least like speech.
     """
 
-    def __init__(self, samples: Samples, rate: int, max_frames: int) -> None:
-        frame_size = rate // FRAMES_PER_SECOND
-        self._levels = _frame_levels(_remove_hum(samples, rate), frame_size)
-        self._is_silence = _is_digital_silence(samples, frame_size)
+    def __init__(self, samples: Samples, rate: int, max_frames: int, vad: bool) -> None:
+        self._samples = samples
+        self._rate = rate
+        self._frame_size = rate // FRAMES_PER_SECOND
+        self._costs = _frame_levels(_remove_hum(samples, rate), self._frame_size)  # of a cut, in dB
         self._max_frames = max_frames
+        self._vad = vad
 
     def pieces(self) -> Iterator[Span]:
         """Yield the pieces of the whole window, in order."""
-        gaps = _true_runs(self._is_silence, _MIN_DIGITAL_SILENCE_FRAMES)
-        for start, end in _spans_between(gaps, len(self._levels)):
-            yield from self._split(start, end)
+        is_silence = _is_digital_silence(self._samples, self._frame_size)
+        gaps = _true_runs(is_silence, _MIN_DIGITAL_SILENCE_FRAMES)
+        for start, end in _spans_between(gaps, len(is_silence)):
+            is_speech = ~is_silence[start:end]
+            if self._vad:
+                found = self._detect_voice(start, end)
+                is_speech &= found.is_speech
+                self._costs[start:end] += _SPEECH_COST_DB * found.probabilities
+            for first, last in _speech_spans(is_speech):
+                yield from self._split(start + first, start + last)
+
+    def _detect_voice(self, start: int, end: int) -> voice.VoiceFrames:
+        """Return what a new voice detector finds in each of the frames `start:end`."""
+        samples = self._samples[start * self._frame_size : end * self._frame_size]
+        found = voice.VoiceDetector(self._rate).add(samples, last=True)
+        seconds = np.arange(end - start) * self._frame_size / self._rate
+        indices = (seconds / voice.FRAME_SECONDS).astype(int)
+        return voice.VoiceFrames(found.probabilities[indices], found.is_speech[indices])
 
     def _split(self, start: int, end: int) -> Iterator[Span]:
-        """Yield the pieces of the frames `start:end`, whose own levels set the thresholds."""
-        levels = self._levels[start:end]
-        if not len(levels):
-            return
-        smoothed = _smooth(levels, _NARROW_SMOOTHING_FRAMES)
-        gaps = list(_long_pause_gaps(smoothed))
-        if gaps:
-            for part_start, part_end in _spans_between(gaps, len(levels)):
-                yield from self._split(start + part_start, start + part_end)
-        elif len(levels) <= self._max_frames:
+        """Yield the frames `start:end` in pieces that are short enough."""
+        if end - start <= self._max_frames:
             yield start, end
-        else:
-            # The wide window finds the longest, deepest dip, and the narrow one its lowest point.
-            cost = smoothed + _WIDE_SMOOTHING_WEIGHT * _smooth(levels, _WIDE_SMOOTHING_FRAMES)
-            margin = min(_LONG_PAUSE_FRAMES, self._max_frames // 4)  # no cut this near an end
-            cut = start + margin + int(cost[margin:-margin].argmin())
-            yield from self._split(start, cut)
-            yield from self._split(cut, end)
+            return
+        costs = self._costs[start:end]
+        # The wide window finds the longest, deepest dip, and the narrow one its lowest point.
+        smoothed = _smooth(costs, _NARROW_SMOOTHING_FRAMES)
+        smoothed += _WIDE_SMOOTHING_WEIGHT * _smooth(costs, _WIDE_SMOOTHING_FRAMES)
+        margin = min(_LONG_PAUSE_FRAMES, self._max_frames // 4)  # no cut this near an end
+        cut = start + margin + int(smoothed[margin:-margin].argmin())
+        yield from self._split(start, cut)
+        yield from self._split(cut, end)
 
 
-def _long_pause_gaps(levels: Levels) -> Iterator[Span]:
-    """Yield the frames to leave out of each long pause: its longest run near its own floor.
-
-    A faint speaker beside a loud one passes for a pause, but rises above that floor and is kept.
-    """
-    noise_db, speech_db = np.percentile(levels, [_NOISE_PERCENTILE, _SPEECH_PERCENTILE])
-    threshold_db = noise_db + _PAUSE_THRESHOLD * (speech_db - noise_db)
-    for pause_start, pause_end in _true_runs(levels < threshold_db, _LONG_PAUSE_FRAMES):
-        pause = levels[pause_start:pause_end]
-        floor_db = np.percentile(pause, _PAUSE_FLOOR_PERCENTILE)
-        runs = _true_runs(pause < floor_db + _NEAR_FLOOR_DB, _MIN_GAP_FRAMES)
-        if not runs:
-            continue
-        run_start, run_end = max(runs, key=lambda run: run[1] - run[0])
-        start = pause_start + run_start
-        end = pause_start + run_end
-        margin = min(_GAP_MARGIN_FRAMES, (end - start) // 2)
-        if start > 0:
-            start += margin
-        if end < len(levels):
-            end -= margin
-        yield start, end
+def _speech_spans(is_speech: NDArray[np.bool_]) -> list[Span]:
+    """Return the stretches of speech between long pauses, each with a margin on either side."""
+    length = len(is_speech)
+    if not is_speech.any():
+        return []
+    gaps = [
+        (
+            start + _FRAMES_AFTER_SPEECH if start > 0 else 0,
+            end - _FRAMES_BEFORE_SPEECH if end < length else length,
+        )
+        for start, end in _true_runs(~is_speech, _LONG_PAUSE_FRAMES)
+    ]
+    return [(start, end) for start, end in _spans_between(gaps, length) if start < end]
 
 
 def _frame_levels(samples: Samples, frame_size: int) -> Levels:

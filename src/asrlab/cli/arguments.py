@@ -30,6 +30,9 @@ Hotwords = Annotated[
 Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16"], typer.Option(help="Of the encoder on a GPU.")
 ]
+Vad = Annotated[
+    bool | None, typer.Option(help="Give no words where the voice detector finds no speech.")
+]
 CorpusPath = Annotated[Path, typer.Argument(help="A corpus's folder, or one list.")]
 CorpusKind = Annotated[
     str | None, typer.Option("--corpus", help="Its kind. Default: tell from the files.")

@@ -19,6 +19,7 @@ from asrlab.cli.arguments import (
     LanguageModelFile,
     Model,
     Precision,
+    Vad,
     read_hotwords,
 )
 from asrlab.core.console import log
@@ -60,6 +61,7 @@ def evaluate(
     encoding: Encoding = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    vad: Vad = None,
 ) -> None:
     """Transcribe a corpus with MODEL, and give the error rates with their 95% intervals."""
     if audio and not out:
@@ -75,7 +77,7 @@ def evaluate(
     corpus = open_corpus(path, kind, encoding)
     with progress("loading the model", None):
         engine = load_engine(
-            model, device, decoder, lm, read_hotwords(hotwords), precision, language
+            model, device, decoder, lm, read_hotwords(hotwords), precision, language, vad
         )
     normalizer = choose_normalizer(normalizer_name, language or engine.acoustic.config.language)
     with progress("reading the corpus", None):

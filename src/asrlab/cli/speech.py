@@ -14,6 +14,7 @@ from asrlab.cli.arguments import (
     LanguageModelFile,
     Model,
     Precision,
+    Vad,
     read_hotwords,
 )
 from asrlab.core.errors import AsrlabError
@@ -60,6 +61,7 @@ def transcribe(
     encoding: Encoding = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    vad: Vad = None,
 ) -> None:
     """Print `path<TAB>text` for each file. A bad file is reported, and the rest are transcribed."""
     reads_standard_input = _STANDARD_INPUT in audio
@@ -86,7 +88,7 @@ def transcribe(
     given = {key: value for key, value in search_options.items() if value is not None}
     with progress("loading the model", None):
         phrases = read_hotwords(hotwords)
-        engine = load_engine(model, device, decoder, lm, phrases, precision, language, **given)
+        engine = load_engine(model, device, decoder, lm, phrases, precision, language, vad, **given)
     if nbest > 1 and not is_beam_search(engine.name):
         raise AsrlabError(f"--nbest needs a beam search, not {engine.name}")
     if reads_standard_input and stream:

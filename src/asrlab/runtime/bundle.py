@@ -40,6 +40,7 @@ class BundleConfig(Settings):
     searches: dict[str, Any] = option({})
     has_lm: bool = False
     piece_seconds: float = option(15.0, ge=1, le=150)
+    vad: bool = True  # the voice detector keeps other sounds from giving words
     lineage: list[dict[str, Any]] = option([])  # the weights and checkpoints that it came from
 
 
@@ -52,7 +53,7 @@ def parse_bundle_config(values: dict[str, Any]) -> BundleConfig:
 
 
 # The keys that stages after `train` fill in.
-DECODING_KEYS = {"decoders", "searches", "has_lm", "piece_seconds"}
+DECODING_KEYS = {"decoders", "searches", "has_lm", "piece_seconds", "vad"}
 
 
 @dataclass(frozen=True)

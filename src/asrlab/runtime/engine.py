@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from statistics import fmean
 from typing import Any, Self
 
 from asrlab.audio.loading import Samples
 from asrlab.audio.pauses import is_silent
+from asrlab.audio.voice import Certainty, has_speech
 from asrlab.core import registry
 from asrlab.core.config import merge, parse
 from asrlab.core.console import log
@@ -23,6 +25,10 @@ from asrlab.search.interface.hypothesis import Hypothesis
 from asrlab.search.interface.network import EncodedClip
 from asrlab.search.pronunciation.tree import phone_id_variants
 from asrlab.text.normalize import join_words, normalize, split_words
+
+# With this mean confidence of its words, a text needs only this certainty of the voice detector.
+_CONFIDENCE_FOR_LIKELY_SPEECH = 0.7
+_CONFIDENCE_FOR_CLEAR_SPEECH = 0.5
 
 
 class Engine:
@@ -120,21 +126,38 @@ class Engine:
         return [head for head in self.acoustic.ctc_heads if needs_text or head != "text"]
 
     def transcript(
-        self, clip: EncodedClip, hypotheses: Sequence[Hypothesis], samples: Samples
+        self,
+        clip: EncodedClip,
+        hypotheses: Sequence[Hypothesis],
+        samples: Samples,
+        is_speech: bool = False,
     ) -> Transcript:
         """Turn a clip's n-best list into text, with word times and any phones.
 
-        A clip with no speech gives an empty text, whatever the model made of it.
+        A clip with no speech gives an empty text, whatever the model made of it. `is_speech` says
+        that a voice detector has found certain speech in it already.
         """
         acoustic = self.acoustic
+        if not is_silent(samples, acoustic.rate):
+            transcript = self._unchecked_transcript(clip, hypotheses, samples)
+            if (
+                is_speech
+                or not acoustic.config.vad
+                or _is_spoken(transcript, samples, acoustic.rate)
+            ):
+                return transcript
+        has_phones = "phone" in acoustic.vocabularies or acoustic.gives_only_phones
         seconds = len(samples) / acoustic.rate
-        has_phone_head = "phone" in acoustic.vocabularies
-        has_phones = has_phone_head or acoustic.gives_only_phones
-        if is_silent(samples, acoustic.rate):
-            silence = Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
-            if hypotheses and hypotheses[0].window:
-                silence.segments = []
-            return silence
+        silence = Transcript.of("", words=[], phones="" if has_phones else None, end=seconds)
+        if hypotheses and hypotheses[0].window:
+            silence.segments = []
+        return silence
+
+    def _unchecked_transcript(
+        self, clip: EncodedClip, hypotheses: Sequence[Hypothesis], samples: Samples
+    ) -> Transcript:
+        acoustic = self.acoustic
+        seconds = len(samples) / acoustic.rate
         nbest: dict[str, float] = {}
         for hypothesis in hypotheses:
             if hypothesis.scores:  # several token sequences can spell one text; the first is best
@@ -149,10 +172,10 @@ class Engine:
             nbest=list(nbest.items()),
             end=seconds,
         )
-        if has_phone_head:
+        if "phone" in acoustic.vocabularies:
             (phone_nbest,) = CtcGreedy(self.context, "phone").search_clips([clip])
             transcript.phones = acoustic.vocabularies["phone"].decode(phone_nbest[0].tokens)
-        elif has_phones:
+        elif acoustic.gives_only_phones:
             transcript.phones = acoustic.vocab.decode(best.tokens)
         return transcript
 
@@ -199,6 +222,16 @@ class Engine:
         config = parse(module.Config, values, f"searches.{self.name}")
         search: Search[Any] = module.build_search(config, self.context)
         return search
+
+
+def _is_spoken(transcript: Transcript, samples: Samples, rate: int) -> bool:
+    """Return whether a clip holds speech. An unsure model needs a surer detector."""
+    confidence = fmean([word.confidence for word in transcript.words or ()] or [1.0])
+    if confidence >= _CONFIDENCE_FOR_LIKELY_SPEECH:
+        return has_speech(samples, rate, Certainty.LIKELY)
+    if confidence >= _CONFIDENCE_FOR_CLEAR_SPEECH:
+        return has_speech(samples, rate, Certainty.CLEAR)
+    return has_speech(samples, rate, Certainty.CERTAIN)
 
 
 def _search_workers(backend: Backend) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,14 +36,17 @@ def load_engine(
     hotwords: Iterable[str] = (),
     precision: str = "auto",
     language: str | None = None,
+    vad: bool | None = None,
     **settings: Any,
 ) -> Engine:
     """Load a bundle, an export or a public model with a search, by default its first.
 
-    `lm` is an ARPA file to use in place of the bundle's. `language` takes the place of the
-    bundle's, and `settings` override the search's.
+    `lm` is an ARPA file to use in place of the bundle's. `language` and `vad` take the place of
+    the bundle's, and `settings` override the search's.
     """
     bundle = open_model(model, language)
+    if vad is not None:
+        bundle = replace(bundle, config=bundle.config.model_copy(update={"vad": bool(vad)}))
     acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
     check_decoders(
@@ -88,6 +92,7 @@ class Recognizer:
         hotwords: Iterable[str] | None = None,
         precision: str = "auto",
         language: str | None = None,
+        vad: bool | None = None,
         **search: Any,
     ) -> Self:
         """Load a bundle such as `results/model`, its ONNX export, or a public model.
@@ -100,6 +105,7 @@ class Recognizer:
         need a beam search. Other keywords override the settings that the folder holds for that
         search, as in `size=8` or `lm_weight=0`. `precision` is the encoder's on a GPU: auto, fp32,
         bf16 or fp16. `language`, a code such as `nl`, is for a model that knows several.
+        `vad=False` turns the voice detector off, as whispering or singing may need.
         """
         check_types(bundle=bundle, decoder=decoder, lm=lm, hotwords=hotwords, language=language)
         if isinstance(hotwords, str):
@@ -107,7 +113,7 @@ class Recognizer:
         arpa_file = None if lm is None else Path(lm)
         phrases = [] if hotwords is None else checked_hotwords(hotwords)
         engine = load_engine(
-            bundle, device, decoder, arpa_file, phrases, precision, language, **search
+            bundle, device, decoder, arpa_file, phrases, precision, language, vad, **search
         )
         return cls(engine)
 
@@ -147,7 +153,7 @@ class Recognizer:
         chunk: int | None = None,
         endpoint_seconds: float | None = ENDPOINT_SECONDS,
     ) -> Stream:
-        """Start a live transcription. An utterance ends after `endpoint_seconds` with no token."""
+        """Start a live transcription. An utterance ends after a pause of `endpoint_seconds`."""
         check_types(sample_rate=sample_rate, endpoint_seconds=endpoint_seconds)
         rate = self.sample_rate if sample_rate is None else sample_rate
         return Stream(self._engine, rate, chunk, endpoint_seconds)

@@ -71,9 +71,10 @@ class _Piece(NamedTuple):
 def split_recording(acoustic: AcousticModel, blocks: Blocks) -> Iterator[tuple[int, Samples]]:
     """Yield the pieces that a model decodes a recording in, each with its first sample's index."""
     window_seconds = acoustic.family.window_seconds()
+    config = acoustic.config
     if window_seconds:
-        return split_into_windows(blocks, acoustic.rate, window_seconds)
-    return split_at_pauses(blocks, acoustic.rate, acoustic.config.piece_seconds)
+        return split_into_windows(blocks, acoustic.rate, window_seconds, config.vad)
+    return split_at_pauses(blocks, acoustic.rate, config.piece_seconds, vad=config.vad)
 
 
 def transcribe_recordings(

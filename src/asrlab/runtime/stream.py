@@ -6,8 +6,11 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from asrlab.audio.loading import Resampler, Samples, from_array
+from asrlab.audio.levels import Mixer
+from asrlab.audio.loading import CHANNELS_CANCEL, Resampler, Samples, from_array
 from asrlab.audio.pauses import is_silent, sound_end, sound_start
+from asrlab.audio.voice import Certainty, VoiceDetector
+from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.recordings import Blocks
@@ -21,6 +24,9 @@ _MIN_ENDPOINT_SECONDS = 0.1
 _MAX_ENDPOINT_SECONDS = 60
 _LEAD_SECONDS = 1.0  # of audio without a token that is kept before an utterance's first token
 _LEVEL_CONTEXT_SECONDS = 2  # of audio before a pause, against which the pause's level is measured
+_VOICE_LAG_SECONDS = 0.3  # by which the voice detector may miss the start of a word
+_VOICE_TAIL_SECONDS = 0.15  # and the end of one
+_MIXER_SECONDS = 0.25  # of audio, before which channels are never taken to cancel
 _PCM_TYPE = np.dtype("<i2")
 
 
@@ -46,10 +52,12 @@ class Stream:
         self._pause_frames = self._to_frames(endpoint_seconds) if endpoint_seconds else 0
         self._max_frames = self._to_frames(2 * config.piece_seconds)
         self._resampler = Resampler(sample_rate, acoustic.rate)
+        self._mixer = Mixer(min_samples=round(_MIXER_SECONDS * sample_rate))
         self._odd_byte = b""  # the first half of a sample that a packet of bytes ended in
         self._pending: Samples = np.zeros(0, np.float32)  # not yet given to the utterance
         self._utterance_start = 0  # the index in the stream of the utterance's first sample
         self._in_silence = False  # between utterances, until there is sound again
+        self._voice = VoiceDetector(acoustic.rate) if config.vad else None
         self._finished = False
         self._start_utterance()
 
@@ -60,7 +68,11 @@ class Stream:
             data = self._odd_byte + bytes(packet)
             packet = np.frombuffer(data, _PCM_TYPE, len(data) // _PCM_TYPE.itemsize)
             self._odd_byte = data[packet.nbytes :]
-        return self._advance(self._resampler.convert(from_array(packet, time_first=True)))
+        had_cancelled = self._mixer.has_cancelled
+        samples = from_array(packet, time_first=True, mixer=self._mixer)
+        if self._mixer.has_cancelled and not had_cancelled:
+            log.warning("the stream %s", CHANNELS_CANCEL.text)
+        return self._advance(self._resampler.convert(samples))
 
     def finish(self) -> list[Transcript]:
         """End the stream. Returns the remaining results; the last is final, and may be empty."""
@@ -98,19 +110,33 @@ class Stream:
                 self._step_frames = 1
 
     def _skip_silence(self) -> None:
-        """Drop pending silence between utterances, for which a model might make up words."""
+        """Drop pending silence and noise between utterances, where a model might invent words."""
         rate = self._acoustic.rate
         window_samples = rate // 2  # the least in which steady noise can be told from speech
-        while self._in_silence and len(self._pending) >= window_samples:
+        ahead_samples = window_samples + round(_VOICE_LAG_SECONDS * rate if self._voice else 0)
+        while self._in_silence and len(self._pending) >= ahead_samples:
             window = self._pending[:window_samples]
-            self._in_silence = is_silent(window, rate)
+            self._detect_voice(self._pending[:ahead_samples])
+            self._in_silence = not self._utterance.has_voice or is_silent(window, rate)
             skipped = rate // 10 if self._in_silence else sound_start(window, rate)
             self._pending = self._pending[skipped:]
             self._utterance_start += skipped
 
+    def _detect_voice(self, samples: Samples) -> None:
+        """Give the detector what it has not had of `samples`, which begin with the utterance."""
+        voice = self._voice
+        if not voice:
+            return
+        voice.add(samples[voice.samples - self._utterance_start :])
+        # Speech that seems to end just before the utterance may reach into it.
+        earliest = max(0, self._utterance_start - _VOICE_TAIL_SECONDS * self._acoustic.rate)
+        self._utterance.has_voice = voice.speech_end > earliest
+        self._utterance.has_certain_voice = voice.speech_ends[Certainty.CERTAIN] > earliest
+
     def _results_after_chunk(self) -> list[Transcript]:
         """Return the final result if the utterance has ended, and else any new partial one."""
-        endpoint = self._silence_endpoint() or self._token_endpoint()
+        self._detect_voice(self._utterance.encoder.samples)
+        endpoint = self._silence_endpoint() or self._token_endpoint() or self._voice_endpoint()
         if endpoint:
             self._in_silence = self._pause_frames > 0
             return self._end_utterance(endpoint)
@@ -149,6 +175,18 @@ class Stream:
             return None
         return _middle_of_widest_gap(token_frames, frame_count // 2, frame_count)
 
+    def _voice_endpoint(self) -> int | None:
+        """Return the utterance's length in frames if the detector has found no speech for long."""
+        if not self._voice or not self._pause_frames:
+            return None
+        encoder = self._utterance.encoder
+        speech_samples = max(0, self._voice.speech_end - self._utterance_start)
+        speech_frames: int = speech_samples // self._acoustic.frame_samples
+        lag_frames = self._to_frames(_VOICE_LAG_SECONDS)
+        if encoder.frame_count - speech_frames <= self._pause_frames + lag_frames:
+            return None
+        return speech_frames + min(lag_frames, self._pause_frames)
+
     def _end_utterance(self, frame_count: int) -> list[Transcript]:
         """Cut the utterance after `frame_count` frames. The audio after that starts the next one.
 
@@ -160,6 +198,8 @@ class Stream:
         self._pending = np.concatenate([utterance.encoder.samples[sample_count:], self._pending])
         self._utterance_start += sample_count
         self._start_utterance()
+        if self._voice and utterance.has_certain_voice:
+            self._voice.forget()
         return [final] if final or utterance.partial_text else []
 
     def _in_stream_time(self, transcript: Transcript) -> Transcript:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrlab.audio.voice import Certainty, has_speech
 from asrlab.core.config import Settings
+from asrlab.core.console import log
 from asrlab.core.progress import progress
 from asrlab.corpora.base import stable_order
 from asrlab.data.batching import sorted_batches
@@ -24,6 +26,9 @@ WEIGHTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 BONUSES = (-4.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.5, 6.0)
 BLANK_PENALTIES = (-2.0, -1.25, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 _FINE_WEIGHTS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.1, 1.3, 1.5, 2.0, 3.0)
+
+_VAD_CLIPS = 100  # of dev, on which the voice detector is tried
+_VAD_MISSED_SHARE = 0.05  # of those, in which it may find no clear speech
 
 
 class _Plan(NamedTuple):
@@ -73,6 +78,26 @@ def encode_tuning_clips(
             encoded.references.extend(clip.text for clip in batch)
             report(len(encoded.references))
     return encoded
+
+
+def choose_vad(root: Path, clips: Sequence[Utterance], rate: int) -> bool:
+    """Return whether the voice detector suits a corpus: it finds speech in nearly all dev `clips`.
+
+    It may not if they are whispered, sung or deep in noise.
+    """
+    by_id = {clip.id: clip for clip in clips if clip.text}
+    sample = [by_id[key] for key in stable_order(list(by_id), "tune")[:_VAD_CLIPS]]
+    waveforms = (load_clip(root, clip, rate) for clip in sample)
+    missed = sum(not has_speech(samples, rate, Certainty.CLEAR) for samples in waveforms)
+    if missed <= max(1, _VAD_MISSED_SHARE * len(sample)):
+        return True
+    log.warning(
+        "the voice detector finds no clear speech in %d of %d dev clips, so this model does "
+        "without it and may give words for noise; decoding.vad overrides that",
+        missed,
+        len(sample),
+    )
+    return False
 
 
 def open_settings(config: Settings) -> list[str]:

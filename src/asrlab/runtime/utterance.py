@@ -68,6 +68,9 @@ class Utterance:
         self._has_speech = False
         self._tested_samples = 0  # those that have been tested for silence
         self.partial_text = ""  # of the latest partial result
+        # What the stream's voice detector has found. Without a voice, partial texts are empty.
+        self.has_voice = True
+        self.has_certain_voice = False
 
     def add(self, samples: Samples) -> bool:
         """Encode and search the next samples. Returns whether they completed any frame."""
@@ -90,7 +93,7 @@ class Utterance:
     def new_partial(self) -> Transcript | None:
         """Return the best text so far as a partial result, or None if it has not changed."""
         acoustic = self._engine.acoustic
-        silent = self._is_silent()
+        silent = self._is_silent() or not self.has_voice
         best = Hypothesis([], [], []) if silent else self._text_search.best()
         text = self._engine.text(best)
         if text == self.partial_text:
@@ -132,7 +135,7 @@ class Utterance:
         rest = ArrayClip(clip.frames[checkpoint.frame_count :], heads)
         search = self._engine.search
         (nbest,) = search.finish(search.advance([checkpoint.state], [rest]), [clip])
-        return self._engine.transcript(clip, nbest, samples)
+        return self._engine.transcript(clip, nbest, samples, self.has_certain_voice)
 
     def _start_greedy_search(self) -> _RunningSearch:
         """Start the search that times the tokens, unless the engine's own is that search."""

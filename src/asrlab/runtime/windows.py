@@ -27,7 +27,7 @@ _SENTENCE_PAUSE_SECONDS = 0.1  # a full stop with a shorter pause may be that of
 
 
 def split_into_windows(
-    blocks: Iterable[Samples], rate: int, window_seconds: float
+    blocks: Iterable[Samples], rate: int, window_seconds: float, vad: bool = True
 ) -> Iterator[tuple[int, Samples]]:
     """Cut a recording at pauses into windows that are as full as they can be.
 
@@ -37,7 +37,7 @@ def split_into_windows(
     window_size = round(window_seconds * rate)
     window_start = 0
     window: Samples | None = None
-    for first_sample, piece in split_at_pauses(blocks, rate, window_seconds / 2):
+    for first_sample, piece in split_at_pauses(blocks, rate, window_seconds / 2, vad=vad):
         if window is not None and first_sample + len(piece) - window_start <= window_size:
             pause = np.zeros(first_sample - window_start - len(window), np.float32)
             window = np.concatenate([window, pause, piece])

@@ -93,6 +93,7 @@ class DecodingConfig(BatchConfig):
     piece_seconds: float | None = option(
         None, "long audio is cut into pieces this long; null: as in training", ge=1, le=150
     )
+    vad: bool | None = option(None, "voice detector; null: on, unless it misses dev's speech")
     precision: DecodingPrecision = option(
         "fp32", "of the encoder on a GPU: fp32, bf16, fp16; auto: bf16 if the GPU has it"
     )

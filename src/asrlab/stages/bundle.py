@@ -23,10 +23,13 @@ def run(job: Job) -> None:
         if not piece_seconds:
             clips = read_manifest(paths.manifest("train"))
             piece_seconds = usual_piece_seconds([clip.duration for clip in clips])
+        tuning = read_json(paths.TUNING)
+        vad = tuning.pop("vad", True)
         decoding = {
             "decoders": job.param("decoders"),
-            "searches": with_tuned_values(job.param("searches"), read_json(paths.TUNING)),
+            "searches": with_tuned_values(job.param("searches"), tuning),
             "piece_seconds": piece_seconds,
+            "vad": vad,
         }
         write_bundle(paths.BUNDLE, trained_bundle(decoding))
 

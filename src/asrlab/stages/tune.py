@@ -20,11 +20,14 @@ SPEC = StageSpec(uses_torch=True, uses_device=True)
 
 
 def run(job: Job) -> None:
-    """Write `tune.json`, with an entry for each search whose params leave a value null."""
+    """Write `tune.json`, with an entry for each search whose params leave a value null.
+
+    It also has `"vad": false` if the bundle is to do without the voice detector.
+    """
     from asrlab.runtime.acoustic import AcousticModel
     from asrlab.runtime.engine import Engine
     from asrlab.runtime.language_model import load_language_model
-    from asrlab.runtime.tuning import encode_tuning_clips, open_settings, tune_search
+    from asrlab.runtime.tuning import choose_vad, encode_tuning_clips, open_settings, tune_search
 
     searches = job.param("searches")
     untuned = {}
@@ -33,19 +36,24 @@ def run(job: Job) -> None:
         settings = parse(schema, searches.get(name, {}), f"searches.{name}")
         if open_settings(settings):
             untuned[name] = settings
-    results = {}
+    results: dict[str, Any] = {}
     bundle = trained_bundle({"searches": searches})
     family = family_config(bundle.config.model, bundle.config.model_settings)
     clips = read_manifest(paths.manifest("dev"))  # a corpus of only scored sets may have none
+    config = job.settings("decoding", DecodingConfig)
     # A multitask decoder has no blank, and takes no language model.
     if untuned and clips and Capability.MULTITASK not in family.capabilities():
-        config = job.settings("decoding", DecodingConfig)
         acoustic = AcousticModel(bundle, job.param("device"), config.precision)
         lm = load_language_model(bundle.lm) if bundle.lm else None
         dev = encode_tuning_clips(acoustic, job.corpus_root, clips, config)
         for name, settings in untuned.items():
             results[name] = tune_search(Engine(acoustic, name, lm), dev, settings)
         log.info("; ".join(_summary(name, result) for name, result in results.items()))
+    vad = config.vad
+    if vad is None:
+        vad = choose_vad(job.corpus_root, clips, bundle.config.sample_rate)
+    if not vad:
+        results["vad"] = False
     write_json(paths.TUNING, results)
 
 
