@@ -49,6 +49,8 @@ vocab:
   alphabet: null              # exact characters of a char vocabulary, which then has no <unk>
   vocab_file: null            # token list to import; null: build one from the transcripts
   pieces_file: null           # SentencePiece model of a bpe or unigram vocab_file
+  # most transcripts to build it from; null: 100,000 from shards, else all
+  sample_clips: null
 
 # Pronunciations, for phone heads and alignment
 phones:
@@ -78,6 +80,7 @@ features:
 # The mean and variance that normalise the features (CMVN)
 normalizer:
   statistics_file: null       # CMVN statistics to import; null: estimate them on train
+  sample_clips: null          # most clips to estimate them on; null: 10,000 from shards, else all
 
 # Which training clips to leave out
 filters:
@@ -96,6 +99,9 @@ batching:
   sampler: buckets
   sortagrad: false            # the first epoch goes from the shortest clip to the longest
   drop_last: false            # leave out the clips that do not fill a batch
+  # read the training set through a shuffle buffer; auto: if it is in shards
+  stream: auto
+  buffer_clips: 2000          # clips in that buffer, which holds at least 50 batches
 
 # Random changes to the training clips
 augment:
@@ -197,6 +203,7 @@ lm:
   order: 3                    # length of the longest n-grams
   prune: [0]                  # drop 2-grams, 3-grams... seen at most this often
   text_files: []              # text to add to the transcripts, one sentence per line
+  sample_clips: null          # most transcripts to count; null: 500,000 from shards, else all
   interpolate: false          # mix a model of each text, with weights chosen on dev
   arpa_file: null             # ARPA model to import; null: estimate one
   download_url: null          # ARPA model to download if text_files and arpa_file are empty
@@ -281,7 +288,8 @@ corpora:
   commonvoice:
     all_validated: false      # train on validated.tsv, less the speakers and texts of dev and test
   custom:
-    format: auto              # corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside, shards
+    # corpus layout: auto, table, jsonl, kaldi, lhotse, stm, beside, shards
+    format: auto
     lists: {}                 # list file of each subset, as {train: a.csv}; empty: search for lists
     encoding: utf-8           # of text files without a byte-order mark, such as windows-1252
     tiers: []                 # TextGrid or ELAN tiers that hold speech; empty: go by their names

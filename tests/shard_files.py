@@ -6,6 +6,9 @@ A clip is a dict of `id`, `text`, `speaker` and `path`, which is that of its aud
 import io
 import tarfile
 
+import numpy as np
+import soundfile
+
 
 def batches(clips, size):
     return [clips[start : start + size] for start in range(0, len(clips), size)]
@@ -99,3 +102,18 @@ WRITERS = {
     "wenet": write_wenet,
     "shar": write_shar,
 }
+
+
+def write_noise_shards(root, subset, count, size, seed):
+    """Tars of noise of 0.3 to 0.9 s, whose ids say nothing about where the clips are stored."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        members = []
+        for _ in range(size):
+            key = f"{rng.integers(10**9):09}"
+            audio = io.BytesIO()
+            samples = rng.normal(0, 0.1, rng.integers(2400, 7200))
+            soundfile.write(audio, samples, 8000, "PCM_16", format="WAV")
+            text = rng.choice(["a", "bc", "de", "fg"])
+            members += [(f"{key}.txt", text), (f"{key}.wav", audio.getvalue())]
+        write_tar(root / subset / f"{number}.tar", members)

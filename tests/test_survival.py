@@ -25,6 +25,7 @@ from asrlab.project.snapshot import bundle_checkpoint
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 from helpers import REPOSITORY, ending, read_rows
+from shard_files import write_noise_shards
 
 DRIVERS = ["snakemake --cores all train", "dvc repro train"]
 LAUNCH = "python3 workflow/launch.py"
@@ -221,3 +222,53 @@ def test_a_stage_that_only_records_the_hardware_params_takes_no_gpu_and_one_proc
         run_job(job, module)
     assert jobs_run_here == [job]
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "unchanged"
+
+
+def on_shards(project, *overrides):
+    """Give a fresh project 240 training clips in six shards, and a shard each of dev and test."""
+    for seed, (subset, count, size) in enumerate([("train", 6, 40), ("dev", 1, 3), ("test", 1, 3)]):
+        write_noise_shards(project / "../shards", subset, count, size, seed)
+    project.set("corpus=custom", "corpus_dir=../shards", *overrides)
+
+
+@pytest.mark.slow
+def test_jobs_share_the_checking_and_change_no_byte(fresh):
+    on_shards(fresh)
+    set_local(fresh, jobs_per_stage=2)
+    command = "snakemake --cores all data/manifests/train.jsonl"
+    fresh.run(command)
+    assert len(list((fresh / "logs").glob("manifests+*-of-2.log"))) == 2
+    assert "8 of 8 pieces of the corpus are checked" in (fresh / "logs/manifests.log").read_text()
+    assert "Nothing to be done" in fresh.run(command)
+    wanted = {file: file.read_bytes() for file in (fresh / "data/manifests").iterdir()}
+    shutil.rmtree(fresh / ".asrlab/shelf")
+    shutil.rmtree(fresh / "data/manifests")
+    assert "checked already" not in fresh.run(f"{LAUNCH} manifests")
+    assert {file: file.read_bytes() for file in wanted} == wanted
+
+
+@pytest.mark.long
+def test_five_kills_of_two_ranks_on_shards_change_no_byte(fresh):
+    draw = random.Random(0)
+    batching = "batching={size: 2, unit: utterances, buffer_clips: 1}"  # three buffers an epoch
+    on_shards(fresh, "processes=2", batching, "filters.max_seconds=0.85")
+    for stage in ("scan", "manifests", "normalizer", "vocab", "align", "fetch"):
+        fresh.run(f"{LAUNCH} {stage}")
+    assert "streaming 240 training clips, 80 at a time" in fresh.run(f"{LAUNCH} train")
+    wanted = {file: file.read_bytes() for file in (fresh / "results/train").iterdir()}
+    summary = fresh.json("results/train/summary.json")
+    too_long = [c for c in read_rows(fresh / "data/manifests/train.jsonl") if c["duration"] > 0.85]
+    assert {clip["id"] for clip in summary["dropped"]} == {clip["id"] for clip in too_long}
+    assert summary["clips"] == 240 - len(too_long)
+    for name in (".asrlab/checkpoints", ".asrlab/shelf", "results/train"):
+        shutil.rmtree(fresh / name)
+    for turn in range(5):
+        set_local(fresh, checkpoint_steps=3, loader_workers=turn % 2)
+        step = newest_step(fresh) + draw.randint(summary["steps"] // 8, summary["steps"] // 7)
+        with training_at(fresh, f"{LAUNCH} train", step) as process:
+            time.sleep(draw.uniform(0, 0.05))
+            os.killpg(process.pid, signal.SIGKILL)
+            assert ("resuming from step" in process.communicate()[0]) == (turn > 0)
+        assert newest_step(fresh) < summary["steps"]
+    assert "resuming from step" in fresh.run(f"{LAUNCH} train")
+    assert {file: file.read_bytes() for file in wanted} == wanted

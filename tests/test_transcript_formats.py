@@ -274,14 +274,14 @@ def test_an_empty_cell_in_the_last_column_does_not_widen_its_row(tmp_path):
 
 def test_overlaps_are_sought_only_among_nearby_clips(monkeypatch):
     clips = [Utterance(str(n), "a.wav", "x", "", duration=15, offset=10.0 * n) for n in range(2000)]
-    corpus = assembly.Assembly(
-        {"train": [c for n, c in enumerate(clips) if n % 4], "dev": clips[::4]}
-    )
+    scored = assembly.ScoredAudio()
+    for clip in clips[::4]:
+        scored.add(clip)
     overlap = assembly._overlap
     compared = []
     monkeypatch.setattr(assembly, "_overlap", lambda *pair: compared.append(1) or overlap(*pair))
-    assembly._drop_overlaps(corpus)
-    assert corpus.sets["train"] == [*clips[2::4], clips[-1]]
+    kept = [clip for n, clip in enumerate(clips) if n % 4 and not scored.overlapped_by(clip)]
+    assert kept == [*clips[2::4], clips[-1]]
     assert len(compared) < 10 * len(clips)
 
 

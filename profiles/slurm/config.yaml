@@ -24,6 +24,7 @@ default-resources:
 
 set-threads:
   manifests: 8
+  manifests_part: 8
   normalizer: 8
   align: 8
   train: ?gpus * cpus_per_gpu

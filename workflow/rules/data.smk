@@ -8,10 +8,24 @@ rule scan:
         "exec python3 workflow/launch.py scan"
 
 
+rule manifests_part:
+    """Decode a share of the clips, if `jobs_per_stage` in params.local.yaml is above 1."""
+    input:
+        "data/scan/manifests.json",
+    output:
+        temp(touch(".asrlab/parts/manifests/{part}")),
+    log:
+        "logs/manifests+{part}.log",
+    threads: pipeline.threads
+    shell:
+        "exec python3 workflow/launch.py manifests+{wildcards.part}"
+
+
 rule manifests:
     """Check every clip, and write the train, dev and test lists."""
     input:
         "data/scan/manifests.json",
+        pipeline.parts("manifests"),
     output:
         expand("data/manifests/{set}.jsonl", set=SETS),
         ".stamps/manifests.json",

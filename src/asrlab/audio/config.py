@@ -67,6 +67,9 @@ class NormalizerConfig(Settings):
     statistics_file: str | None = option(
         None, "CMVN statistics to import; null: estimate them on train", tracked="file"
     )
+    sample_clips: int | None = option(
+        None, "most clips to estimate them on; null: 10,000 from shards, else all", ge=1
+    )
 
 
 Probability = Annotated[float, Field(ge=0, le=1)]

@@ -26,6 +26,9 @@ class MachineConfig(Settings):
         ge=0,
         le=MAX_PROCESSES,
     )
+    jobs_per_stage: int = option(
+        1, "Snakemake jobs that share the checking or labelling of a corpus", ge=1, le=10_000
+    )
     cache_audio: bool = option(False, "keep decoded training audio in .asrlab/audio")
     corpus_dirs: dict[str, str] = option({}, "folders by corpus name, which override corpus_dir")
     log_steps: int = option(50, "training steps between two logs of the loss", ge=1)

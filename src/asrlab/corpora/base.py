@@ -14,6 +14,7 @@ It may also define:
                                   An importer that has it accepts a single list file as `root`.
     list_shards(root, config)     Lists the shards that `read` goes through, if there are any.
     read_shard(root, shard, config)   Does what `read` does, for one of them.
+    speaker_merger()              Returns a function that unifies speakers' names across shards.
 
 Every run imports every importer to check the params, so import heavy libraries where they are used.
 """

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.corpora.layouts.config import CustomConfig
-from asrlab.corpora.layouts.detect import choose_shards, read_corpus
+from asrlab.corpora.layouts.detect import SpeakerSpellings, choose_shards, read_corpus
 from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.shards import reading
 from asrlab.corpora.layouts.shards.finding import Shard
@@ -33,6 +33,11 @@ def read_shard(root: Path, shard: Shard, config: Config) -> Iterator[Utterance |
     """List one shard's utterances in their stored order, without decoding any audio."""
     folder = CorpusFolder(corpus_root(root), encoding=config.encoding)
     return reading.read_shard(folder, shard, config)
+
+
+def speaker_merger() -> SpeakerSpellings:
+    """Return what `read` applies to the utterances of all shards, and `read_shard` cannot."""
+    return SpeakerSpellings()
 
 
 def files_outside(root: Path, config: Config) -> list[str]:

@@ -1,6 +1,8 @@
 """Forced alignments of the training clips, and the JSON-lines file that `align` stores them in."""
 
-from collections.abc import Iterable
+import json
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 
 from asrlab.core.errors import check_version
 from asrlab.core.files import read_jsonl, write_jsonl
+from asrlab.core.on_disk import DiskDict
 
 FORMAT_VERSION = 1
 
@@ -33,15 +36,54 @@ def write_alignments(path: Path, clips: Iterable[tuple[str, Alignment]]) -> None
 
 def read_alignments(path: Path) -> dict[str, Alignment]:
     """Read the alignments that `write_alignments` stored, by utterance id."""
-    alignments = {}
-    for line_number, record in read_jsonl(path):
-        check_version(record["format_version"], FORMAT_VERSION, f"{path}, line {line_number}")
-        run_states, run_lengths = np.array(record["states"]).T
-        states = run_states.astype(np.int16).repeat(run_lengths)
-        words = [(start, end) for start, end in record["words"]]
-        pronunciations = tuple(record.get("pronunciations", ()))
-        alignments[record["id"]] = Alignment(words, states, pronunciations)
-    return alignments
+    return {
+        record["id"]: _from_record(record, f"{path}, line {line_number}")
+        for line_number, record in read_jsonl(path)
+    }
+
+
+class StoredAlignments(Mapping[str, Alignment]):
+    """What `read_alignments` returns, but left in its file. Opening it reads the file once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._line_starts = DiskDict()  # by utterance id
+        self._lock = threading.Lock()  # the loader's thread and the loop's both look clips up
+        self._count = 0
+        for line_start, utterance_id in self._ids():
+            self._line_starts[utterance_id] = line_start
+            self._count += 1
+
+    def _ids(self) -> Iterator[tuple[int, str]]:
+        """Yield the byte at which each line starts, and its utterance id."""
+        line_start = 0
+        with self._path.open("rb") as lines:
+            for line in lines:
+                yield line_start, json.loads(line)["id"]
+                line_start += len(line)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return (utterance_id for _, utterance_id in self._ids())
+
+    def __getitem__(self, utterance_id: str) -> Alignment:
+        with self._lock:
+            line_start = self._line_starts.get(utterance_id)
+        if line_start is None:
+            raise KeyError(utterance_id)
+        with self._path.open("rb") as file:
+            file.seek(line_start)
+            return _from_record(json.loads(file.readline()), str(self._path))
+
+
+def _from_record(record: Mapping[str, Any], where: str) -> Alignment:
+    check_version(record["format_version"], FORMAT_VERSION, where)
+    run_states, run_lengths = np.array(record["states"]).T
+    states = run_states.astype(np.int16).repeat(run_lengths)
+    words = [(start, end) for start, end in record["words"]]
+    return Alignment(words, states, tuple(record.get("pronunciations", ())))
 
 
 def _to_record(utterance_id: str, alignment: Alignment) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """Checks on a single clip: that its audio decodes, and that its transcript can fit the audio."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from asrlab.audio.files import Flaw
 from asrlab.audio.loading import decode_audio
-from asrlab.core.errors import AsrlabError, first_few
+from asrlab.core.errors import AsrlabError
 from asrlab.data.clips import audio_digest
 from asrlab.data.manifest import MAX_CLIP_SECONDS, Rejected, Utterance
 
@@ -17,6 +17,7 @@ MAX_TEXT_CHARACTERS = 20_000
 
 _MAX_OVERRUN_SECONDS = 0.5  # how far a segment may end past the end of its file
 _DURATION_DECIMALS = 5
+_CLIPS_NAMED = 5  # for each kind of flaw
 _MAX_CHARACTERS_PER_SECOND = 40  # fast speech has about 25
 _EXTRA_CHARACTERS = 10  # allowed on top of that rate, for very short clips
 _MAX_SECONDS_PER_CHARACTER = 10
@@ -59,22 +60,34 @@ def measure_clip(root: Path, clip: Utterance, max_seconds: int = MAX_CLIP_SECOND
         return MeasuredClip(clip, fault)
     duration = round(seconds, _DURATION_DECIMALS)
     clip = replace(clip, duration=duration, audio_digest=audio_digest(samples, rate))
-    is_silent = samples.min() == samples.max()
+    is_silent = bool(samples.min() == samples.max())
     return MeasuredClip(clip, sample_rate=rate, is_silent=is_silent, flaws=tuple(flaws))
 
 
-def describe_flaws(measured: Iterable[MeasuredClip]) -> list[str]:
-    """Return a sentence for each kind of flaw that leaves clips usable, naming the first few."""
-    ids_by_kind = defaultdict(list)
-    for entry in measured:
+class FlawTally:
+    """Counts the clips with each kind of flaw that leaves them usable."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._first_ids: dict[str, list[str]] = {}  # by kind: the few that sort first, quoted
+
+    def add(self, entry: MeasuredClip) -> None:
         for flaw in entry.flaws:
             if not flaw.loses_speech:  # `find_doubt` names the others
                 kind = flaw.text.partition(":")[0]
-                ids_by_kind[kind].append(repr(entry.clip.id))
-    return [
-        f"The audio of {len(ids):,} of the clips {kind}: {first_few(sorted(ids))}."
-        for kind, ids in sorted(ids_by_kind.items())
-    ]
+                self._counts[kind] += 1
+                ids = [*self._first_ids.get(kind, []), repr(entry.clip.id)]
+                self._first_ids[kind] = sorted(ids)[:_CLIPS_NAMED]
+
+    def describe(self) -> list[str]:
+        """Return a sentence for each kind of flaw, which names the first few clips."""
+        sentences = []
+        for kind, count in sorted(self._counts.items()):
+            named = ", ".join(self._first_ids[kind])
+            if count > _CLIPS_NAMED:
+                named += f" and {count - _CLIPS_NAMED} more"
+            sentences.append(f"The audio of {count:,} of the clips {kind}: {named}.")
+        return sentences
 
 
 def _length_fault(clip: Utterance, seconds: float, max_seconds: int) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from asrlab.audio.loading import Samples, decode_audio, resample
-from asrlab.audio.shards import open_file
+from asrlab.audio.shards import open_file, storage_order
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import digest_bytes
 from asrlab.data.manifest import Utterance
@@ -23,6 +23,12 @@ _DURATION_STEP = 1e-5
 def audio_digest(samples: Samples, rate: int) -> str:
     """Return the digest of mono samples at their file's own `rate`, as a manifest stores it."""
     return digest_bytes(f"{rate}:".encode(), np.ascontiguousarray(samples).data)
+
+
+def stored_order(clip: Utterance) -> tuple[str, str, int]:
+    """Return a key that sorts clips as their shards hold them. A corpus's plain files tie."""
+    shard, position = storage_order(clip.audio_filepath)
+    return clip.corpus or "", shard, position
 
 
 def load_clip(root: Path, clip: Utterance, rate: int) -> Samples:

@@ -32,6 +32,12 @@ class SamplerConfig(BatchConfig):
     )
     sortagrad: bool = option(False, "the first epoch goes from the shortest clip to the longest")
     drop_last: bool = option(False, "leave out the clips that do not fill a batch")
+    stream: Literal["auto"] | bool = option(
+        "auto", "read the training set through a shuffle buffer; auto: if it is in shards"
+    )
+    buffer_clips: int = option(
+        2000, "clips in that buffer, which holds at least 50 batches", ge=1, le=1_000_000
+    )
 
 
 class FilterConfig(Settings):

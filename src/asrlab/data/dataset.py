@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from asrlab.audio.augment import Augmentation, draw_effects, length_at_speed, perturb
 from asrlab.audio.loading import Samples
 from asrlab.audio.non_speech import generate_non_speech
+from asrlab.audio.shards import Member
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import read_ahead
 from asrlab.data.audio_cache import AudioCache
@@ -29,6 +30,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # For each row of a batch: the audio to join end to end, and the seed of its augmentation.
 AudioRequest = Sequence[tuple[Sequence[Utterance | Excerpt | Pause], int]]
+
+
+class FetchedRequest(list[tuple[Sequence[Utterance | Excerpt | Pause], int]]):
+    """An `AudioRequest` that brings audio from shards along, so that no worker opens a shard."""
+
+    members: Sequence[Member] = ()  # the loader finds them by their paths for as long as they live
 
 
 class HostAudio(NamedTuple):

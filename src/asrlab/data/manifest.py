@@ -1,7 +1,8 @@
 """Manifests: the utterance record that every corpus is read into, and its JSON-lines file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,10 @@ class Rejected:
     spare: bool = False
 
 
+# These return the arguments that make the record again. `astuple` would take ten times as long.
+utterance_values = attrgetter(*(field.name for field in fields(Utterance)))
+rejected_values = attrgetter(*(field.name for field in fields(Rejected)))
+
 # Each set has a manifest of its own, so `split` is not stored.
 _STORED_FIELDS = [field.name for field in fields(Utterance) if field.name != "split"]
 _REQUIRED_FIELDS = ("id", "audio_filepath", "text", "speaker", "duration")
@@ -96,16 +101,46 @@ def write_rejected(path: Path, rejected: Iterable[Rejected]) -> None:
 
 def read_manifest(path: Path) -> list[Utterance]:
     """Read a manifest's utterances, in order. Their `split` is None."""
-    utterances = []
+    return list(iter_manifest(path))
+
+
+def iter_manifest(path: Path) -> Iterator[Utterance]:
+    """Yield the utterances of `read_manifest` one by one, for a set of any size."""
     for line_number, record in read_jsonl(path):
-        where = f"{path}, line {line_number}"
-        check_version(record.get("format_version", 1), FORMAT_VERSION, where)
-        for name in _REQUIRED_FIELDS:
-            if name not in record:
-                raise AsrlabError(f"{where}: has no `{name}`")
-        values = {name: record[name] for name in _STORED_FIELDS if name in record}
-        utterances.append(Utterance(**values))
-    return utterances
+        yield parse_utterance(record, f"{path}, line {line_number}")
+
+
+def parse_utterance(record: Mapping[str, Any], where: str) -> Utterance:
+    """Return the utterance in one line of a manifest. `where` names that line in an error."""
+    check_version(record.get("format_version", 1), FORMAT_VERSION, where)
+    for name in _REQUIRED_FIELDS:
+        if name not in record:
+            raise AsrlabError(f"{where}: has no `{name}`")
+    return Utterance(**{name: record[name] for name in _STORED_FIELDS if name in record})
+
+
+class SetSize:
+    """The size of a set whose clips pass by once."""
+
+    def __init__(self) -> None:
+        self.clips = 0
+        self.longest_seconds = 0.0
+        self.speakers: set[str] = set()  # the known ones
+        self._seconds = 0.0
+
+    @property
+    def hours(self) -> float:
+        return self._seconds / _SECONDS_PER_HOUR
+
+    def counting(self, utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+        """Yield the utterances, and count each."""
+        for utterance in utterances:
+            self.clips += 1
+            self._seconds += utterance.duration
+            self.longest_seconds = max(self.longest_seconds, utterance.duration)
+            if utterance.speaker:
+                self.speakers.add(utterance.speaker)
+            yield utterance
 
 
 def hours(utterances: Iterable[Utterance]) -> float:

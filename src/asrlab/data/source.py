@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from asrlab.data.examples import TrainingItem
 
 if TYPE_CHECKING:
+    from asrlab.audio.shards import Member
     from asrlab.data.dataset import AudioReader
 
 
@@ -35,6 +36,8 @@ class PlannedStep(NamedTuple):
     # shards, say, or the contents of a shuffle buffer. It must survive JSON unchanged, and must
     # not be modified afterwards. Either all ranks give one or none does.
     cursor: Any = None
+    # By clip id: the encoded audio that the source has already read from shards, if it does so.
+    fetched: dict[str, "Member"] | None = None
 
 
 class ClipSource(Protocol):

@@ -7,7 +7,7 @@ has fixed in `sets.dev_file` or `sets.test_file`.
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -17,7 +17,7 @@ from asrlab.core.config import Settings, option
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.seeds import derive_seed
-from asrlab.data.manifest import SPLITS, Utterance, count_speakers
+from asrlab.data.manifest import SPLITS, Utterance
 from asrlab.data.subsets import standard_set
 
 # What `split_by: auto` needs in order to hold out whole speakers, or else whole recordings.
@@ -84,32 +84,40 @@ def _has_duplicates(names: Sequence[str]) -> bool:
     return len(set(names)) < len(names)
 
 
-def map_subsets(subsets: Collection[str], config: SetsConfig) -> dict[str | None, str]:
-    """Map each of the corpus's `subsets` that is used to its set.
+def set_of_subset(subset: str | None, config: SetsConfig) -> str | None:
+    """Return the set that a subset of the corpus belongs to, or None if it is not used.
 
-    A set for which `config` names no subset takes every subset that is named after it. The key
-    None stands for the clips that are in no subset, which are training clips.
+    A set for which `config` names no subset takes every subset that is named after it. Clips that
+    are in no subset, with None, are training clips.
     """
+    if subset is None:
+        return "train"
     configured = _configured_subsets(config)
-    set_of_subset: dict[str | None, str] = {None: "train"}
     for set_name, names in configured.items():
+        if subset in names:
+            return set_name
+    guessed_set = standard_set(subset)
+    if guessed_set and not configured[guessed_set]:
+        return guessed_set
+    return None
+
+
+def require_subsets(subsets: Collection[str], config: SetsConfig) -> None:
+    """Refuse params that name a subset which is not among the corpus's `subsets`."""
+    for set_name, names in _configured_subsets(config).items():
         for subset in names:
             _require_subset(subset, subsets, set_name)
-            set_of_subset[subset] = set_name
 
-    for subset in subsets:
-        guessed_set = standard_set(subset)
-        if guessed_set and not configured[guessed_set]:
-            set_of_subset.setdefault(subset, guessed_set)
 
+def log_subsets(sets_by_subset: Mapping[str | None, str | None]) -> None:
+    """Say which subsets stand for a set of another name."""
     choices = sorted(
         f"{subset} for {set_name}"
-        for subset, set_name in set_of_subset.items()
-        if subset not in (None, set_name)
+        for subset, set_name in sets_by_subset.items()
+        if set_name and subset not in (None, set_name)
     )
     if choices:
         log.info("subsets: %s", first_few(choices, _MAX_SUBSETS_LOGGED))
-    return set_of_subset
 
 
 def _configured_subsets(config: SetsConfig) -> dict[str, list[str]]:
@@ -144,7 +152,7 @@ class Splitter:
 
     def __init__(
         self,
-        usable: Sequence[Utterance],
+        usable: Iterable[Utterance],
         corpus_sets: Collection[str],
         frozen: Mapping[str, Collection[str]],
         config: SetsConfig,
@@ -152,7 +160,8 @@ class Splitter:
         """Plan the split.
 
         Args:
-            usable: The clips without faults, each with the set of its subset in `split`.
+            usable: The clips without faults, each with the set of its subset in `split`. They are
+                iterated over several times, and not kept.
             corpus_sets: The sets that the corpus's own subsets provide.
             frozen: The utterance ids of each frozen set, under "dev" or "test".
             config: The `sets` params.
@@ -164,25 +173,27 @@ class Splitter:
             for name, share in (("test", config.test_share), ("dev", config.dev_share))
             if name not in corpus_sets and name not in frozen
         }
-        # The lists of two sets may use the same ids. A frozen id that has a clip in the frozen set
-        # means that clip, and not its namesake in another set.
-        self._ids_in_frozen_set = {
-            clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())
-        }
-        training_clips = [clip for clip in usable if clip.split == "train"]
-        self._unit = _choose_unit(training_clips, config.split_by)
-
         # The groups whose set the hash does not decide. None leaves a group out, because some of
         # its clips are in a frozen set.
         self._overrides: dict[str, str | None] = {}
-        for clip in training_clips:
-            if self._frozen_set_of(clip):
-                self._overrides[self._group_of(clip)] = None
+        self._ids_in_frozen_set: set[str] = set()
+        self._unit = "clip"
+        if not frozen and not self._held_out_shares:
+            return
 
+        self._unit = _choose_unit(_training_clips(usable), config.split_by)
+        if frozen:
+            # The lists of two sets may use the same ids. A frozen id that has a clip in the frozen
+            # set means that clip, and not its namesake in another set.
+            self._ids_in_frozen_set = {
+                clip.id for clip in usable if clip.id in frozen.get(clip.split or "", ())
+            }
+            for clip in _training_clips(usable):
+                if self._frozen_set_of(clip):
+                    self._overrides[self._group_of(clip)] = None
         if self._held_out_shares:
             log.info("%s: held out by %s", " and ".join(self._held_out_shares), self._unit)
-            groups = {self._group_of(clip) for clip in training_clips}
-            self._fill_empty_sets(groups - self._overrides.keys())
+            self._fill_empty_sets(map(self._group_of, _training_clips(usable)))
 
     def assign(self, clip: Utterance) -> tuple[str | None, str]:
         """Return (the clip's set, ""), or (None, the reason why the clip is in no set)."""
@@ -233,9 +244,17 @@ class Splitter:
             return "dev"
         return "train"
 
-    def _fill_empty_sets(self, groups: set[str]) -> None:
-        """Give one of `groups` to each set that the hash leaves empty, as in a small corpus."""
+    def _fill_empty_sets(self, group_of_each_clip: Iterable[str]) -> None:
+        """Give one group to each set that the hash leaves empty, as in a small corpus."""
         held_out_sets = list(self._held_out_shares)
+        groups = set()
+        filled_sets = set()
+        for group in group_of_each_clip:
+            if group not in self._overrides:
+                groups.add(group)
+                filled_sets.add(self._set_of_group(group))
+            if len(filled_sets) > len(held_out_sets):  # a large corpus soon gets here
+                return
         if len(groups) <= len(held_out_sets):
             raise AsrlabError(
                 f"the corpus has {len(groups)} usable {self._unit}s to share out, too few for "
@@ -266,13 +285,21 @@ def _hash_position(group: str) -> float:
     return derive_seed("split", group) % _HASH_STEPS / _HASH_STEPS
 
 
-def _choose_unit(clips: Sequence[Utterance], split_by: str) -> str:
+def _training_clips(clips: Iterable[Utterance]) -> Iterator[Utterance]:
+    return (clip for clip in clips if clip.split == "train")
+
+
+def _choose_unit(clips: Iterable[Utterance], split_by: str) -> str:
     """Return the unit to hold out. `auto` takes the largest that `clips` have enough of."""
     if split_by != "auto":
         return split_by
-    if count_speakers(clips) >= MIN_SPEAKERS:
-        return "speaker"
-    recordings = {clip.audio_filepath for clip in clips}
-    if len(recordings) >= MIN_RECORDINGS:
-        return "recording"
-    return "clip"
+    speakers = set()
+    recordings: set[str] = set()
+    for clip in clips:
+        if clip.speaker:
+            speakers.add(clip.speaker)
+        if len(speakers) >= MIN_SPEAKERS:
+            return "speaker"
+        if len(recordings) < MIN_RECORDINGS:
+            recordings.add(clip.audio_filepath)
+    return "recording" if len(recordings) >= MIN_RECORDINGS else "clip"

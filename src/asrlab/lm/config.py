@@ -19,6 +19,9 @@ class LmConfig(Settings):
     text_files: list[str] = option(
         [], "text to add to the transcripts, one sentence per line", tracked="file"
     )
+    sample_clips: int | None = option(
+        None, "most transcripts to count; null: 500,000 from shards, else all", ge=1
+    )
     interpolate: bool = option(False, "mix a model of each text, with weights chosen on dev")
     arpa_file: str | None = option(None, "ARPA model to import; null: estimate one", tracked="file")
     download_url: str | None = option(

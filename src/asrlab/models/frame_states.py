@@ -20,8 +20,8 @@ class FrameStates:
     """The states of the training clips, from `alignments` by clip id."""
 
     def __init__(self, alignments: Mapping[str, Alignment]) -> None:
-        self._states = {clip_id: alignment.states for clip_id, alignment in alignments.items()}
-        highest = max((int(states.max()) for states in self._states.values()), default=0)
+        self._alignments = alignments
+        highest = max((int(each.states.max()) for each in alignments.values()), default=0)
         self.classes = highest + 1  # that a frame loss needs
 
     def pad(self, rows: Sequence[Sequence[Example]], lengths: Sequence[int], size: int) -> Tensor:
@@ -45,9 +45,10 @@ class FrameStates:
         part_of_frame = np.searchsorted(part_ends, frame_times)
         for number, (part, end_in_row) in enumerate(zip(parts, part_ends, strict=True)):
             clip = part.utterance
-            states = self._states.get(clip.id)
-            if states is None:
+            alignment = self._alignments.get(clip.id)
+            if alignment is None:
                 continue
+            states = alignment.states
             frames = np.flatnonzero(part_of_frame == number)
             end_in_clip = part.excerpt.end if part.excerpt else clip.duration
             times_in_clip = frame_times[frames] - end_in_row + end_in_clip

@@ -42,6 +42,11 @@ def using_checkpoint_dir(job: Job) -> Iterator[None]:
             _prune_finished_runs(job)
 
 
+def reopen_checkpoint_dir(job: Job) -> None:
+    """Keep what a part of `job` is about to write, even if the job has finished once before."""
+    (job.checkpoint_dir / _FINISHED).unlink(missing_ok=True)
+
+
 def _run_folders(job: Job) -> list[Path]:
     """Return the checkpoint folders of all runs of the job's rule."""
     return [path for path in job.checkpoint_dir.parent.glob(f"{job.rule}-*") if path.is_dir()]

@@ -16,6 +16,7 @@ from asrlab.core.yaml import read_yaml
 
 SCAN = "scan"  # the pipeline's own first step, which has no module in stages/ and no stamp
 STAMPS = ".stamps"  # the folder in which each finished stage records its inputs and outputs
+PART_MARK = "+"  # in the name of a job that does a part of a stage: `manifests+3-of-8`
 
 _LAUNCHER = "workflow/launch.py"
 _PLACEHOLDER = re.compile(r"\$\{([\w.]+)\}")

@@ -12,14 +12,15 @@ from typing import Any
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError, first_few, suggest
 from asrlab.core.files import remove
+from asrlab.core.parts import Part
 from asrlab.data.manifest import corpus_list
 from asrlab.launch.gpus import claiming_gpu
 from asrlab.launch.process import end_with_parent, exit_status, import_stage
 from asrlab.launch.torchrun import run_job
 from asrlab.pipeline import scan
-from asrlab.pipeline.checkpoint_dirs import using_checkpoint_dir
+from asrlab.pipeline.checkpoint_dirs import reopen_checkpoint_dir, using_checkpoint_dir
 from asrlab.pipeline.dvc_lock import records_run
-from asrlab.pipeline.graph import SCAN, Stage
+from asrlab.pipeline.graph import PART_MARK, SCAN, Stage
 from asrlab.pipeline.locks import lock_project
 from asrlab.pipeline.output_cache import cache_outputs, cached_stamp, restore_outputs
 from asrlab.pipeline.project import PARAMS, Project
@@ -27,6 +28,7 @@ from asrlab.pipeline.snake_run import SnakemakeRun, forget_error, save_error
 from asrlab.pipeline.stamps import describe_inputs, differences, inputs_key, write_stamp
 from asrlab.pipeline.stray_files import remove_abandoned_partial_files, set_aside_stray_files
 from asrlab.stages.job import Job, input_path
+from asrlab.stages.loading import load_stage
 
 _EXIT_USER_ERROR = 2
 _QUICK_STAGE_SECONDS = 2  # the end of a quicker stage is noted only in its log file
@@ -37,7 +39,7 @@ def log_file(stage_name: str) -> str:
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Run the stage that the command line names, and return the exit status."""
+    """Run the stage, or the part of one, that the command line names. Return the exit status."""
     return exit_status(lambda: _launch(" ".join(arguments)))
 
 
@@ -76,10 +78,15 @@ def _leaving_errors_to(snakemake_run: SnakemakeRun, name: str) -> Iterator[None]
 
 def _run_stage(project: Project, name: str, snakemake_run: SnakemakeRun | None) -> None:
     """Bring one stage up to date, and make ready for the stages that directly follow it."""
+    job_name = name
+    name, is_part, part = job_name.partition(PART_MARK)
     if name not in project.graph:
         raise AsrlabError(f"there is no stage '{name}'; {suggest(name, list(project.graph))}")
-    start_logging(Path(log_file(name)))
     stage = project.graph[name]
+    if is_part:
+        _execute_part(project, stage, Part.parse(part), snakemake_run)
+        return
+    start_logging(Path(log_file(name)))
     if name == SCAN:
         remove_abandoned_partial_files(project)
         scan.run(project)
@@ -92,12 +99,18 @@ def _run_stage(project: Project, name: str, snakemake_run: SnakemakeRun | None) 
     set_aside_stray_files(project, following)
 
 
-def _restore_or_execute(project: Project, stage: Stage, snakemake_run: SnakemakeRun | None) -> None:
-    """Take the stage's outputs from the output cache if its inputs are known there, or run it."""
+def _present_inputs(project: Project, stage: Stage) -> dict[str, Any]:
+    """Return `describe_inputs`, or refuse a stage whose inputs are not all there."""
     inputs = describe_inputs(project, stage)
     missing = [path for path, digest in inputs["deps"].items() if digest is None]
     if missing:
         raise AsrlabError(f"{stage.name} needs {first_few(missing)}; run the earlier stages first")
+    return inputs
+
+
+def _restore_or_execute(project: Project, stage: Stage, snakemake_run: SnakemakeRun | None) -> None:
+    """Take the stage's outputs from the output cache if its inputs are known there, or run it."""
+    inputs = _present_inputs(project, stage)
     key = inputs_key(inputs)
     if snakemake_run:
         is_forced = stage.name in snakemake_run.forced
@@ -129,6 +142,27 @@ def _execute(project: Project, stage: Stage, inputs: dict[str, Any]) -> None:
         cache_outputs(stage, job.key)
     level = logging.DEBUG if seconds < _QUICK_STAGE_SECONDS else logging.INFO
     log.log(level, "%s: finished in %.2f s", stage.name, seconds)
+
+
+def _execute_part(
+    project: Project, stage: Stage, part: Part, snakemake_run: SnakemakeRun | None
+) -> None:
+    """Do a share of the stage's tasks, whose results the stage then finds among its checkpoints."""
+    if not stage.has_module or not hasattr(load_stage(stage.rule), "run_part"):
+        raise AsrlabError(f"stage {stage.name} cannot be split into parts")
+    start_logging(Path(log_file(f"{stage.name}{PART_MARK}{part}")))
+    key = inputs_key(_present_inputs(project, stage))
+    is_forced = snakemake_run is not None and stage.name in snakemake_run.forced
+    if cached_stamp(stage, key).is_file() and not is_forced:
+        return  # the stage will only restore its outputs
+    job = _make_job(project, stage, key)
+    reopen_checkpoint_dir(job)
+    with claiming_gpu(job, project.spec(stage)):
+        module = import_stage(stage.rule, job.machine.thread_count())
+        scan.require_unchanged(project, stage)
+        project.forget_corpus_files()
+        module.run_part(job, part)
+    log.debug("%s: part %s is done", stage.name, part)
 
 
 def _make_job(project: Project, stage: Stage, key: str) -> Job:

@@ -16,6 +16,7 @@ from typing import Any
 from asrlab.core.console import log, plain_errors, start_logging
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import read_json, read_text, write_text
+from asrlab.core.parts import Part
 from asrlab.core.yaml import edit_yaml, read_yaml
 from asrlab.pipeline import scan
 from asrlab.pipeline.corpus import is_pending
@@ -23,7 +24,7 @@ from asrlab.pipeline.dvc_commit import commit_fresh_stages
 from asrlab.pipeline.graph import SCAN, Stage, is_inside
 from asrlab.pipeline.keeping import cache_present_outputs, keep_results
 from asrlab.pipeline.locks import lock_dvc, lock_project
-from asrlab.pipeline.project import PARAMS, Project
+from asrlab.pipeline.project import PARAMS, STATE, Project
 from asrlab.pipeline.snake_console import SnakemakeConsole
 from asrlab.pipeline.snake_run import SnakemakeRun
 from asrlab.pipeline.stamps import differences, stale_stages, unrecorded_stages
@@ -31,6 +32,7 @@ from asrlab.pipeline.stray_files import abandoned_partial_files, set_aside_stray
 from asrlab.stages import paths
 
 _EXIT_STAGE_FAILED = 1  # as Snakemake itself exits
+_PARTS = STATE / "parts"  # an empty file there tells Snakemake that a part of a stage is done
 
 
 class Pipeline:
@@ -71,6 +73,21 @@ class Pipeline:
         if nodes == 1:
             return {}
         return {"nodes": nodes, "tasks": nodes, "tasks_per_gpu": 0, "mpi": "srun"}
+
+    def parts(self, stage_name: str) -> Callable[[Any], list[str]]:
+        """Return an input function that asks for the jobs of the rule `STAGE_part`.
+
+        There are `jobs_per_stage` of them if the stage must run, and none if that setting is 1.
+        """
+
+        def finished_parts(wildcards: Any) -> list[str]:
+            count = self._project.machine.jobs_per_stage
+            is_wanted = count > 1 and self._workflow.is_main_process and not self._workflow.touch
+            if not is_wanted or stage_name not in self._stale:
+                return []
+            return [f"{_PARTS}/{stage_name}/{Part(index, count)}" for index in range(count)]
+
+        return finished_parts
 
     def stamps(self, wildcards: Any) -> list[str]:
         """Return the stamp of every stage that has a rule. This is an input function."""

@@ -15,7 +15,7 @@ from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from asrlab.core.console import log
-from asrlab.pipeline.graph import Stage
+from asrlab.pipeline.graph import PART_MARK, Stage
 from asrlab.pipeline.launcher import log_file
 from asrlab.pipeline.snake_run import saved_errors
 
@@ -23,6 +23,7 @@ _TERMINAL_HANDLER = "DefaultStreamHandler"
 _NOTHING_TO_DO = "Nothing to be done"
 _EXITING = "Exiting because a job execution failed"
 
+_PART = rf"((?:{re.escape(PART_MARK)}[\w-]+)?)"  # follows the command in a job for a part
 # How `subprocess.CalledProcessError` ends, after the command. Snakemake logs its text.
 _HOW_IT_ENDED = r"\s*' (?:returned non-zero exit status (\d+)|died with <Signals\.\w+: (\d+)>)"
 _EXIT_SIGNAL_BASE = 128  # shells report a death by signal N as 128 + N
@@ -67,15 +68,16 @@ class SnakemakeConsole(logging.Filter):
     def _note_failed_stage(self, message: str) -> bool:
         """If `message` says that a stage's command failed, note its status and return True."""
         for stage in self._stages:
-            ending = re.search(re.escape(stage.cmd) + _HOW_IT_ENDED, message)
+            ending = re.search(re.escape(stage.cmd) + _PART + _HOW_IT_ENDED, message)
             if ending is None:
                 continue
-            status, signal_number = ending.groups()
+            part, status, signal_number = ending.groups()
             if status is None:
                 status = _EXIT_SIGNAL_BASE + int(signal_number)
-            self._exit_statuses[stage.name] = int(status)
-            self._failed_rules.add(stage.rule)
-            log.info("%s: stopped; its log is %s", stage.name, log_file(stage.name))
+            job_name = stage.name + part
+            self._exit_statuses[job_name] = int(status)
+            self._failed_rules.add(f"{stage.rule}_part" if part else stage.rule)
+            log.info("%s: stopped; its log is %s", job_name, log_file(job_name))
             return True
         return False
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from asrlab.core.console import escape_controls
 from asrlab.core.files import atomic, read_json, read_jsonl, read_text
-from asrlab.data.manifest import count_speakers, hours, read_manifest
+from asrlab.data.manifest import SetSize, iter_manifest
 from asrlab.lm.arpa import read_arpa
 from asrlab.report.run_files import RunFiles
 from asrlab.scoring import breakdown
@@ -164,13 +164,14 @@ def _corpus_sizes(
     lm_words = set(read_arpa(files.lm, highest=1).words) if files.lm else None
     rows = []
     for name in ("train", *scored_sets):
-        clips = read_manifest(files.manifest(name))
+        size = SetSize()
+        clips = size.counting(iter_manifest(files.manifest(name)))
         word_counts = Counter(word for clip in clips for word in split_words(clip.text))
         if name == "train":
             training_words = set(word_counts)
         unseen = sum(count for word, count in word_counts.items() if word not in training_words)
-        longest = round(max((clip.duration for clip in clips), default=0.0), 2)
-        audio = (len(clips), round(hours(clips), 3), longest, count_speakers(clips) or None)
+        longest = round(size.longest_seconds, 2)
+        audio = (size.clips, round(size.hours, 3), longest, len(size.speakers) or None)
         text = (word_counts.total(), len(word_counts), unseen)
         unknown = None  # a model over characters has no words
         if lm_words is not None and SPACE not in lm_words:

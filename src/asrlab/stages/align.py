@@ -1,13 +1,25 @@
 """Find the words and phones in the training clips, if the param `align` asks for that."""
 
+from collections.abc import Iterator
+
 from asrlab.core.errors import AsrlabError
-from asrlab.data.manifest import read_manifest
+from asrlab.data.manifest import Utterance, iter_manifest
+from asrlab.data.manifest_index import ManifestIndex, has_shards
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 from asrlab.stages.vocab import make_phonemizer
 
 SPEC = StageSpec()
+
+
+class _ClipsWithWords:
+    """The training clips that have a word, from disk. Those in shards come in stored order."""
+
+    def __iter__(self) -> Iterator[Utterance]:
+        manifest = paths.manifest("train")
+        clips = ManifestIndex(manifest) if has_shards(manifest) else iter_manifest(manifest)
+        return (clip for clip in clips if clip.text)
 
 
 def run(job: Job) -> None:
@@ -19,8 +31,8 @@ def run(job: Job) -> None:
         return
     from asrlab.training.corpus_alignment import align_clips
 
-    clips = [clip for clip in read_manifest(paths.manifest("train")) if clip.text]
-    if not clips:
+    clips = _ClipsWithWords()
+    if next(iter(clips), None) is None:
         raise AsrlabError("align: no training clip has a word")
     rate = job.param("sample_rate")
     threads = job.machine.thread_count()

@@ -5,13 +5,15 @@ from typing import Any
 
 from asrlab.core.files import read_json
 from asrlab.core.progress import progress
-from asrlab.data.manifest import read_manifest
 from asrlab.runtime.bundle import Bundle, find_lexicon, parse_bundle_config, write_bundle
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
+from asrlab.stages.training_clips import training_sample
 
 SPEC = StageSpec()
+
+_SAMPLE_CLIPS = 100_000  # of a set in shards
 
 
 def run(job: Job) -> None:
@@ -21,7 +23,7 @@ def run(job: Job) -> None:
     with progress("writing the bundle", None):
         piece_seconds = job.param("decoding.piece_seconds")
         if not piece_seconds:
-            clips = read_manifest(paths.manifest("train"))
+            clips = training_sample("the length of a piece", None, _SAMPLE_CLIPS)
             piece_seconds = usual_piece_seconds([clip.duration for clip in clips])
         tuning = read_json(paths.TUNING)
         vad = tuning.pop("vad", True)

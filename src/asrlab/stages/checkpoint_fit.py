@@ -5,7 +5,8 @@ from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.core.files import read_json
-from asrlab.data.manifest import SPLITS, read_manifest
+from asrlab.data.manifest import SPLITS
+from asrlab.data.manifest_sample import sample_manifest
 from asrlab.models.config import CheckpointConfig, ModelConfig
 from asrlab.models.fetching import RECORD_FILE
 from asrlab.runtime.model_card import warn_of_other_language
@@ -13,6 +14,7 @@ from asrlab.stages import paths
 from asrlab.text.coverage import english_share, warn_of_missing_characters
 
 _MIN_ENGLISH_SHARE = 0.8  # of the words
+_SAMPLE_CLIPS = 100_000
 _ADVICE = "Prefer a checkpoint of the corpus's language, or a multilingual one."
 
 
@@ -21,7 +23,7 @@ def warn_about_checkpoint(config: ModelConfig, language: str | None) -> None:
     if not isinstance(config, CheckpointConfig):
         return
     filled = [path for path in map(paths.manifest, SPLITS) if paths.has_content(path)]
-    clips = read_manifest(filled[0]) if filled else []
+    clips = list(sample_manifest(filled[0], _SAMPLE_CLIPS)) if filled else []
     warn_of_poor_fit(config, paths.PRETRAINED, language, [clip.text for clip in clips])
 
 

@@ -16,6 +16,7 @@ from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.lm_download import download_arpa
 from asrlab.stages.spec import StageSpec
+from asrlab.stages.training_clips import training_sample
 from asrlab.text.normalize import TextConfig, normalize_lines, split_words
 from asrlab.text.vocab import SPACE, split_units
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 SPEC = StageSpec()
 
 _MAX_OUT_OF_VOCABULARY_SHARE = 1 / 2  # of the training text, for an imported model
+_SAMPLE_CLIPS = 500_000  # of a set in shards: some 17 million words of read speech
+_CHECKED_CLIPS = 100_000  # of a set in shards, that an imported model is checked against
 _BLOCK_CHARACTERS = 50_000  # of text that is normalised at once
 
 
@@ -60,7 +63,7 @@ def _estimate(job: Job, config: LmConfig) -> "SortedModel":
     texts = []
     if _has_training_clips():
         names.insert(0, "the transcripts")
-        texts.append(_in_units(_spaced_transcripts("train"), config))
+        texts.append(_in_units(_spaced(_training_transcripts(config)), config))
     for name in config.text_files:
         blocks = _read_normalized(job.input_file(name), name, text_config)
         texts.append(_in_units(blocks, config))
@@ -68,7 +71,7 @@ def _estimate(job: Job, config: LmConfig) -> "SortedModel":
         (model,) = estimate_each([chain.from_iterable(texts)], config)
         return model
     models = estimate_each(texts, config)
-    dev = [line.split() for line in _in_units(_spaced_transcripts("dev"), config)]
+    dev = [line.split() for line in _in_units(_spaced(_transcripts("dev")), config)]
     with blame("lm.interpolate: the dev set"):
         weights = choose_weights(models, dev)
     named_weights = zip(names, weights, strict=True)
@@ -86,9 +89,15 @@ def _transcripts(set_name: str) -> list[str]:
     return [clip.text for clip in read_manifest(paths.manifest(set_name))]
 
 
-def _spaced_transcripts(set_name: str) -> list[str]:
-    """Return the transcripts of a set with a space between any two words, also Han ones."""
-    return [" ".join(split_words(text)) for text in _transcripts(set_name)]
+def _training_transcripts(config: LmConfig) -> Iterator[str]:
+    """Yield the training transcripts, or a sample of them."""
+    clips = training_sample("language model", config.sample_clips, _SAMPLE_CLIPS)
+    return (clip.text for clip in clips)
+
+
+def _spaced(transcripts: Iterable[str]) -> Iterator[str]:
+    """Yield the transcripts with a space between any two words, also Han ones."""
+    return (" ".join(split_words(text)) for text in transcripts)
 
 
 def _in_units(blocks: Iterable[str], config: LmConfig) -> Iterator[str]:
@@ -146,7 +155,8 @@ def _import_arpa(job: Job, path: Path, name: str) -> list[int]:
     from asrlab.lm.storage import index_as_written, save_imported
 
     # They only check the model, so a corpus of only scored sets may lend its own.
-    transcripts = _transcripts("train") or _transcripts("dev") or _transcripts("test")
+    sample = training_sample("the model's coverage", None, _CHECKED_CLIPS)
+    transcripts = [clip.text for clip in sample] or _transcripts("dev") or _transcripts("test")
     arpa = read_arpa(path)
     alphabet = set("".join(transcripts))
     with blame(name):

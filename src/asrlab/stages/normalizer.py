@@ -2,13 +2,16 @@
 
 from asrlab.audio.config import FeatureConfig, NormalizerConfig
 from asrlab.core.errors import blame
-from asrlab.data.manifest import read_manifest
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
 from asrlab.stages.starting_point import is_public_model
+from asrlab.stages.training_clips import training_sample
 
 SPEC = StageSpec(uses_torch=True)
+
+_SAMPLE_CLIPS = 10_000  # of a set in shards
+_RUN_CLIPS = 10  # sampled together, since a parquet file gives a clip only with its neighbours
 
 
 def run(job: Job) -> None:
@@ -26,9 +29,11 @@ def run(job: Job) -> None:
 
     features = job.settings("features", FeatureConfig)
     rate = job.param("sample_rate")
-    clips = read_manifest(paths.manifest("train"))
+    config = job.settings("normalizer", NormalizerConfig)
+    sample = training_sample("feature statistics", config.sample_clips, _SAMPLE_CLIPS, _RUN_CLIPS)
+    clips = list(sample)
     threads = job.machine.thread_count()
-    file = job.settings("normalizer", NormalizerConfig).statistics_file
+    file = config.statistics_file
     bundle = job.param("init_from")
     if file:
         normalizer = import_normalizer(job.input_file(file), features, rate)

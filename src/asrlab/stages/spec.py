@@ -5,6 +5,10 @@ A stage is a module with `SPEC = StageSpec(...)` and `run(job)`, in this package
 to do. So a stage's module must import no torch, pandas, matplotlib or numba at its top; `run`
 imports those inside its body.
 
+A stage of many independent tasks may also define `run_part(job, part)`, which Snakemake can run as
+several jobs before the stage. It does `part.share(tasks)`, keeps each result in
+`job.checkpoint_dir`, and writes no output. `run` then does the tasks that have no result yet.
+
 A spec does not list code. The pipeline follows the module's import statements, and adds the
 corpus, family, encoder and searches that the params select (`pipeline/code.py`).
 """

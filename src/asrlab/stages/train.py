@@ -87,7 +87,7 @@ def run(job: Job) -> None:
         with blame("continue_from"):
             trainer.continue_from(job.input_path(job.param("continue_from")))
 
-    facts = summary.describe_run(description.model, trainer, loaded.kept)
+    facts = summary.describe_run(description.model, trainer, loaded.selection(exact=False))
     summary.log_start(facts, trainer)
     warn_of_idle_ranks([clip.utterance.duration for clip in loaded.kept], settings, distributed)
     trainer.run(_tensorboard_dir(job))
@@ -142,7 +142,7 @@ def _write_results(
     summary.log_outcome(trainer, chosen_steps)
     write_weights(paths.WEIGHTS, weights, trainer.checkpoints.fetched)
     write_text(paths.CURVES, summary.format_curves(trainer.state.curves))
-    outcome = summary.describe_outcome(trainer, loaded.dropped, chosen_steps)
+    outcome = summary.describe_outcome(trainer, loaded.selection(), chosen_steps)
     fit = describe_suspects(trainer, weights, loaded.kept)
     remove(trainer.checkpoints.folder / FAMILY_CACHE)
     write_json(paths.TRAINING_SUMMARY, facts | outcome | fit)

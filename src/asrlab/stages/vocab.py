@@ -6,13 +6,15 @@ from pathlib import Path
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
 from asrlab.core.files import atomic
-from asrlab.data.manifest import read_manifest
+from asrlab.data.manifest import iter_manifest
+from asrlab.data.manifest_sample import count_clips
 from asrlab.models.config import family_config
 from asrlab.runtime.public import open_model
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
 from asrlab.stages.starting_point import locate_model, untrained_model
+from asrlab.stages.training_clips import training_sample
 from asrlab.text.estimate import VocabConfig, estimate_vocabulary
 from asrlab.text.imported import import_vocabulary
 from asrlab.text.normalize import TextConfig, split_words
@@ -25,6 +27,7 @@ NO_TRAINING_CLIPS = (
     "init_from or a pretrained family."
 )
 
+_SAMPLE_CLIPS = 100_000  # of a set in shards
 _MAX_CHECKED_TEXTS = 10_000  # an imported vocabulary is checked against a sample of this size
 _MAX_UNKNOWN_TOKEN_SHARE = 1 / 3  # of the training text, for an imported vocabulary
 _MAX_UNPRONOUNCED_WORD_SHARE = 1 / 2  # of the distinct training words
@@ -57,8 +60,8 @@ SPEC = StageSpec(
 
 def run(job: Job) -> None:
     """Write the text vocabulary, and the phone vocabulary unless `phones.source` is none."""
-    texts = [clip.text for clip in read_manifest(paths.manifest("train"))]
     config = job.settings("vocab", VocabConfig)
+    texts = _training_texts(config)
     if not texts:
         _adopt_vocabularies(job, config)
         return
@@ -76,6 +79,20 @@ def run(job: Job) -> None:
             phones = _phone_vocabulary(texts, make_phonemizer(job), phone_config)
             phones.save(folder / PHONE_FILE)
             log.info("phone vocabulary: %d units", len(phones))
+
+
+def _training_texts(config: VocabConfig) -> list[str]:
+    """Return the transcripts, or a sample of them that still has every character."""
+    manifest = paths.manifest("train")
+    sample = training_sample("vocabulary", config.sample_clips, _SAMPLE_CLIPS)
+    texts = [clip.text for clip in sample]
+    if len(texts) < count_clips(manifest):
+        characters = set[str]().union(*texts)
+        for clip in iter_manifest(manifest):
+            if not characters.issuperset(clip.text):
+                characters.update(clip.text)
+                texts.append(clip.text)
+    return texts
 
 
 def _adopt_vocabularies(job: Job, config: VocabConfig) -> None:

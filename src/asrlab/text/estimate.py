@@ -36,6 +36,9 @@ class VocabConfig(Settings):
     pieces_file: str | None = option(
         None, "SentencePiece model of a bpe or unigram vocab_file", tracked="file"
     )
+    sample_clips: int | None = option(
+        None, "most transcripts to build it from; null: 100,000 from shards, else all", ge=1
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,6 +1,9 @@
 """Force-aligning a corpus's training clips with an HMM that is trained on those clips."""
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +13,8 @@ from asrlab.audio.config import FeatureConfig
 from asrlab.audio.loading import Samples
 from asrlab.core.console import log
 from asrlab.core.progress import progress
+from asrlab.core.seeds import derive_seed
 from asrlab.core.threads import map_in_threads
-from asrlab.corpora.base import stable_order
 from asrlab.data.alignments import Alignment
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance
@@ -29,6 +32,8 @@ from asrlab.training.aligner import (
 )
 
 _FITTED_SECONDS = 2 * 3600  # of audio that the HMM is trained on; more would not improve it
+_MAX_FITTED_CLIPS = 50_000  # which only clips shorter than any word reach
+_BLOCK_CLIPS = 20_000  # that are in memory at a time
 # Share of phones with the least duration. AN4 has 6%, read books 17%, and failed alignments 60%.
 _MOST_SQUEEZED = 0.45
 
@@ -62,11 +67,12 @@ class _AlignerFrontend:
 
 
 def align_clips(
-    root: Path, clips: Sequence[Utterance], phonemizer: Phonemizer, rate: int, threads: int
+    root: Path, clips: Iterable[Utterance], phonemizer: Phonemizer, rate: int, threads: int
 ) -> Iterator[tuple[str, Alignment]]:
     """Yield the id and alignment of each clip that is long enough for its text.
 
-    `root` is the corpus's folder, and every clip must have at least one word.
+    `root` is the corpus's folder, and every clip must have at least one word. `clips` are
+    iterated over several times, and not kept.
     """
     frontend = _AlignerFrontend(rate)
     entries = _pronunciations(clips, phonemizer)
@@ -79,35 +85,40 @@ def align_clips(
         features = frontend.features(load_clip(root, clip, rate))
         return features, aligner.text_graph([lexicon[word] for word in split_words(clip.text)])
 
+    def prepare_all() -> Iterator[tuple[Utterance, tuple[Features, TextGraph]]]:
+        remaining = iter(clips)
+        while block := list(islice(remaining, _BLOCK_CLIPS)):
+            yield from zip(block, map_in_threads(prepare, block, threads, "aligning"), strict=True)
+
     aligner.fit(map_in_threads(prepare, _sample(clips), threads, "reading clips for the aligner"))
-    failed = 0
-    phone_count = 0
-    squeezed_count = 0
-    prepared = map_in_threads(prepare, clips, threads, "aligning")
-    for clip, (features, text) in zip(clips, prepared, strict=True):
+    counts: Counter[str] = Counter()
+    for clip, (features, text) in prepare_all():
         aligned = aligner.align(features, text)
         if not len(aligned.states):
-            failed += 1
+            counts["failed"] += 1
             continue
         durations = phone_durations(aligned.states)
-        phone_count += len(durations)
-        squeezed_count += int(np.sum(durations == STATES_PER_PHONE))
+        counts["aligned"] += 1
+        counts["phones"] += len(durations)
+        counts["squeezed"] += int(np.sum(durations == STATES_PER_PHONE))
         chosen: tuple[str, ...] = ()
         if phonemizer.config.picks_variants:
             chosen = _chosen_pronunciations(clip.text, aligned, entries)
         times = frontend.word_times(aligned)
         yield clip.id, Alignment(times, aligned.states.astype(np.int16), chosen)
-    log.info("aligned %d clips; %d are too short for their text", len(clips) - failed, failed)
-    if squeezed_count > _MOST_SQUEEZED * phone_count:
+    log.info(
+        "aligned %d clips; %d are too short for their text", counts["aligned"], counts["failed"]
+    )
+    if counts["squeezed"] > _MOST_SQUEEZED * counts["phones"]:
         log.warning(
             "the alignments are probably wrong: %.0f%% of the phones are as short as can be. "
             "Strong reverberation, or texts that differ from the speech, can cause that. "
             "Cutting, splicing and the frame loss would then harm training, so try without them.",
-            100 * squeezed_count / phone_count,
+            100 * counts["squeezed"] / counts["phones"],
         )
 
 
-def _pronunciations(clips: Sequence[Utterance], phonemizer: Phonemizer) -> Entries:
+def _pronunciations(clips: Iterable[Utterance], phonemizer: Phonemizer) -> Entries:
     """Return the variants to pick among for each word of the clips. A word may have none."""
     words = {word for clip in clips for word in split_words(clip.text)}
     with progress("looking up pronunciations", None):
@@ -124,14 +135,16 @@ def _chosen_pronunciations(text: str, aligned: AlignedFrames, entries: Entries) 
     return tuple(chosen)
 
 
-def _sample(clips: Sequence[Utterance]) -> list[Utterance]:
+def _sample(clips: Iterable[Utterance]) -> list[Utterance]:
     """Return the clips to train the HMM on: a fixed random choice of about `_FITTED_SECONDS`."""
-    by_id = {clip.id: clip for clip in clips}
     chosen = []
     seconds = 0.0
-    for clip_id in stable_order(by_id, "align"):
-        chosen.append(by_id[clip_id])
-        seconds += by_id[clip_id].duration
+    candidates = heapq.nsmallest(
+        _MAX_FITTED_CLIPS, clips, key=lambda clip: derive_seed("align", clip.id)
+    )
+    for clip in candidates:
+        chosen.append(clip)
+        seconds += clip.duration
         if seconds >= _FITTED_SECONDS:
             break
     return chosen

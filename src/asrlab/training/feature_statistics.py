@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from asrlab.audio.config import FeatureConfig
 from asrlab.audio.loading import Samples
 from asrlab.audio.normalizer import Normalizer
+from asrlab.audio.shards import locate
 from asrlab.core.errors import AsrlabError
 from asrlab.core.threads import map_in_threads
-from asrlab.data.batching import sorted_batches
-from asrlab.data.clips import load_clip
+from asrlab.data.batching import Plan, sorted_batches
+from asrlab.data.clips import load_clip, stored_order
 from asrlab.data.config import BatchConfig
 from asrlab.data.dataset import pad_samples
 from asrlab.data.manifest import Utterance
@@ -21,6 +22,7 @@ from asrlab.nn.frontend import Frontend
 from asrlab.runtime.bundle import Bundle
 
 _CLIPS_COMPARED = 100
+_SORTED_CLIPS = 40  # at a time, of clips in shards: few enough for their row groups to stay cached
 _MAX_DEVIATIONS = 2.0  # between imported means and the corpus's, on average
 
 
@@ -29,7 +31,8 @@ def estimate_statistics(
 ) -> Normalizer:
     """Return the statistics of the clips' features. `root` is the corpus's folder."""
     frontend = Frontend(config, rate, None).eval()
-    batches = sorted_batches([clip.duration for clip in clips], BatchConfig())
+    clips = sorted(clips, key=stored_order)
+    batches = _batches(clips)
 
     def read(indices: Sequence[int]) -> list[Samples]:
         return [load_clip(root, clips[index], rate) for index in indices]
@@ -41,6 +44,18 @@ def estimate_statistics(
                 yield frames[:length].numpy()
 
     return Normalizer.estimate(clip_features())
+
+
+def _batches(clips: Sequence[Utterance]) -> Plan:
+    """Return batches of clips of like duration. In shards, they keep close to the clips' order."""
+    is_in_shards = any(locate(clip.audio_filepath) for clip in clips)
+    run_length = _SORTED_CLIPS if is_in_shards else max(1, len(clips))
+    batches = []
+    for first in range(0, len(clips), run_length):
+        durations = [clip.duration for clip in clips[first : first + run_length]]
+        for batch in sorted_batches(durations, BatchConfig()):
+            batches.append([first + index for index in batch])
+    return batches
 
 
 def require_plausible(

@@ -14,7 +14,7 @@ from asrlab.models.base import TOO_SHORT, AsrModel
 from asrlab.nn.frontend import Frontend
 
 
-def select_examples(
+def sift_examples(
     examples: Sequence[Example],
     filters: FilterConfig,
     fastest_speed: float,
@@ -25,6 +25,8 @@ def select_examples(
 
     A clip must pass `filters`, and its text must fit it even at the fastest speed perturbation.
     """
+    if not examples:
+        return [], []
     frame_counts = _encoder_frames(examples, fastest_speed, model, frontend)
     kept = []
     dropped = []
@@ -36,7 +38,22 @@ def select_examples(
             dropped.append(Rejected(clip.id, reason, clip.audio_filepath, "train"))
         else:
             kept.append(example)
+    return kept, dropped
 
+
+def select_examples(
+    examples: Sequence[Example],
+    filters: FilterConfig,
+    fastest_speed: float,
+    model: AsrModel,
+    frontend: Frontend,
+    noun: str = "training clips",
+) -> tuple[list[Example], list[Rejected]]:
+    """Do what `sift_examples` does, warn of any that are left out, and refuse to leave out all.
+
+    `noun` is what the warning calls the examples.
+    """
+    kept, dropped = sift_examples(examples, filters, fastest_speed, model, frontend)
     counts = Counter(clip.reason for clip in dropped)
     reasons = "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
     if TOO_SHORT in counts:
@@ -44,9 +61,7 @@ def select_examples(
     if not kept:
         raise AsrlabError(f"no training clip is left: {reasons}")
     if dropped:
-        log.warning(
-            "%d of %d training clips are left out: %s", len(dropped), len(examples), reasons
-        )
+        log.warning("%d of %d %s are left out: %s", len(dropped), len(examples), noun, reasons)
     return kept, dropped
 
 

@@ -19,6 +19,12 @@ from asrlab.text.tokenizer import Tokenizer
 MAX_SENTENCE_CHARACTERS = 1000
 
 
+def _pronunciations(clip: Utterance, alignments: Mapping[str, Alignment] | None) -> Sequence[str]:
+    """Return the pronunciations that alignment picked for a clip's words, if any."""
+    alignment = alignments.get(clip.id) if alignments else None
+    return alignment.pronunciations if alignment else ()
+
+
 class Labeller:
     """Labels manifests and text files for a model's heads. `find_file` locates a named file."""
 
@@ -56,11 +62,19 @@ class Labeller:
         self, manifest: Path, alignments: Mapping[str, Alignment] | None = None
     ) -> list[Example]:
         """Return the labelled clips of a manifest, with the pronunciations of any `alignments`."""
-        clips = read_manifest(manifest)
-        chosen = {key: alignment.pronunciations for key, alignment in (alignments or {}).items()}
-        texts = [(clip.text, chosen.get(clip.id, ())) for clip in clips]
-        labels = self._label_all(manifest.stem, texts)
+        return self.label_set(manifest.stem, read_manifest(manifest), alignments)
+
+    def label_set(
+        self, name: str, clips: Sequence[Utterance], alignments: Mapping[str, Alignment] | None
+    ) -> list[Example]:
+        """Return labelled clips, and warn of unknown tokens in their set, `name`."""
+        texts = [(clip.text, _pronunciations(clip, alignments)) for clip in clips]
+        labels = self._label_all(name, texts)
         return [self._example(clip, *label) for clip, label in zip(clips, labels, strict=True)]
+
+    def label_clip(self, clip: Utterance, alignments: Mapping[str, Alignment] | None) -> Example:
+        """Return one labelled clip, with no message."""
+        return self._example(clip, *self.label(clip.text, _pronunciations(clip, alignments)))
 
     def _example(self, clip: Utterance, references: References, targets: Targets) -> Example:
         """Return a labelled clip, with the targets of its written text if the model learns that."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from asrlab.core.seeds import derive_seed
-from asrlab.data.dataset import AudioReader, AudioRequest
+from asrlab.data.dataset import AudioReader, AudioRequest, FetchedRequest
 from asrlab.data.examples import TrainingItem, lattice_size
 from asrlab.data.source import PlannedStep
 from asrlab.models.batch import Batch
@@ -64,6 +64,15 @@ def split_into_micro_batches(
     return [range(first, len(items), count) for first in range(min(count, len(items)))]
 
 
+def _request_audio(views: Sequence[TrainingItem], step: PlannedStep) -> AudioRequest:
+    """Return the request for a micro-batch of `step`, with any audio that has been fetched."""
+    request = FetchedRequest(([part.audio for part in view.parts], view.seed) for view in views)
+    if step.fetched:
+        ids = (part.utterance.id for view in views for part in view.parts)
+        request.members = [step.fetched[clip_id] for clip_id in ids if clip_id in step.fetched]
+    return request
+
+
 class TrainLoader:
     """Reads the audio of planned steps ahead of the loop, and has the family prepare it."""
 
@@ -93,7 +102,7 @@ class TrainLoader:
                 plans = self._plan_micro_batches(step)
                 begun.append((step, plans))
                 for plan in plans:
-                    yield [([part.audio for part in view.parts], view.seed) for view in plan.views]
+                    yield _request_audio(plan.views, step)
 
         audio = self._reader.prefetch(requests(), device, self._settings.augment)
         wait_start = time.monotonic()

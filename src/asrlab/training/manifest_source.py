@@ -5,23 +5,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from asrlab.audio.augment import draw_speed
 from asrlab.core.files import read_json, write_json
 from asrlab.core.progress import progress
 from asrlab.core.seeds import derive_seed
 from asrlab.data.batching import plan_epoch
 from asrlab.data.dataset import AudioReader
-from asrlab.data.examples import Example, TrainingItem, make_item, padded_seconds
+from asrlab.data.examples import Example, TrainingItem
 from asrlab.data.source import PlannedStep, SourcePosition, split_batch
 from asrlab.data.splicing import Splicer
 from asrlab.models.preparation import BatchPreparer
-from asrlab.nn.shapes import SAMPLE_STEP, round_size
 from asrlab.training.distributed import DistributedContext
+from asrlab.training.planning import BatchSizes, ItemDrawer
 from asrlab.training.settings import TrainingSettings
 
 _OUTLINE_FILE = "outline.json"
 _QUICKLY_PLANNED = 500_000  # clips times epochs; the outline of a larger run is kept on disk
-_SEED_RANGE = 2**63  # `derive_seed` gives numbers below this
 
 
 class _EpochOutline(NamedTuple):
@@ -55,7 +53,8 @@ class ManifestSource:
         self._preparer = preparer
         self._settings = settings
         self._distributed = distributed
-        self._splicer = splicer
+        self._drawer = ItemDrawer(examples, preparer, settings, splicer)
+        self._sizes = BatchSizes(reader.rate, distributed.device.type)
         if checkpoint_dir and settings.epochs * len(examples) > _QUICKLY_PLANNED:
             self._outlines = self._stored_outlines(checkpoint_dir / _OUTLINE_FILE)
         else:
@@ -87,28 +86,8 @@ class ManifestSource:
         return split_batch(batch, self._distributed.rank, self._distributed.size)
 
     def _draw_items(self, example: Example, epoch: int) -> list[TrainingItem]:
-        """Return what a clip becomes in an epoch: perhaps spliced, cut into pieces, or joined."""
-        variant = epoch
-        if self._preparer.augmentation_variants:
-            variant = epoch % self._preparer.augmentation_variants
-        seed = derive_seed(self._settings.seed, variant, example.utterance.id)
-        if not self._splicer:
-            return [self._make_item([example], seed)]
-        parts = self._splicer.draw(example, derive_seed(seed, "splice"))
-        pieces = self._splicer.cut(parts, derive_seed(seed, "cut"))
-        seeds = [seed, *(derive_seed(seed, "piece", number) for number in range(1, len(pieces)))]
-        return list(map(self._make_item, pieces, seeds))
-
-    def _make_item(self, parts: list[Example], seed: int) -> TrainingItem:
-        """Return the item of `parts`, perhaps with another clip joined to them."""
-        augment = self._settings.augment.config
-        if augment.join_share and derive_seed(seed, "join") < augment.join_share * _SEED_RANGE:
-            partner = self.examples[derive_seed(seed, "partner") % len(self.examples)]
-            seconds = sum(part.audio.duration for part in parts) + partner.utterance.duration
-            if seconds <= augment.join_seconds:
-                # Not `make_item`, whose one sum over all parts can round differently.
-                return TrainingItem([*parts, partner], seed, seconds / draw_speed(augment, seed))
-        return make_item(parts, seed, augment)
+        """Return the items of a clip in an epoch."""
+        return self._drawer.draw(example, self._drawer.seed(example, epoch))
 
     def _outline_epochs(self) -> list[_EpochOutline]:
         """Plan every epoch once and keep its outline. Each rank plans some of the epochs."""
@@ -117,22 +96,11 @@ class ManifestSource:
         with progress("counting the steps of each epoch", len(epochs)) as report:
             for epoch in epochs:
                 batches = self.plan(epoch)
-                most_seconds = max(map(self._padded_seconds, batches))
-                largest_lattice = max(map(self._lattice_size, batches))
+                most_seconds = max(map(self._sizes.padded_seconds, batches))
+                largest_lattice = max(map(self._sizes.lattice_size, batches))
                 outlines.append(_EpochOutline(len(batches), most_seconds, largest_lattice))
                 report(len(outlines))
         return self._distributed.collect(outlines)
-
-    def _padded_seconds(self, items: Sequence[TrainingItem]) -> float:
-        """Return a batch's seconds with all padding, which on a GPU goes on to a round size."""
-        if self._distributed.device.type == "cpu":
-            return padded_seconds(items)
-        longest = round(max(item.seconds for item in items) * self.reader.rate)
-        return len(items) * round_size(longest, SAMPLE_STEP) / self.reader.rate
-
-    def _lattice_size(self, items: Sequence[TrainingItem]) -> float:
-        """Return `lattice_size` with all padding."""
-        return self._padded_seconds(items) * max(item.token_count for item in items)
 
     def _stored_outlines(self, path: Path) -> list[_EpochOutline]:
         """Return the outlines in `path`, writing them first if a rank finds no such file."""
@@ -151,8 +119,6 @@ class ManifestSource:
             return []
         seconds = [outline.padded_seconds for outline in self._outlines]
         lattices = [outline.lattice_size for outline in self._outlines]
-        most_audio = max(self.plan(seconds.index(max(seconds))), key=self._padded_seconds)
-        largest_lattice = max(self.plan(lattices.index(max(lattices))), key=self._lattice_size)
-        if largest_lattice == most_audio:
-            return [most_audio]
-        return [most_audio, largest_lattice]
+        for_audio = self.plan(seconds.index(max(seconds)))
+        for_lattice = self.plan(lattices.index(max(lattices)))
+        return self._sizes.largest(for_audio, for_lattice)

@@ -1,5 +1,6 @@
 """The params that, with the model and the data, decide the weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from asrlab.audio.augment import Augmentation
@@ -28,3 +29,5 @@ class TrainingSettings:
     training: TrainingConfig = field(default_factory=TrainingConfig)
     selection: SelectionConfig = field(default_factory=SelectionConfig)
     precision: Precision = "fp32"
+    # Times that an epoch has each clip of a corpus of `mix`, by `Utterance.corpus`; 1 if absent.
+    corpus_weights: Mapping[str, float] = field(default_factory=dict)

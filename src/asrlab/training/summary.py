@@ -7,24 +7,23 @@ from dataclasses import asdict
 from typing import Any
 
 from asrlab.core.console import log
-from asrlab.data.examples import Example
-from asrlab.data.manifest import Rejected, hours
 from asrlab.models.base import count_parameters
 from asrlab.nn.devices import describe_device
+from asrlab.training.datasets import Selection
 from asrlab.training.loop import Trainer
 from asrlab.training.selection import Curves, dev_figure
 
 _HOPELESS_CER = 95  # percent
 
 
-def describe_run(family: str, trainer: Trainer, clips: Sequence[Example]) -> dict[str, Any]:
+def describe_run(family: str, trainer: Trainer, selection: Selection) -> dict[str, Any]:
     """Return the facts that are known before training, under their keys in `summary.json`."""
     settings = trainer.settings
     return {
         "model": family,
         "parameters": count_parameters(trainer.model),
-        "clips": len(clips),
-        "hours": round(hours(example.utterance for example in clips), 3),
+        "clips": selection.clips,
+        "hours": round(selection.hours, 3),
         "epochs": settings.epochs,
         "steps": trainer.total_steps,
         "lr": settings.lr,
@@ -47,11 +46,15 @@ def log_start(facts: Mapping[str, Any], trainer: Trainer) -> None:
 
 
 def describe_outcome(
-    trainer: Trainer, dropped: Sequence[Rejected], chosen_steps: Sequence[int]
+    trainer: Trainer, selection: Selection, chosen_steps: Sequence[int]
 ) -> dict[str, Any]:
-    """Return the other keys of `summary.json`. `dropped` are the clips that were left out."""
+    """Return the keys of `summary.json` that are known, or exact, only after training."""
+    unlisted = {"dropped_unlisted": selection.unlisted} if selection.unlisted else {}
     return {
-        "dropped": [asdict(clip) for clip in dropped],
+        "clips": selection.clips,
+        "hours": round(selection.hours, 3),
+        "dropped": [asdict(clip) for clip in selection.dropped],
+        **unlisted,
         "steps": trainer.state.step,
         "skipped": int(trainer.train_step.counters.skipped),
         "chosen_steps": list(chosen_steps),
