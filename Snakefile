@@ -16,6 +16,7 @@ from asrlab.pipeline.snake import Pipeline
 pipeline = Pipeline(workflow, config)
 
 DECODERS = pipeline.params.decoders
+NEEDS_LABELS = any(entry.label_from for entry in pipeline.params.mix)
 SCORED_SETS = pipeline.params.sets.scored
 SETS = sorted({"train", "dev", *SCORED_SETS})
 

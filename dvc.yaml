@@ -11,10 +11,19 @@ stages:
       - data/scan:
           persist: true  # or a second, refused run would delete it under the first
 
+  label:  # the scan file holds the entries of `mix` that have `label_from`, and their settings
+    cmd: exec python3 workflow/launch.py label
+    deps:
+      - data/scan/label.json
+    outs:
+      - data/labels
+      - .stamps/label.json
+
   manifests:
     cmd: exec python3 workflow/launch.py manifests
     deps:
       - data/scan/manifests.json
+      - data/labels
     params:
       - corpus
       - corpora.${corpus}

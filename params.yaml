@@ -2,6 +2,7 @@
 seed: 1                       # seed of every random draw
 corpus: synthetic             # the speech to use: a name from `corpora` below
 corpus_dir: null              # the corpus's folder or list; null: download or generate it
+mix: []                       # more training corpora, each as {corpus_dir, weight, label_from}
 language: null                # the language that is spoken, such as nl; null: not stated
 model: conformer_ctc          # the model family: a name from `models` below
 lr: 0.01                      # learning rate, which `schedule` scales at each step
@@ -30,6 +31,13 @@ sets:
   dev_file: null              # file that freezes the dev set: its ids, or a copy of its manifest
   test_file: null             # file that freezes the test set: its ids, or a copy of its manifest
   max_rejected: 0.05          # largest share of faulty clips; with more, the run stops
+
+# How the corpora of `mix` that have `label_from` are labelled
+labels:
+  clip_seconds: 20.0          # longer recordings are cut at pauses into clips of at most this
+  recheck_share: 0.25         # share of clips, the least confident, that are decoded again, slower
+  min_confidence: 0.6         # drop a label whose words have a lower mean confidence
+  min_agreement: 0.9          # drop a rechecked label if 1 - the CER between its two texts is lower
 
 # How transcripts are normalised
 text:

@@ -38,7 +38,7 @@ def test_dvc_resolves_the_same_stages(project):
             )
             for stage in repo.index.stages
         }
-    assert len(found) == 19
+    assert len(found) == 20
     assert found == {
         name: (s.cmd, {*s.params}, {*s.deps}, {*s.outs} if name == SCAN else {*s.outs, s.stamp})
         for name, s in project.graph.items()

@@ -161,8 +161,8 @@ def test_no_module_is_imported_by_a_name_that_the_scan_cannot_follow():
         for file in files
         if computes_a_name.search(file.read_text(encoding="utf-8"))
     }
-    # The other tests of this file show that the scan knows what these three import.
-    assert found == {"__init__.py", "core/registry.py", "stages/manifests.py"}
+    # The other tests of this file show that the scan knows what these four import.
+    assert found == {"__init__.py", "core/registry.py", "stages/label.py", "stages/manifests.py"}
 
 
 def test_searches_unused_entries_and_the_report_never_retrain(checkout):

@@ -23,6 +23,7 @@ default-resources:
   runtime: 60
 
 set-threads:
+  label_part: 4
   manifests: 8
   manifests_part: 8
   normalizer: 8
@@ -32,6 +33,9 @@ set-threads:
   decode: 4
 
 set-resources:
+  label_part:
+    gres: gpu:1
+    runtime: 1440
   train:
     gres: ?f"gpu:{gpus}"
     mem_mb: ?gpus * mem_mb_per_gpu

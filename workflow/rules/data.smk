@@ -8,10 +8,39 @@ rule scan:
         "exec python3 workflow/launch.py scan"
 
 
+rule label_part:
+    """Label a share of the recordings, if `jobs_per_stage` in params.local.yaml is above 1."""
+    input:
+        "data/scan/label.json",
+    output:
+        temp(touch(".asrlab/parts/label/{part}")),
+    log:
+        "logs/label+{part}.log",
+    threads: pipeline.threads
+    shell:
+        "exec python3 workflow/launch.py label+{wildcards.part}"
+
+
+rule label:
+    """Transcribe the corpora of `mix` that have `label_from`."""
+    input:
+        "data/scan/label.json",
+        pipeline.parts("label") if NEEDS_LABELS else [],
+    output:
+        directory("data/labels"),
+        ".stamps/label.json",
+    log:
+        "logs/label.log",
+    threads: pipeline.threads
+    shell:
+        "exec python3 workflow/launch.py label"
+
+
 rule manifests_part:
     """Decode a share of the clips, if `jobs_per_stage` in params.local.yaml is above 1."""
     input:
         "data/scan/manifests.json",
+        "data/labels",
     output:
         temp(touch(".asrlab/parts/manifests/{part}")),
     log:
@@ -25,6 +54,7 @@ rule manifests:
     """Check every clip, and write the train, dev and test lists."""
     input:
         "data/scan/manifests.json",
+        "data/labels",
         pipeline.parts("manifests"),
     output:
         expand("data/manifests/{set}.jsonl", set=SETS),

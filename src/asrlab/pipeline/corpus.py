@@ -5,6 +5,9 @@ What a corpus's module may offer (`prepare`, `archives`, `files_outside`) is in 
 
 import contextlib
 import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from types import ModuleType
 
 from asrlab.core import registry
@@ -15,8 +18,10 @@ from asrlab.core.files import atomic, digest_value, read_json, write_jsonl
 from asrlab.core.locks import wait_for_lock
 from asrlab.corpora._download import STATE as DOWNLOADS
 from asrlab.corpora._download import Archive, fetch, missing
+from asrlab.data.manifest import corpus_root
 from asrlab.pipeline.project import PARAMS, STATE, Project
 from asrlab.stages import paths
+from asrlab.stages.mix_corpora import MixCorpus
 
 
 def _importer(project: Project) -> ModuleType:
@@ -85,37 +90,61 @@ def prepare(project: Project) -> None:
         if not root.is_dir():
             log.info("preparing corpus %s", name)
             started = time.monotonic()
-            with atomic(root) as partial:
-                importer.prepare(partial, _settings(project))
+            with atomic(root) as unfinished:
+                importer.prepare(unfinished, _settings(project))
             log.info("made its audio in %.1f s", time.monotonic() - started)
 
 
 def digest(project: Project, code_digests: object, remember: bool) -> str | None:
-    """Digest the corpus's folder or list, and the files outside it that its lists name.
+    """Digest the corpus's folder or list, and the files outside it that its lists name."""
+    importer = _importer(project)
+    path = project.corpus_path
+    if not hasattr(importer, "files_outside"):
+        return project.corpus_files.digest(path)
+    settings = _settings(project)
+    list_outside = partial(importer.files_outside, path, settings)
+    how_read = [settings.model_dump(), code_digests]
+    return _digest_with_outside(project, path, list_outside, how_read, "outside.json", remember)
+
+
+def digest_mixed(project: Project, mixed: MixCorpus, code_digests: object, remember: bool) -> str:
+    """Digest a corpus of the param `mix` in the same way."""
+    how_read = [mixed.describe(), code_digests]
+    saved_name = f"outside-{mixed.name}-{digest_value(how_read)}.json"  # two stages read it
+    return _digest_with_outside(
+        project, mixed.path, mixed.files_outside, how_read, saved_name, remember
+    )
+
+
+def _digest_with_outside(
+    project: Project,
+    path: Path,
+    list_outside: Callable[[], list[str]],
+    how_read: list[object],
+    saved_name: str,
+    remember: bool,
+) -> str:
+    """Digest the folder or list at `path`, and the files that `list_outside` names.
 
     Finding those outside files means reading the lists, so `remember` saves their names. They are
-    reused while the corpus, its settings and `code_digests`, of the code that reads it, hold.
+    reused while the corpus and `how_read`, its settings and the code that reads it, hold.
     """
     cache = project.corpus_files
-    importer = _importer(project)
-    inside_digest = cache.digest(project.corpus_path)
-    if not hasattr(importer, "files_outside"):
-        return inside_digest
+    inside_digest = cache.digest(path)
+    root = corpus_root(path)
 
     def digest_with(outside_names: list[str]) -> str:
-        root = project.corpus_root
         outside = {name: cache.file_digest(f"{root}/{name}") for name in outside_names}
         return digest_value([inside_digest, outside])
 
-    settings = _settings(project)
-    saved_file = project.home / STATE / "outside.json"
-    key = digest_value([inside_digest, settings.model_dump(), code_digests])
+    saved_file = project.home / STATE / saved_name
+    key = digest_value([inside_digest, *how_read])
     with contextlib.suppress(AsrlabError, KeyError):  # nothing is saved, or it is damaged
         saved = read_json(saved_file)
         # An outside file that changed may be a list, which could now name other files.
         if saved["key"] == key and digest_with(saved["names"]) == saved["digest"]:
             return str(saved["digest"])
-    names = importer.files_outside(project.corpus_path, settings)
+    names = list_outside()
     whole_digest = digest_with(names)
     if remember:
         # One line of JSON Lines is JSON too, and that writer copes with names that are not UTF-8.

@@ -22,6 +22,7 @@ from asrlab.pipeline.checkpoint_dirs import reopen_checkpoint_dir, using_checkpo
 from asrlab.pipeline.dvc_lock import records_run
 from asrlab.pipeline.graph import PART_MARK, SCAN, Stage
 from asrlab.pipeline.locks import lock_project
+from asrlab.pipeline.mix import link_corpora
 from asrlab.pipeline.output_cache import cache_outputs, cached_stamp, restore_outputs
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.snake_run import SnakemakeRun, forget_error, save_error
@@ -167,6 +168,7 @@ def _execute_part(
 
 def _make_job(project: Project, stage: Stage, key: str) -> Job:
     """Gather what the stage's `run` is handed. `key` is the digest of its inputs."""
+    link_corpora(project)
     checkpoints = input_path(project.machine.checkpoint_dir, project.home)
     return Job(
         name=stage.name,

@@ -21,7 +21,7 @@ from asrlab.pipeline.graph import STAMPS, Stage, is_declared, look_up
 from asrlab.pipeline.project import PARAMS, Project
 from asrlab.pipeline.selection import select_entries
 from asrlab.runtime.hub import hub_model
-from asrlab.stages.job import find_input_file, input_path
+from asrlab.stages.job import find_bundle, find_input_file
 from asrlab.stages.loading import stage_module_name
 from asrlab.stages.params import REGISTRIES
 from asrlab.stages.spec import ScanContext
@@ -84,6 +84,9 @@ def _scan_stage(project: Project, stage: Stage, sources: SourceTree, remember: b
         digests["params"] = {key: _digest_param(value) for key, value in spec_params.items()}
     if spec.reads_corpus:
         digests["corpus"] = corpus.digest(project, digests["code"], remember)
+    if spec.reads_mix:
+        for mixed in spec.reads_mix(_context(project)):
+            digests[mixed.name] = corpus.digest_mixed(project, mixed, digests["code"], remember)
     # A corpus that is not there yet may hold files that params name. `run` fetches it first.
     if not corpus.is_pending(project):
         digests |= _tracked_file_digests(project, stage)
@@ -162,7 +165,7 @@ def _tracked_file_digests(project: Project, stage: Stage) -> dict[str, str | Non
         names = value if isinstance(value, list) else [value]
         with blame(f"{PARAMS}: {key}"):
             if metadata.tracked in ("bundle", "model"):
-                paths = [_find_bundle(name, project.home) for name in names]
+                paths = [find_bundle(name, project.home) for name in names]
             else:
                 paths = [context.find_file(name) for name in names]
             digests[key] = " ".join(str(context.digest(path)) for path in paths)
@@ -181,16 +184,6 @@ def _declared_fields(project: Project, stage: Stage) -> Iterator[tuple[str, Any,
     for key, value, metadata in fields:
         if is_declared(key, stage.params):
             yield key, value, metadata
-
-
-def _find_bundle(name: str, home: Path) -> Path:
-    """Return the path of a bundle or checkpoint that a run reads, and will not overwrite."""
-    path = input_path(name, home)
-    if not path.exists():
-        raise AsrlabError(f"there is no file or folder {name}")
-    if path.resolve().is_relative_to((home / "results").resolve()):
-        raise AsrlabError(f"this run would replace {name}; copy it out of results/ first")
-    return path
 
 
 def _remove_outputs_of_former_stages(project: Project) -> None:

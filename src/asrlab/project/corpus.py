@@ -8,6 +8,7 @@ from asrlab.core import registry
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import require_encoding
 from asrlab.core.machine import MachineConfig
+from asrlab.corpora.base import detect_kind
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Rejected, Utterance, corpus_root
 from asrlab.pipeline.project import PARAMS, Project
@@ -15,8 +16,6 @@ from asrlab.stages.job import find_input_file
 from asrlab.stages.manifests import read_frozen, read_items
 from asrlab.stages.params import Params, parse_entry
 from asrlab.text.normalize import TextConfig
-
-_FALLBACK_CORPUS = "custom"  # reads any layout that it can detect
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def open_corpus(path: Path, kind: str | None, encoding: str | None = None) -> Na
         is_the_projects = project.corpus_path.resolve() == path.resolve()
     if not path.exists():
         raise AsrlabError(f"{path}: no such folder or file")
-    kind = kind or (params.corpus if is_the_projects else _detect_kind(path))
+    kind = kind or (params.corpus if is_the_projects else detect_kind(path))
     registry.require("corpora", kind, "--corpus")
     if encoding:
         with blame("--encoding"):
@@ -74,13 +73,3 @@ def open_corpus(path: Path, kind: str | None, encoding: str | None = None) -> Na
             if "encoding" not in registry.load("corpora", kind).Config.model_fields:
                 raise AsrlabError(f"does not apply to the {kind} corpus, which is UTF-8")
     return NamedCorpus(path, kind, params, machine, is_the_projects, encoding)
-
-
-def _detect_kind(path: Path) -> str:
-    """Return the name of the corpus module that recognises the folder `path` as its own."""
-    if path.is_dir():
-        for name in registry.names("corpora"):
-            module = registry.load("corpora", name)
-            if hasattr(module, "recognises") and module.recognises(path):
-                return name
-    return _FALLBACK_CORPUS

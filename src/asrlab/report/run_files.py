@@ -1,7 +1,7 @@
 """The files of a finished run that a report is made from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ class RunFiles:
     lm: Path | None  # the language model, as an ARPA file
     manifest: Callable[[str], Path]  # of a set, by its name
     corpus_root: Path  # what the manifests' audio paths are relative to
+    # The `folder`, `weight` and `label_from` of each corpus of the param `mix`, by its name.
+    mix: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def params(self) -> dict[str, Any]:

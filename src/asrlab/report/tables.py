@@ -15,6 +15,7 @@ from asrlab.core.console import escape_controls
 from asrlab.core.files import atomic, read_json, read_jsonl, read_text
 from asrlab.data.manifest import SetSize, iter_manifest
 from asrlab.lm.arpa import read_arpa
+from asrlab.report.mix_table import mix_tables
 from asrlab.report.run_files import RunFiles
 from asrlab.scoring import breakdown
 from asrlab.scoring.breakdown import Table
@@ -39,8 +40,9 @@ def gather_tables(files: RunFiles) -> dict[str, Table]:
     scores = read_json(files.scores)
     training_summary = read_json(files.training_summary)
     rejected_on_import = [clip for _, clip in read_jsonl(files.rejected)]
-    left_out = rejected_on_import + training_summary.pop("dropped")
     suspects = training_summary.pop("suspects", [])
+    dropped = training_summary.pop("dropped")
+    left_out = rejected_on_import + dropped
     return {
         "error_rates": error_rate_table(scores),
         "curves": _read_curves(files.curves),
@@ -48,6 +50,7 @@ def gather_tables(files: RunFiles) -> dict[str, Table]:
         **error_tables(files.analysed_outcomes),
         "suspects": _suspect_table(suspects),
         "corpus": _corpus_sizes(files, list(scores), left_out),
+        **mix_tables(files, left_out, dropped),
         "rejects": left_out_table(left_out),
         "params": key_value_table(files.params),
     }

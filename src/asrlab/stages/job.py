@@ -69,3 +69,13 @@ def find_input_file(name: str, home: Path, corpus_root: Path) -> Path:
         if os.path.isfile(path):  # unlike `Path.is_file`, it never raises for an overlong name
             return path
     raise AsrlabError(f"there is no file {name} in the project or in the corpus")
+
+
+def find_bundle(name: str, home: Path) -> Path:
+    """Return the path of a bundle or checkpoint that a run reads, and will not overwrite."""
+    path = input_path(name, home)
+    if not path.exists():
+        raise AsrlabError(f"there is no file or folder {name}")
+    if path.resolve().is_relative_to((home / "results").resolve()):
+        raise AsrlabError(f"this run would replace {name}; copy it out of results/ first")
+    return path

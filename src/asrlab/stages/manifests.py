@@ -26,11 +26,11 @@ from asrlab.data.manifest import (
 from asrlab.data.manifest_index import write_index
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.transcripts import read_transcripts
-from asrlab.stages import paths
+from asrlab.stages import mixing, paths
 from asrlab.stages.checking import CorpusCheck
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
-from asrlab.stages.starting_point import locate_model
+from asrlab.stages.starting_point import any_model_modules, locate_model
 from asrlab.text.normalize import TextConfig
 
 # The module that cuts long recordings with a trained model. It is imported by this name, which
@@ -54,16 +54,15 @@ def _aligner_modules(context: ScanContext) -> list[str]:
     """Name the code that cuts long recordings, if the corpus's settings give a model for that."""
     if not _has_aligner(context):
         return []
-    modules = [_ALIGNER_MODULE]
-    # The bundle may be of any family and have any encoder.
-    packages: tuple[registry.Package, ...] = ("models", "nn.encoders")
-    for package in packages:
-        for name in registry.names(package):
-            modules += [f"{package}.{name}.config", f"{package}.{name}.model"]
-    return modules
+    return [_ALIGNER_MODULE, *any_model_modules()]
 
 
-SPEC = StageSpec(reads_corpus=True, derived_params=_aligner_params, extra_modules=_aligner_modules)
+SPEC = StageSpec(
+    reads_corpus=True,
+    reads_mix=mixing.mixed_corpora,
+    derived_params=lambda context: _aligner_params(context) | mixing.mix_params(context),
+    extra_modules=lambda context: _aligner_modules(context) + mixing.mix_modules(context),
+)
 
 
 def run(job: Job) -> None:
@@ -73,6 +72,7 @@ def run(job: Job) -> None:
     check = _corpus_check(job)
     check.run()
     corpus = form_sets(check, job.settings("text", TextConfig), sets_config, frozen_ids)
+    mixing.add_mix(job, corpus)
 
     write_rejected(paths.REJECTED, corpus.rejected)
     if corpus.problem:
@@ -99,6 +99,7 @@ def run_part(job: Job, part: Part) -> None:
     aligner = getattr(settings, "aligner", None)
     if not aligner or not aligner.model_from:  # or each part would cut all recordings again
         _corpus_check(job).run(part)
+    mixing.check_part(job, part)
 
 
 def _corpus_settings(job: Job) -> Any:

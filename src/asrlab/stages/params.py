@@ -11,6 +11,7 @@ from asrlab.core.config import Settings, option, parse, unknown_key
 from asrlab.core.errors import AsrlabError, blame, check_version
 from asrlab.core.limits import MAX_PROCESSES
 from asrlab.data.config import FilterConfig, SamplerConfig
+from asrlab.data.mixing import LabelConfig, MixEntry
 from asrlab.data.splits import SetsConfig
 from asrlab.lm.config import LmConfig
 from asrlab.report.config import ReportConfig
@@ -47,6 +48,9 @@ class Params(Settings):
     corpus_dir: str | None = option(
         None, "the corpus's folder or list; null: download or generate it", is_path=True
     )
+    mix: list[MixEntry] = option(
+        [], "more training corpora, each as {corpus_dir, weight, label_from}"
+    )
     language: str | None = option(None, "the language that is spoken, such as nl; null: not stated")
     model: str = option("conformer_ctc", "the model family: a name from `models` below")
     lr: float = option(0.01, "learning rate, which `schedule` scales at each step", gt=0)
@@ -80,6 +84,9 @@ class Params(Settings):
     format_version: int = option(FORMAT_VERSION, "version of this file's format; do not edit")
 
     sets: SetsConfig = option(SetsConfig(), "Which clips form the train, dev and test sets")
+    labels: LabelConfig = option(
+        LabelConfig(), "How the corpora of `mix` that have `label_from` are labelled"
+    )
     text: TextConfig = option(TextConfig(), "How transcripts are normalised")
     vocab: VocabConfig = option(VocabConfig(), "The tokens that the model writes text with")
     phones: PhoneConfig = option(PhoneConfig(), "Pronunciations, for phone heads and alignment")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+LABELS = Path("data/labels")  # what models made of the audio without transcripts, unfiltered
 MANIFESTS = Path("data/manifests")
 REJECTED = MANIFESTS / "rejected.jsonl"  # the clips that are left out, each with its reason
 NORMALIZER = Path("data/normalizer/mean_std.npz")  # the features' mean and deviation (CMVN)
@@ -23,6 +24,11 @@ RUN_PARAMS = Path("results/params.json")  # the params that led to the scores
 METRICS = Path("results/metrics.json")  # the first decoder's error rates, which git tracks
 REPORT = Path("results/report.html")
 TABLES = Path("results/tables")  # the report's tables as CSV
+
+
+def labels(corpus_name: str) -> Path:
+    """Return the labels of a corpus of the param `mix`, such as "mix1"."""
+    return LABELS / f"{corpus_name}.jsonl"
 
 
 def manifest(set_name: str) -> Path:

@@ -1,15 +1,32 @@
 """Write one self-contained HTML page about the run, and its tables as CSV."""
 
+from typing import Any
+
 from asrlab.core.console import log
 from asrlab.core.files import write_bytes
 from asrlab.core.progress import progress
+from asrlab.data.mixing import name_entries, without_location
 from asrlab.report.config import ReportConfig
 from asrlab.report.run_files import RunFiles
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.spec import StageSpec
+from asrlab.stages.spec import ScanContext, StageSpec
 
-SPEC = StageSpec()
+
+def _mix_params(context: ScanContext) -> dict[str, Any]:
+    """Return what the report says of each entry of the param `mix`."""
+    entries = {
+        name: {
+            "folder": without_location(entry.corpus_dir),
+            "weight": entry.weight,
+            "label_from": without_location(entry.label_from),
+        }
+        for name, entry in name_entries(context.params.mix).items()
+    }
+    return {"mix": entries} if entries else {}
+
+
+SPEC = StageSpec(derived_params=_mix_params)
 
 
 def run(job: Job) -> None:
@@ -28,6 +45,7 @@ def run(job: Job) -> None:
         lm=paths.LM if paths.has_content(paths.LM) else None,
         manifest=paths.manifest,
         corpus_root=job.corpus_root,
+        mix=job.params.get("mix", {}),
     )
     with progress("writing the report", None):
         tables = gather_tables(files)

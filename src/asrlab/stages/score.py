@@ -7,6 +7,7 @@ from asrlab.core.config import flatten
 from asrlab.core.console import log
 from asrlab.core.files import read_jsonl, write_json
 from asrlab.data.manifest import Utterance, read_manifest
+from asrlab.data.mixing import without_location
 from asrlab.data.splits import SetsConfig
 from asrlab.scoring.errors import word_errors
 from asrlab.scoring.intervals import Estimate, estimate_rate, format_estimate
@@ -20,14 +21,24 @@ from asrlab.scoring.outcomes import (
 )
 from asrlab.stages import paths
 from asrlab.stages.job import Job
-from asrlab.stages.spec import StageSpec
+from asrlab.stages.spec import ScanContext, StageSpec
 from asrlab.stages.vocab import make_phonemizer
 from asrlab.text.normalize import TextConfig, normalize
 
-SPEC = StageSpec(records_params=True)
-
 # The error rates of words, characters and phones, which `dvc metrics show` lists.
 _METRICS = ("wer", "cer", "per")
+
+
+def _mix_params(context: ScanContext) -> dict[str, Any]:
+    """Return `mix` and `labels`, which no stage declares, to record them without any location."""
+    params = context.params.model_dump(include={"mix", "labels"})
+    for entry in params["mix"]:
+        del entry["corpus_dir"]
+        entry["label_from"] = without_location(entry["label_from"])
+    return params
+
+
+SPEC = StageSpec(records_params=True, derived_params=_mix_params)
 
 
 def run(job: Job) -> None:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from asrlab.stages.mix_corpora import MixCorpus
     from asrlab.stages.params import Params
 
 
@@ -59,3 +60,5 @@ class StageSpec:
     extra_inputs: Callable[[ScanContext], Mapping[str, str | None]] | None = None
     # Returns further modules whose names the stage computes, as dotted names below `asrlab`.
     extra_modules: Callable[[ScanContext], Iterable[str]] | None = None
+    # Returns the corpora of the param `mix` that the stage imports. It reruns when they change.
+    reads_mix: Callable[[ScanContext], Iterable["MixCorpus"]] | None = None

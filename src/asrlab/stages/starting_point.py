@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from asrlab.core import registry
 from asrlab.core.errors import AsrlabError
 from asrlab.models.config import CheckpointConfig, family_config
 from asrlab.runtime.hub import hub_model
@@ -37,6 +38,16 @@ def is_public_model(name: str | None, home: Path) -> bool:
 def locate_model(name: str, home: Path) -> str | Path:
     """Return what `open_model` takes for a param's value: an id as it is, or else a path."""
     return name if hub_model(name, home) else input_path(name, home)
+
+
+def any_model_modules() -> list[str]:
+    """Name the code of every family and encoder, for a stage that runs a model of the user's."""
+    modules = []
+    packages: tuple[registry.Package, ...] = ("models", "nn.encoders")
+    for package in packages:
+        for name in registry.names(package):
+            modules += [f"{package}.{name}.config", f"{package}.{name}.model"]
+    return modules
 
 
 def checkpoint_config(params: StartParams, home: Path) -> CheckpointConfig | None:

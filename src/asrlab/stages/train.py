@@ -8,6 +8,7 @@ from asrlab.core.errors import blame
 from asrlab.core.files import atomic, digest_value, link_or_copy, remove, write_json, write_text
 from asrlab.core.progress import progress
 from asrlab.data.augmentation import files_behind
+from asrlab.data.mixing import name_entries
 from asrlab.stages import paths
 from asrlab.stages.job import Job
 from asrlab.stages.spec import ScanContext, StageSpec
@@ -30,11 +31,18 @@ def _digest_augmentation_sounds(context: ScanContext) -> dict[str, str]:
     return {"augment sounds": digest_value([context.digest(file) for file in files])}
 
 
+def _mix_weights(context: ScanContext) -> dict[str, dict[str, float]]:
+    """Return the weights of the param `mix`. The rest of it is in the training manifest."""
+    weights = {name: entry.weight for name, entry in name_entries(context.params.mix).items()}
+    return {"mix_weights": weights} if weights else {}
+
+
 SPEC = StageSpec(
     uses_torch=True,
     uses_device=True,
     processes="exact",
     trains=True,
+    derived_params=_mix_weights,
     extra_inputs=_digest_augmentation_sounds,
 )
 

@@ -62,6 +62,7 @@ def training_settings(job: Job) -> TrainingSettings:
         training=job.settings("training", TrainingConfig),
         selection=job.settings("selection", SelectionConfig),
         precision=job.param("precision"),
+        corpus_weights=job.params.get("mix_weights", {}),
     )
 
 

@@ -5,12 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json, write_json
 from asrlab.core.progress import progress
 from asrlab.core.seeds import derive_seed
 from asrlab.data.batching import plan_epoch
 from asrlab.data.dataset import AudioReader
 from asrlab.data.examples import Example, TrainingItem
+from asrlab.data.mixing import copies_in_epoch
 from asrlab.data.source import PlannedStep, SourcePosition, split_batch
 from asrlab.data.splicing import Splicer
 from asrlab.models.preparation import BatchPreparer
@@ -31,7 +33,7 @@ class _EpochOutline(NamedTuple):
 
 
 class ManifestSource:
-    """A `ClipSource` that gives every clip once in each epoch.
+    """A `ClipSource` that gives every clip in each epoch: once, unless `mix` weights it.
 
     An epoch's batches follow from the seed and the epoch's number. So all ranks plan the same
     global batches, and resuming needs no cursor.
@@ -77,6 +79,8 @@ class ManifestSource:
         settings = self._settings
         with progress(f"planning epoch {epoch + 1}", None):
             items = [item for example in self.examples for item in self._draw_items(example, epoch)]
+            if not items:
+                raise AsrlabError(f"mix: the weights are so low that epoch {epoch + 1} has no clip")
             items = self._preparer.pack(items, derive_seed(settings.seed, "pack", epoch))
             durations = [item.seconds for item in items]
             batches = plan_epoch(durations, settings.batching, settings.seed, epoch)
@@ -86,8 +90,14 @@ class ManifestSource:
         return split_batch(batch, self._distributed.rank, self._distributed.size)
 
     def _draw_items(self, example: Example, epoch: int) -> list[TrainingItem]:
-        """Return the items of a clip in an epoch."""
-        return self._drawer.draw(example, self._drawer.seed(example, epoch))
+        """Return the items of a clip in an epoch, which has it as often as its corpus's weight."""
+        settings = self._settings
+        copies = copies_in_epoch(example.utterance, settings.corpus_weights, settings.seed, epoch)
+        seed = self._drawer.seed(example, epoch)
+        items = []
+        for copy in range(copies):
+            items += self._drawer.draw(example, derive_seed(seed, "copy", copy) if copy else seed)
+        return items
 
     def _outline_epochs(self) -> list[_EpochOutline]:
         """Plan every epoch once and keep its outline. Each rank plans some of the epochs."""
