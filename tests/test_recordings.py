@@ -291,6 +291,15 @@ def test_a_manifest_is_aligned_past_a_text_that_cannot_fit(asrlab, tmp_path):
     assert [(w["text"], w["confidence"] > 0) for w in row["words"]] == [("no", True), ("zo", False)]
 
 
+def test_without_the_detector_a_long_sound_that_it_misses_is_aligned(asrlab, tmp_path):
+    times = np.arange(6 * 16000) / 16000
+    soundfile.write("hummed.wav", 0.1 * np.sin(2700 * times) * (1.1 + np.sin(9 * times)), 16000)
+    (tmp_path / "text.txt").write_text("go left")
+    assert "--no-vad" in asrlab("align hummed.wav text.txt", status=2).err
+    (row,) = rows(asrlab("align hummed.wav text.txt --no-vad --format json"))
+    assert [word["text"] for word in row["words"]] == ["go", "left"]
+
+
 def test_a_table_is_transcribed_and_aligned_and_subtitles_give_their_words(asrlab, tmp_path):
     (tmp_path / "a.csv").write_bytes("File;Text;Note\nclips\\m1-0.wav;Go left;é".encode("cp1252"))
     assert asrlab("transcribe a.csv --encoding cp1252").out == "clips\\m1-0.wav\tgo left\n"

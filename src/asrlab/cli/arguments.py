@@ -31,7 +31,7 @@ Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16"], typer.Option(help="Of the encoder on a GPU.")
 ]
 Vad = Annotated[
-    bool | None, typer.Option(help="Give no words where the voice detector finds no speech.")
+    bool | None, typer.Option(help="Leave out audio in which the detector finds no speech.")
 ]
 CorpusPath = Annotated[Path, typer.Argument(help="A corpus's folder, or one list.")]
 CorpusKind = Annotated[

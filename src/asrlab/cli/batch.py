@@ -97,6 +97,7 @@ def align_all(
     model: str,
     device: str,
     language: str | None,
+    vad: bool | None,
     sources: Sequence[Source],
     text_file: Path | None,
     encoding: str | None,
@@ -107,7 +108,7 @@ def align_all(
         raise AsrlabError("TEXT_FILE goes with one audio file; a list has its own texts")
     given_text = _read_transcript(text_file, encoding) if text_file else None
     with progress("loading the model", None):
-        acoustic = AcousticModel(open_model(model, language=language), device)
+        acoustic = AcousticModel(open_model(model, language, vad), device)
     require_ctc(acoustic)
     with progress("aligning", len(sources)) as report:
         reader = _AudioReader(acoustic.rate, report)

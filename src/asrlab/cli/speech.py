@@ -113,6 +113,7 @@ def align(
     corpus_dir: CorpusDir = None,
     encoding: Encoding = None,
     device: Device = "auto",
+    vad: Vad = None,
 ) -> None:
     """Find when each word of a known text is spoken. An item that fails does not stop the rest."""
     from asrlab.cli import batch
@@ -120,5 +121,5 @@ def align(
 
     sources = batch.list_sources([audio], corpus_dir, encoding, needs_text=text_file is None)
     output = Output(format_name, output_dir, sources)
-    batch.align_all(model, device, language, sources, text_file, encoding, output)
+    batch.align_all(model, device, language, vad, sources, text_file, encoding, output)
     output.exit_if_failed()

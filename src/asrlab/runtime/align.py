@@ -83,10 +83,16 @@ def _align_attention(acoustic: AcousticModel, recording: CountedBlocks, text: st
 
 def _pieces(acoustic: AcousticModel, recording: CountedBlocks) -> Iterator[tuple[int, Samples]]:
     """Yield the pieces of a recording, unless it is too long to align."""
+    has_pieces = False
     for piece in split_recording(acoustic, recording):
         if recording.samples > MAX_HOURS * 3600 * acoustic.rate:
             raise AsrlabError(f"the audio is over {MAX_HOURS} hours long; align it in parts")
+        has_pieces = True
         yield piece
+    if acoustic.config.vad and not has_pieces:
+        raise AsrlabError(
+            "the voice detector finds no speech to align with; --no-vad, or vad=False, turns it off"
+        )
 
 
 def _align_spelling(acoustic: AcousticModel, recording: CountedBlocks, text: str) -> list[Word]:

@@ -35,10 +35,12 @@ def is_checkpoint(folder: Path) -> bool:
     return "model_type" in values and "format_version" not in values
 
 
-def open_model(name: str | os.PathLike[str], language: str | None = None) -> Bundle:
+def open_model(
+    name: str | os.PathLike[str], language: str | None = None, vad: bool | None = None
+) -> Bundle:
     """Read the settings of the model `name`, and locate its files, downloading them if need be.
 
-    `language` takes the place of the one that a bundle states.
+    `language` and `vad` take the place of those that a bundle states.
     """
     check_language(language)
     on_hub = hub_model(name)
@@ -61,6 +63,8 @@ def open_model(name: str | os.PathLike[str], language: str | None = None) -> Bun
         warn_of_other_language(language, read_languages(bundle.checkpoint), str(name))
     if language:
         bundle = replace(bundle, config=bundle.config.model_copy(update={"language": language}))
+    if vad is not None:
+        bundle = replace(bundle, config=bundle.config.model_copy(update={"vad": bool(vad)}))
     if bundle.checkpoint:  # a bundle keeps the rules that its vocabulary was made with
         text = bundle.config.text.for_language(bundle.config.language)
         bundle = replace(bundle, config=bundle.config.model_copy(update={"text": text}))

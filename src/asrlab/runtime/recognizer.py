@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,9 +43,7 @@ def load_engine(
     `lm` is an ARPA file to use in place of the bundle's. `language` and `vad` take the place of
     the bundle's, and `settings` override the search's.
     """
-    bundle = open_model(model, language)
-    if vad is not None:
-        bundle = replace(bundle, config=bundle.config.model_copy(update={"vad": bool(vad)}))
+    bundle = open_model(model, language, vad)
     acoustic = AcousticModel(bundle, device, precision)
     name = decoder or bundle.config.decoders[0]
     check_decoders(
