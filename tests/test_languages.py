@@ -23,6 +23,7 @@ from asrlab.stages.params import parse_params, with_language_applied
 from asrlab.text.lexicon_file import read_lexicon
 from asrlab.text.normalize import AS_WRITTEN, TextConfig, normalize
 from asrlab.text.number_words import number_languages
+from asrlab.text.phones import Phonemizer
 from asrlab.text.scripts import join_phrases, join_written, split_counted
 from asrlab.text.written import written_form
 
@@ -251,6 +252,10 @@ def test_results_in_two_languages_are_comparable_unless_their_case_differs():
         ("nl-BE", {}, "nl"),
         ("nl", {"language": "en"}, "en"),
         ("nl", {"source": "cmudict"}, "en-us"),
+        ("nl", {"language": "en-US"}, "en-US"),
+        ("haw-US", {}, "haw"),
+        ("qaa", {}, "en-us"),  # for private use, so espeak-ng will never have it
+        ("nld", {}, "en-us"),
         ("zh", {}, "en-us"),
         ("en-GB", {}, "en-us"),
         (None, {}, "en-us"),
@@ -259,3 +264,4 @@ def test_results_in_two_languages_are_comparable_unless_their_case_differs():
 def test_language_chooses_the_voice_for_pronunciations(language, phones, voice):
     params = with_language_applied(parse_params({"language": language, "phones": phones}))
     assert params.phones.language == voice
+    assert Phonemizer(params.phones, params.text)("go")

@@ -56,7 +56,7 @@ class Espeak:
         self._chunks: list[bytes] = []
         self._callback = _SynthCallback(self._collect)  # kept, or Python would free it
         self._library.espeak_SetSynthCallback(self._callback)
-        self._voice = ""
+        self._voice: str | None = None
 
     def _collect(self, address: int | None, sample_count: int, _events: Any) -> int:
         """Copy a chunk of synthesised samples out of the library's buffer."""
@@ -66,15 +66,18 @@ class Espeak:
 
     def select(self, voice: str) -> None:
         """Switch to a voice, such as `en-us`, unless it is the current one."""
-        if voice == self._voice:
-            return
-        status = self._library.espeak_SetVoiceByName(voice.encode())
-        if status:
+        if not self.try_select(voice):
             raise AsrlabError(
                 f"espeak-ng has no voice '{voice}'; try a code such as en-us or de. For "
                 "pronunciations, phones.language sets it."
             )
-        self._voice = voice
+
+    def try_select(self, voice: str) -> bool:
+        """Switch to a voice if espeak-ng has it, and return whether it has."""
+        if voice != self._voice:
+            status = self._library.espeak_SetVoiceByName(voice.encode())
+            self._voice = None if status else voice
+        return self._voice is not None
 
     def phones(self, word: str, voice: str) -> list[str]:
         """Return the pronunciation of a word as IPA phones, without stress marks."""

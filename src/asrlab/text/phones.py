@@ -69,10 +69,13 @@ class PhoneConfig(Settings):
         return self
 
     def for_language(self, language: str | None) -> Self:
-        """Return these settings with the voice of `language`, unless they choose another."""
+        """Return these settings with the voice of `language`, unless they choose another.
+
+        A language that espeak-ng lacks keeps the default voice, as most models use no phones.
+        """
         code = primary_language(language or "en")
         has_own_voice = self.language != _DEFAULT_VOICE or self.source == "cmudict"
-        if has_own_voice or code in _KEEP_DEFAULT_VOICE:
+        if has_own_voice or code in _KEEP_DEFAULT_VOICE or not espeak().try_select(code):
             return self
         return self.model_copy(update={"language": code})
 
