@@ -86,6 +86,16 @@ def test_audio_needs_no_extension_and_an_unknown_file_is_named(tmp_path):
     assert "its form is unknown" in str(sources_of(tmp_path / "notes.md")[0].error)
 
 
+def test_a_telephone_call_in_sphere_is_audio_under_any_name(tmp_path):
+    header = (
+        "NIST_1A\n   1024\nchannel_count -i 1\nsample_rate -i 8000\nsample_n_bytes -i 1\n"
+        "sample_coding -s4 ulaw\nsample_count -i 800\nend_head\n"
+    )
+    (tmp_path / "call.nist").write_bytes(header.ljust(1024).encode() + b"\xa0\x20" * 400)
+    (source,) = sources_of(tmp_path / "call.nist")
+    assert sum(map(len, source.read(8000))) == 800
+
+
 @pytest.mark.parametrize("form", ["short_textgrid", "long_textgrid"])
 def test_a_textgrid_that_is_cut_short_is_refused(form):
     text = praat({"anna": [(0, 900, 'a "1" 2 !'), (1000, 1500, "3")], "ben": CUES}, form).rstrip()

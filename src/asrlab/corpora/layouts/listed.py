@@ -10,10 +10,13 @@ from asrlab.core.files import decode_blocks
 from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.rows import clean_label, parse_seconds
 
+_SPHERE_START = "NIST_1A\n"  # its header is text, and mu-law samples may have no zero byte
+
 
 def is_text_file(path: Path) -> bool:
     """Tell whether a file starts as text in any encoding, and not as audio or other binary data."""
-    return "\0" not in next(decode_blocks(path, None, errors="replace"))
+    start = next(decode_blocks(path, None, errors="replace"))
+    return "\0" not in start and not start.startswith(_SPHERE_START)
 
 
 def segment_suffix(start: Any, channel: Any) -> str:
