@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from asrlab import AsrlabError, Recognizer, Transcript
 from asrlab.cli.output import Output
+from asrlab.cli.project import check
 from asrlab.core.console import escape_controls, log, start_logging
 from asrlab.data.manifest import Rejected
 from asrlab.launch.worker import explain_failure
@@ -48,6 +49,19 @@ def test_an_id_is_text_in_messages_and_logs(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "log").read_text().endswith(f" {SHOWN} is silent\n")
     save_error("train", f"{ID}\udcff")
     assert saved_errors() == {"train": SHOWN + r"\udcff"}
+
+
+def test_an_id_is_text_in_the_findings_of_check(corpus, capsys):
+    corpus.mkdir()
+    (corpus / "a.wav").touch()
+    row = {"id": ID, "audio_filepath": "a.wav", "text": "go"}
+    (corpus / "list.jsonl").write_text(json.dumps(row))
+    (corpus / "b\nc.wav").touch()
+    check(corpus)
+    printed = capsys.readouterr().out
+    assert f"  {SHOWN}" in printed
+    assert "\x1b" not in printed
+    assert "b\nc" not in printed
 
 
 def test_an_id_is_text_in_transcripts(capsys):

@@ -58,7 +58,7 @@ def _format_clips(
     shown = clips[:limit]
     for clip in shown:
         split = f" ({clip['split']})" if clip["split"] else ""
-        yield _escape_unprintable(f"  {clip['id']}{split}: {clip['reason']}")
+        yield _on_one_line(f"  {clip['id']}{split}: {clip['reason']}")
     if len(shown) < len(clips):
         yield "  --json lists the rest"
 
@@ -68,13 +68,13 @@ def _format_suspects(suspects: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield f"not as the model heard them, likeliest wrong first: {len(suspects):,}"
     for suspect in suspects[:_SUSPECTS_SHOWN]:
         place = f"{suspect['id']} ({suspect['audio_filepath']})"
-        yield _escape_unprintable(f"  {place}: score {suspect['score']:g}")
-        yield _escape_unprintable(f"    text:  {suspect['text']}")
-        yield _escape_unprintable(f"    heard: {suspect['heard']}")
+        yield _on_one_line(f"  {place}: score {suspect['score']:g}")
+        yield f"    text:  {suspect['text']}"
+        yield f"    heard: {suspect['heard']}"
     if len(suspects) > _SUSPECTS_SHOWN:
         yield "  --json lists the rest"
 
 
-def _escape_unprintable(text: str) -> str:
-    """Write control characters as Python escapes, so that a file's name cannot steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def _on_one_line(text: str) -> str:
+    """Escape the line feeds in a file's name. The command escapes other control characters."""
+    return text.replace("\n", r"\n")
