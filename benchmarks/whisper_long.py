@@ -102,7 +102,7 @@ def measure_cues(recognizer: Recognizer, clips: list[Clip], transcript: Transcri
 
 def count_noise_words(model: str, folder: Path, language: str | None) -> None:
     files = sorted(path for path in folder.iterdir() if path.suffix in (".opus", ".wav", ".flac"))
-    recognizer = Recognizer.load(model, language=language)
+    recognizer = Recognizer.load(model, language=language, vad=False)
     results = recognizer.transcribe_many(load_audio(file, RATE) for file in files)
     count = sum(len(words_of(result)) for result in results)
     print(f"{model}: {count} words in {len(files)} clips of noise")

@@ -240,7 +240,8 @@ def test_packed_windows_teach_single_clips_their_written_text(checkpoint, tmp_pa
     first, *_, last = trainer.state.curves
     assert first["dev_wer"] >= 100
     assert last["dev_wer"] == 0  # against references without case or punctuation
-    recognizer = Recognizer.load(write_whisper_bundle(trainer.model, tmp_path / "bundle"))
+    bundle = write_whisper_bundle(trainer.model, tmp_path / "bundle")
+    recognizer = Recognizer.load(bundle, vad=False)  # the clips are tones
     for example in trainer.data.dev[:3]:
         samples = np.pad(trainer.data.dev_reader.load(example.utterance), (0, 4000))
         assert recognizer.transcribe(samples, RATE).text == example.utterance.written

@@ -116,6 +116,7 @@ def _write_bundle(recipe: str, folder: Path, clips: list[Samples]) -> Path:
         model_settings=workload.model.config.model_dump(),
         features=features,
         vocab_unit="word",
+        vad=False,  # the clips are noise, which the detector would leave out
     )
     parts = Bundle(config, folder / "weights", folder / "normalizer", folder)
     write_bundle(folder / "bundle", parts)
