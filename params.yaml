@@ -30,6 +30,7 @@ sets:
   test_share: 0.1             # share of training data held out if the corpus has no test set
   dev_file: null              # file that freezes the dev set: its ids, or a copy of its manifest
   test_file: null             # file that freezes the test set: its ids, or a copy of its manifest
+  exclude: []                 # ids of clips to leave out, such as wrong transcripts
   max_rejected: 0.05          # largest share of faulty clips; with more, the run stops
 
 # How the corpora of `mix` that have `label_from` are labelled

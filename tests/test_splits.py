@@ -154,3 +154,17 @@ def test_frozen_sets_do_not_grow_and_lose_no_clip_silently(corpus):
     assert build("custom", corpus, frozen)[1] == {
         "gone": "sets.dev_file lists it, but the corpus does not"
     }
+
+
+def test_excluded_ids_are_left_out_and_no_other_clip_moves(corpus, caplog):
+    write_clips(corpus, 30)
+    before, _ = build("custom", corpus)
+    ids = [min(before["train"]), min(before["test"])]
+    after, rejected = build("custom", corpus, {"exclude": [*ids, "typo"], "max_rejected": 0})
+    assert rejected == dict.fromkeys(ids, "sets.exclude lists it")
+    for name, kept in before.items():
+        assert after[name] == {key: clip for key, clip in kept.items() if key not in ids}
+    assert "no clip has the id typo" in caplog.text
+    assert f"1 test clips are left out ({ids[1]})" in caplog.text
+    with pytest.raises(AsrlabError, match="lists every clip of the dev set"):
+        build("custom", corpus, {"exclude": list(before["dev"])})

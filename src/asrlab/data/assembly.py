@@ -63,6 +63,29 @@ class StoredAssembly:
     def leave_out(self, record: Rejected) -> None:
         self.rejected.add(f"{record.id}\0{record.reason}", rejected_values(record))
 
+    def exclude(self, ids: Collection[str]) -> list[str]:
+        """Leave out the clips that `sets.exclude` lists, and return those `ids` that name none.
+
+        This comes after the sets are formed, so that no other clip changes its set.
+        """
+        if not ids:
+            return []
+        excluded = set(ids)
+        unmatched = excluded.difference(record.id for record in self.rejected)
+        for name, clips in self.sets.items():
+            kept = SortedOnDisk(Utterance)
+            for clip in clips:
+                if clip.id in excluded:
+                    unmatched.discard(clip.id)
+                    self.leave_out(reject(clip, "sets.exclude lists it", spare=True))
+                else:
+                    kept.add("", utterance_values(clip))
+            if len(clips) and not len(kept):
+                self.problem = self.problem or f"sets.exclude lists every clip of the {name} set"
+            self.sets[name] = kept
+        self.doubtful = [record for record in self.doubtful if record.id not in excluded]
+        return sorted(unmatched)
+
     def load(self) -> Assembly:
         """Read all of it into memory."""
         sets = {name: list(clips) for name, clips in self.sets.items()}
@@ -86,7 +109,9 @@ def assemble(
     require_subsets({item.split for item in listed if item.split}, config)
     entries = list(measure_items(root, listed, config, threads))
     del listed  # `entries` holds copies
-    return form_sets(entries, text, config, frozen).load()
+    corpus = form_sets(entries, text, config, frozen)
+    corpus.exclude(config.exclude)
+    return corpus.load()
 
 
 def measure_items(

@@ -54,6 +54,7 @@ class SetsConfig(Settings):
     test_file: str | None = option(
         None, "file that freezes the test set: its ids, or a copy of its manifest", tracked="file"
     )
+    exclude: list[str] = option([], "ids of clips to leave out, such as wrong transcripts")
     max_rejected: float = option(
         0.05, "largest share of faulty clips; with more, the run stops", ge=0, le=1
     )

@@ -74,6 +74,10 @@ def run(job: Job) -> None:
     corpus = form_sets(check, job.settings("text", TextConfig), sets_config, frozen_ids)
     mixing.add_mix(job, corpus)
 
+    unknown_ids = corpus.exclude(sets_config.exclude)
+    if unknown_ids:
+        log.warning("sets.exclude: no clip has the id %s", first_few(unknown_ids))
+
     write_rejected(paths.REJECTED, corpus.rejected)
     if corpus.problem:
         _remove_checked(job)
