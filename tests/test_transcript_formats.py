@@ -16,7 +16,7 @@ from asrlab import AsrlabError
 from asrlab.core import files
 from asrlab.corpora import commonvoice, custom
 from asrlab.corpora.layouts.cells import read_workbook
-from asrlab.data import assembly
+from asrlab.data import overlaps
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.project.check import check_corpus
 from asrlab.runtime.inputs import find_sources
@@ -274,12 +274,12 @@ def test_an_empty_cell_in_the_last_column_does_not_widen_its_row(tmp_path):
 
 def test_overlaps_are_sought_only_among_nearby_clips(monkeypatch):
     clips = [Utterance(str(n), "a.wav", "x", "", duration=15, offset=10.0 * n) for n in range(2000)]
-    scored = assembly.ScoredAudio()
+    scored = overlaps.ScoredAudio()
     for clip in clips[::4]:
         scored.add(clip)
-    overlap = assembly._overlap
+    overlap = overlaps._overlap
     compared = []
-    monkeypatch.setattr(assembly, "_overlap", lambda *pair: compared.append(1) or overlap(*pair))
+    monkeypatch.setattr(overlaps, "_overlap", lambda *pair: compared.append(1) or overlap(*pair))
     kept = [clip for n, clip in enumerate(clips) if n % 4 and not scored.overlapped_by(clip)]
     assert kept == [*clips[2::4], clips[-1]]
     assert len(compared) < 10 * len(clips)

@@ -4,8 +4,7 @@ Every clip is decoded once. Each ends up in a set, or among the rejected clips w
 sets are sorted and compared on disk, and only the scored ones are ever in memory.
 """
 
-from bisect import bisect_left, insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,20 +15,19 @@ from asrlab.core.progress import progress
 from asrlab.core.threads import map_in_threads
 from asrlab.data.clip_checks import FlawTally, MeasuredClip, find_doubt, measure_clip, reject
 from asrlab.data.manifest import (
-    MAX_CLIP_SECONDS,
     SPLITS,
     Rejected,
     Utterance,
     rejected_values,
     utterance_values,
 )
+from asrlab.data.overlaps import ScoredAudio
 from asrlab.data.splits import SetsConfig, Splitter, log_subsets, require_subsets, set_of_subset
 from asrlab.data.subsets import standard_set
 from asrlab.text.normalize import TextConfig, find_tags, normalize
 from asrlab.text.written import written_form
 
 CLIPS_PER_TASK = 64  # that a thread decodes at a time
-_MAX_OVERLAP_SECONDS = 0.1  # that a training clip may share with a scored clip
 
 Entry = MeasuredClip | Rejected  # what checking makes of one item of a corpus
 # Returns (a clip's set, ""), or (None, the reason why the clip is in no set).
@@ -361,40 +359,6 @@ def drop_duplicates(corpus: Assembly) -> None:
             else:
                 kept.append(clip)
         corpus.sets[set_name] = kept
-
-
-class ScoredAudio:
-    """Where the scored clips lie in their files, which no training clip may share."""
-
-    def __init__(self) -> None:
-        self._by_file: defaultdict[str, list[Utterance]] = defaultdict(list)  # sorted by start
-
-    def add(self, clip: Utterance) -> None:
-        insort(self._by_file[clip.audio_filepath], clip, key=_start)
-
-    def overlapped_by(self, clip: Utterance) -> Utterance | None:
-        """Return a scored clip that shares audio with `clip`, as when speakers talk at once."""
-        scored_clips = self._by_file.get(clip.audio_filepath)
-        if not scored_clips:
-            return None
-        first = bisect_left(scored_clips, _start(clip) - MAX_CLIP_SECONDS, key=_start)
-        last = bisect_left(scored_clips, _start(clip) + clip.duration, key=_start)
-        return next((scored for scored in scored_clips[first:last] if _overlap(clip, scored)), None)
-
-
-def _start(clip: Utterance) -> float:
-    return clip.offset or 0.0
-
-
-def _overlap(first: Utterance, second: Utterance) -> bool:
-    """Tell whether two clips of one file share too much time on a common channel."""
-    first_start = first.offset or 0
-    second_start = second.offset or 0
-    shared_end = min(first_start + first.duration, second_start + second.duration)
-    shared_seconds = shared_end - max(first_start, second_start)
-    one_is_downmix = first.channel is None or second.channel is None
-    shares_channel = one_is_downmix or first.channel == second.channel
-    return shares_channel and shared_seconds > _MAX_OVERLAP_SECONDS
 
 
 def _too_many_faults(corpus: StoredAssembly, config: SetsConfig) -> str | None:

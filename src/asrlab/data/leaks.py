@@ -15,9 +15,9 @@ import numpy as np
 
 from asrlab.audio.loading import Samples
 from asrlab.core.files import digest_file
-from asrlab.data.assembly import ScoredAudio
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance
+from asrlab.data.overlaps import ScoredAudio
 from asrlab.text.normalize import split_words
 
 # A copy in another codec or at another rate has other samples. Its length, and its name or its
