@@ -313,3 +313,13 @@ def test_a_misspelt_subset_is_refused(project, corpus):
 def test_a_bad_part_is_refused(text):
     with pytest.raises(AsrlabError, match="is not a part"):
         Part.parse(text)
+
+
+def test_the_index_of_an_edited_manifest_is_refused(project, tmp_path):
+    clips = read_manifest(project / paths.manifest("train"))
+    write_manifest(tmp_path / "train.jsonl", clips)
+    write_index(tmp_path / "train.jsonl")
+    write_manifest(tmp_path / "train.jsonl", clips[1:])
+    assert manifest_index.has_shards(tmp_path / "train.jsonl")
+    with pytest.raises(AsrlabError, match="has been edited"):
+        ManifestIndex(tmp_path / "train.jsonl")

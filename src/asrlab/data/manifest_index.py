@@ -31,6 +31,11 @@ def _index_file(manifest: Path) -> Path:
     return manifest.with_suffix(".index")
 
 
+def _size_bytes(manifest: Path) -> bytes:
+    """Return what an index ends with, by which it is known to fit its manifest."""
+    return manifest.stat().st_size.to_bytes(8, "little")
+
+
 def write_index(manifest: Path) -> None:
     """Write the index of a manifest beside it."""
     rows = SortedOnDisk(lambda *values: values)
@@ -50,6 +55,7 @@ def write_index(manifest: Path) -> None:
     with atomic(_index_file(manifest)) as partial, partial.open("wb") as file:
         while block := list(islice(records, _BLOCK_RECORDS)):
             file.write(np.array(block, _RECORD).tobytes())
+        file.write(_size_bytes(manifest))
 
 
 def _numbered(rows: Iterable[tuple[Any, ...]]) -> Iterator[tuple[int, float, int, int]]:
@@ -76,7 +82,6 @@ class IndexedCorpus(NamedTuple):
     name: str | None  # as `Utterance.corpus` has it
     shards: list[range]  # the numbers of each shard's clips
     seconds: float
-    is_in_shards: bool  # and not in a file for each recording
 
     @property
     def numbers(self) -> range:
@@ -92,6 +97,13 @@ class ManifestIndex:
         if not self._file.is_file():
             raise AsrlabError(f"there is no {self._file}; run the manifests stage again")
         self._count = self._file.stat().st_size // _RECORD.itemsize
+        with self._file.open("rb") as file:
+            file.seek(self._count * _RECORD.itemsize)
+            if file.read() != _size_bytes(manifest):
+                raise AsrlabError(
+                    f"{manifest} has been edited, so {self._file} no longer fits it. Run the "
+                    "manifests stage again, or set batching.stream to false."
+                )
         self.corpora = self._find_corpora()
 
     def __len__(self) -> int:
@@ -152,14 +164,13 @@ class ManifestIndex:
         for corpus, starts in shard_starts.items():
             end = shard_starts.get(corpus + 1, [self._count])[0]
             bounds = list(map(range, starts, [*starts[1:], end]))
-            (last_clip,) = self.read([range(end - 1, end)])  # shards come after any loose files
-            is_in_shards = locate(last_clip.audio_filepath) is not None
-            corpora.append(IndexedCorpus(last_clip.corpus, bounds, seconds[corpus], is_in_shards))
+            (first_clip,) = self.read([bounds[0][:1]])
+            corpora.append(IndexedCorpus(first_clip.corpus, bounds, seconds[corpus]))
         return corpora
 
 
 def has_shards(manifest: Path) -> bool:
-    """Tell whether a training manifest has clips in shards. One without an index has none."""
-    if not _index_file(manifest).is_file():
-        return False
-    return any(corpus.is_in_shards for corpus in ManifestIndex(manifest).corpora)
+    """Tell whether any clip of a manifest is in a shard."""
+    with manifest.open("rb") as lines:
+        candidates = (line for line in lines if b"/@" in line)  # which spares parsing the others
+        return any(locate(json.loads(line)["audio_filepath"]) for line in candidates)

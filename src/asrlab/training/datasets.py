@@ -70,12 +70,6 @@ class LoadedData(NamedTuple):
     dropped: list[Rejected]
     stream: "_Stream | None" = None
 
-    def all_examples(self) -> Iterator[Example]:
-        """Yield every clip that is trained on. Those of a streamed set come in stored order."""
-        if not self.stream:
-            return iter(self.kept)
-        return (example for kept, _ in self.stream.blocks() for example in kept)
-
     def selection(self, exact: bool = True) -> Selection:
         """Count the clips. For a streamed set that takes a pass, unless an estimate will do."""
         if not self.stream:
@@ -213,7 +207,9 @@ class _DataBuilder:
             f"{len(index):,}",
             f"{len(source.sample):,}",
         )
-        sample = self.labeller.label_set("train", source.sample, self._chosen_variants)
+        sample = self.labeller.label_set(
+            "train", list(dict.fromkeys(source.sample)), self._chosen_variants
+        )
         kept, dropped = select_examples(
             sample, self.filters, self._speed, self.model, self.frontend, "sampled training clips"
         )
