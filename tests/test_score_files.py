@@ -181,6 +181,13 @@ def test_a_first_word_is_an_id_only_where_that_shows(scored, reference, hypothes
     assert counts(scored({"r.txt": reference, "h.txt": hypothesis}, form=form)) == wanted
 
 
+def test_sentences_that_start_with_numbers_get_advice_that_works(scored):
+    files = {"r.txt": "12 people came\n40 went\n", "h.txt": "twelve people came\nforty went\n"}
+    with pytest.raises(AsrlabError, match="give --format plain"):
+        scored(files)
+    assert counts(scored(files, form="plain")) == (2, 0, 0, 5)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

@@ -239,11 +239,15 @@ def _explain_unmatched(references: Texts, hypotheses: Texts, unmatched: list[str
     """Say why some hypotheses have no reference, and what would give them one."""
     for texts, other in ((references, hypotheses), (hypotheses, references)):
         if texts.plain_lines is not None:
-            return (
+            first_id = other.entries[0].id
+            message = (
                 f"{texts.path}: is plain text without ids, so it cannot be matched with the "
                 f"utterances of {other.path}. Write each line as ID<TAB>TEXT, with ids such as "
-                f"{other.entries[0].id}"
+                f"{first_id}"
             )
+            if first_id.isdecimal():
+                message += ". If that number is a spoken word, give --format plain"
+            return message
     examples = first_few([entry.id for entry in references.entries], limit=3)
     return (
         f"{hypotheses.path}: {len(unmatched)} hypotheses have no reference: "
