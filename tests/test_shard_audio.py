@@ -11,9 +11,9 @@ import pytest
 import soundfile
 
 from asrlab.audio import gzipped, row_groups
-from asrlab.audio.files import FileVersion
 from asrlab.audio.loading import decode_audio
 from asrlab.audio.shards import Location, fetch_member, locate
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 from media_files import KINDS, write_media
 from shard_files import write_tar

@@ -12,8 +12,9 @@ from typing import BinaryIO
 
 from asrlab.audio import headers, ogg_pages
 from asrlab.audio.endings import HEADERLESS
-from asrlab.audio.files import DAMAGED, ByteRanges, FileVersion, Flaw, Recording, cut_short
+from asrlab.audio.files import DAMAGED, ByteRanges, Flaw, Recording, cut_short
 from asrlab.audio.shards import locate, open_file, read_member
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 _OGG_CUT_SHORT = Flaw("is cut short: it ends within an Ogg page")

@@ -22,12 +22,12 @@ from asrlab.audio.files import (
     DAMAGED,
     NEGLIGIBLE_SECONDS,
     ByteRanges,
-    FileVersion,
     Flaw,
     Frames,
     cut_short,
 )
 from asrlab.audio.shards import open_file
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 _FILES_WITH_MARKS = 1 << 14  # an hour of audio has 360 marks, in about 150 KB

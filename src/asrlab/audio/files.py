@@ -32,21 +32,6 @@ def cut_short(declared: float, seconds: float, loses_speech: bool = False) -> Fl
     return Flaw(text, loses_speech)
 
 
-class FileVersion(NamedTuple):
-    """Identifies a file's content without reading it. Caches of what a scan found use it as key."""
-
-    path: str
-    inode: int
-    size: int  # bytes
-    modified_ns: int
-    changed_ns: int
-
-    @classmethod
-    def of(cls, path: os.PathLike[str], status: os.stat_result) -> "FileVersion":
-        times = (status.st_mtime_ns, status.st_ctime_ns)
-        return cls(os.fspath(path), status.st_ino, status.st_size, *times)
-
-
 class Recording(Protocol):
     """An open audio file."""
 

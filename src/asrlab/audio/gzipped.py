@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
-from asrlab.audio.files import FileVersion
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import BinaryIO, Literal, NamedTuple
 
-from asrlab.audio.files import FileVersion
 from asrlab.audio.shards import map_file, open_file
+from asrlab.audio.versions import FileVersion
 
 HEAD_BYTES = 4096  # that the checks expect of a file's start
 

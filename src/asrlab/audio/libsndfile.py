@@ -20,13 +20,13 @@ from asrlab.audio.files import (
     BLOCK_SAMPLES,
     NEGLIGIBLE_SECONDS,
     ByteRanges,
-    FileVersion,
     Flaw,
     Frames,
     cut_short,
     scale_pcm,
 )
 from asrlab.audio.shards import map_file
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 _MP3_START = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]")

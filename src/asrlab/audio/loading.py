@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrlab.audio.containers import open_audio
-from asrlab.audio.files import MAX_CHANNELS, FileVersion, Flaw, scale_pcm
+from asrlab.audio.files import MAX_CHANNELS, Flaw, scale_pcm
 from asrlab.audio.levels import Mixer, integer_bits, peak
 from asrlab.audio.shards import version_of
+from asrlab.audio.versions import FileVersion
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
 

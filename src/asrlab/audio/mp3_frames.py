@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from asrlab.audio.files import ByteRanges, FileVersion
+from asrlab.audio.files import ByteRanges
 from asrlab.audio.shards import open_file
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 MIN_SECONDS = 120  # an earlier clip is found quickly enough

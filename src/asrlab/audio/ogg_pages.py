@@ -13,8 +13,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from asrlab.audio.files import FileVersion
 from asrlab.audio.shards import map_file, open_file
+from asrlab.audio.versions import FileVersion
 
 SIGNATURE = b"OggS"
 

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
-from asrlab.audio.files import FileVersion
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 MAX_GROUP_BYTES = 1 << 30  # uncompressed

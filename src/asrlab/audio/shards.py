@@ -21,9 +21,9 @@ from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
-from asrlab.audio.files import FileVersion
 from asrlab.audio.gzipped import open_tar
 from asrlab.audio.row_groups import read_cell
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 MAX_MEMBER_BYTES = 1 << 30

@@ -10,8 +10,8 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrlab.audio.files import FileVersion
 from asrlab.audio.gzipped import open_tar
+from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
 
 MAX_TEXT_BYTES = 1 << 22  # of a transcript or a JSON file
