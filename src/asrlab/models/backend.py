@@ -3,7 +3,8 @@
 This file has the encoder and its streams. `network.py` has the parts that searches call.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -19,6 +20,7 @@ from asrlab.models.network import TorchNetwork, to_array
 from asrlab.models.precision import InferencePrecision
 from asrlab.models.size_guard import SizeGuard
 from asrlab.nn.cache import Cache
+from asrlab.nn.cache_batch import CacheBatch, batch_key
 from asrlab.nn.devices import choose_device
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.frontend import Frontend
@@ -26,7 +28,7 @@ from asrlab.nn.linear import pack_weights
 from asrlab.nn.shapes import pad_to_round_size
 from asrlab.nn.tracing import at_least, full_length
 from asrlab.nn.weights import load_weights, read_weights
-from asrlab.runtime.acoustic import ChunkOutput
+from asrlab.runtime.acoustic import ChunkOutput, EncoderStream
 from asrlab.runtime.bundle import Bundle
 from asrlab.search.interface.network import ArrayClip, EncodedClip, Floats, pad_arrays
 from asrlab.text.tokenizer import Tokenizer
@@ -118,7 +120,8 @@ class TorchEncoder(nn.Module):
         extractor = self.frontend.extractor
         context = extractor.context_frames()  # on each side of a frame, for deltas
         samples = cache.append(self.frontend, samples)
-        features: Tensor = self.frontend(samples, full_length(samples, samples.device))[0]
+        lengths = full_length(samples, samples.device, cache.rows)
+        features: Tensor = self.frontend(samples, lengths)[0]
         # These count frames from the start of the stored samples.
         returned_before = cache.get((self.frontend, "given"), 0)
         complete = (features.shape[1] - context) * (samples.shape[1] >= extractor.size)
@@ -152,6 +155,36 @@ class TorchBackend(TorchNetwork):
     def start_stream(self, chunk: int) -> "_TorchEncoderStream":
         return _TorchEncoderStream(self, chunk)
 
+    def encode_streams(
+        self, streams: Sequence[EncoderStream], packets: Sequence[Samples]
+    ) -> list[Floats]:
+        batches: dict[Hashable, dict[int, _TorchEncoderStream]] = defaultdict(dict)
+        for index, stream in enumerate(streams):
+            assert isinstance(stream, _TorchEncoderStream)
+            key = batch_key(stream.cache, stream.has_given_frames)
+            batches[stream.chunk, len(packets[index]), key][index] = stream
+        hidden: dict[int, Floats] = {}
+        for batch in batches.values():
+            rows = self._encode_together(list(batch.values()), [packets[index] for index in batch])
+            hidden.update(zip(batch, rows, strict=True))
+        return [hidden[index] for index in range(len(streams))]
+
+    @torch.inference_mode()
+    def _encode_together(
+        self, streams: Sequence["_TorchEncoderStream"], packets: Sequence[Samples]
+    ) -> list[Floats]:
+        """Encode streams with the same chunk, length of packet and `batch_key` as one batch."""
+        if len(streams) == 1:
+            return [streams[0].encode(packets[0], final=False)]
+        cache = CacheBatch([stream.cache for stream in streams], self.device)
+        samples = self.to_device(np.array(packets, np.float32))
+        hidden = self.encoder.encode_chunk(samples, cache, streams[0].chunk)
+        cache.write_back()
+        for stream in streams:
+            stream.has_given_frames |= hidden.shape[1] > 0
+        # A model that has no frames to give returns one empty row.
+        return list(to_array(hidden.float().expand(len(streams), -1, -1)))
+
     def read_stream(self, hidden: Floats) -> EncodedClip:
         with self.precision.heads():
             (clip,) = self.clips(self.encoder.read_stream(self.to_device(hidden[np.newaxis])))
@@ -166,14 +199,16 @@ class _TorchEncoderStream:
 
     def __init__(self, backend: TorchBackend, chunk: int) -> None:
         self._backend = backend
-        self._chunk = chunk
-        self._cache = Cache()
+        self.chunk = chunk
+        self.cache = Cache()
+        self.has_given_frames = False
 
     @torch.inference_mode()
     def encode(self, samples: Samples, final: bool) -> Floats:
-        self._cache.final = final
+        self.cache.final = final
         packet = self._backend.to_device(np.array(samples, np.float32))
-        hidden = self._backend.encoder.encode_chunk(packet.unsqueeze(0), self._cache, self._chunk)
+        hidden = self._backend.encoder.encode_chunk(packet.unsqueeze(0), self.cache, self.chunk)
+        self.has_given_frames |= hidden.shape[1] > 0
         return to_array(hidden[0].float())
 
 

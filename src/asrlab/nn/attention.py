@@ -63,9 +63,11 @@ class MultiHeadAttention(nn.Module):
             queries = packer.unpack(queries)
             if memory is None:
                 keys_values = packer.unpack(keys_values)
+        lags = None
         if cache is not None:
             keys_values = cache.append(self, keys_values, forget=window.expired)
-        context = self._context(queries, keys_values, mask, window.first)
+            lags = cache.lags
+        context = self._context(queries, keys_values, mask, window.first, lags)
         if packer is not None:
             context = packer.pack(context)
         result: Tensor = self.out(context)
@@ -80,7 +82,12 @@ class MultiHeadAttention(nn.Module):
         return result
 
     def _context(
-        self, queries: Tensor, keys_values: Tensor, mask: Tensor | None, first_key: int
+        self,
+        queries: Tensor,
+        keys_values: Tensor,
+        mask: Tensor | None,
+        first_key: int,
+        lags: Tensor | None = None,
     ) -> Tensor:
         """Return each query's weighted mean of the values, as (batch, queries, width)."""
         keys, values = keys_values.chunk(2, dim=2)
@@ -88,7 +95,7 @@ class MultiHeadAttention(nn.Module):
             # With content bias u, position bias v and the key's position p, a score is
             # (q + u).k + (q + v).p = q.(k + p) + (u.k + v.p). The last term does not depend on the
             # query, so the fused kernel can take it as an additive mask.
-            positions = self.position(sinusoids(keys, first_key))
+            positions = self.position(sinusoids(keys, first_key, lags))
             products = self._split_heads(keys * self.content_bias + positions * self.position_bias)
             scale = products.shape[3] ** -0.5
             key_bias = products.sum(dim=3).unsqueeze(2) * scale  # (batch, heads, 1, keys)

@@ -20,6 +20,10 @@ class Cache:
     on sizes where plain code would use `if`.
     """
 
+    # These two differ only in a `CacheBatch`, which holds several streams.
+    rows = 1
+    lags: Tensor | None = None  # (rows,): the encoder frames by which each began after the oldest
+
     def __init__(self) -> None:
         self.final = False  # the caller sets this before the last chunk, to flush every layer
         self.entries: dict[Hashable, Any] = {}
@@ -53,7 +57,7 @@ class Cache:
         A stream starts with `before` frames of zeros. The oldest `forget` frames are returned but
         no longer stored.
         """
-        stored = self.get(key, x.new_zeros(1, before, *x.shape[2:]))
+        stored = self.get(key, x.new_zeros(self.rows, before, *x.shape[2:]))
         joined = torch.cat([stored, x], dim=1)
         self.put(key, joined[:, forget:])
         return joined
@@ -72,7 +76,7 @@ class Cache:
         consumed = at_least(x.shape[1] - overlap, 0) // stride * stride
         self.put(layer, x[:, consumed:])
         if after:
-            x = torch.cat([x, x.new_zeros(1, after, *x.shape[2:])], dim=1)
+            x = torch.cat([x, x.new_zeros(self.rows, after, *x.shape[2:])], dim=1)
         covered = (consumed + overlap) * (consumed > 0)  # 0 if no window is complete
         flushed = self.final * x.shape[1]  # 0 until the last chunk, then past the end
         return x[:, : covered + flushed]

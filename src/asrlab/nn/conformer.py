@@ -162,6 +162,9 @@ class BlockStack(nn.ModuleList):
         first_key = span.first_visible(start)
         window = KeyWindow(first_key, expired=span.first_visible(end) - first_key)
         mask = span.mask(end, frames.device, start, first_key)
+        if cache.lags is not None:  # the keys from before a stream's start are padding
+            key_indices = torch.arange(first_key, end, device=frames.device)
+            mask = mask & (key_indices >= cache.lags.view(-1, 1, 1, 1))
         all_real = torch.ones(frames.shape[:2], dtype=torch.bool, device=frames.device)
         packer = FramePacker(all_real, may_pack=False)
         x = frames

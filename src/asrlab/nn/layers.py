@@ -169,16 +169,22 @@ class Output(Linear):
         return logits.float().log_softmax(dim=-1)
 
 
-def sinusoids(x: Tensor, first: int = 0) -> Tensor:
+def sinusoids(x: Tensor, first: int = 0, lags: Tensor | None = None) -> Tensor:
     """Return the sinusoidal positional encoding (time, width) for `x` (..., time, width).
 
     `first` is the position of its first frame. Even channels are sines, and odd ones cosines. The
-    table is computed at each call, so there is no limit on length.
+    table is computed at each call, so there is no limit on length. With `lags` (batch,), each
+    row's positions are that much lower, and the result is (batch, time, width).
     """
     steps, width = x.shape[-2:]
     even_channels = torch.arange(0, width, 2, device=x.device)
     radians_per_step = torch.exp(even_channels * (-math.log(_MAX_TIMESCALE) / width))
     positions = torch.arange(first, first + steps, device=x.device)
+    if lags is not None:
+        positions = (positions - lags.unsqueeze(1)).flatten()
     angles = positions.unsqueeze(1) * radians_per_step
     interleaved = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)
-    return interleaved[:, :width].to(x.dtype)  # an odd width has no last cosine
+    table = interleaved[:, :width].to(x.dtype)  # an odd width has no last cosine
+    if lags is None:
+        return table
+    return torch.unflatten(table, 0, (len(lags), steps))

@@ -40,9 +40,9 @@ def at_least(size: int | Tensor, least: int) -> int:
     return max(size, least)
 
 
-def full_length(x: Tensor, device: torch.device | str) -> Tensor:
-    """Return the time size of (batch, time, ...) as the (1,) lengths of a batch of one clip."""
-    return torch.ones(1, dtype=torch.long, device=device) * x.shape[1]
+def full_length(x: Tensor, device: torch.device | str, rows: int = 1) -> Tensor:
+    """Return the time size of (batch, time, ...) as the (rows,) lengths of unpadded clips."""
+    return torch.ones(rows, dtype=torch.long, device=device) * x.shape[1]
 
 
 def pad_time(x: Tensor, least: int) -> Tensor:

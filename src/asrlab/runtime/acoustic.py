@@ -81,6 +81,11 @@ class Backend(Network, Protocol):
     def start_stream(self, chunk: int) -> EncoderStream:
         """Return the encoder at the start of an utterance, with chunks of `chunk` frames."""
 
+    def encode_streams(
+        self, streams: Sequence[EncoderStream], packets: Sequence[Samples]
+    ) -> list[Floats]:
+        """Return what `encode` gives for each stream's next samples, in batches where possible."""
+
     def read_stream(self, hidden: Floats) -> EncodedClip:
         """Run the heads on a stream's (time, width) hidden frames, taken as a whole utterance."""
 

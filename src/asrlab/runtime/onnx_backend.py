@@ -10,6 +10,7 @@ import numpy as np
 
 from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
+from asrlab.runtime.acoustic import EncoderStream
 from asrlab.runtime.bundle import EXPORT_FILE, Bundle
 from asrlab.runtime.onnx_config import ExportConfig, read_export_config
 from asrlab.runtime.onnx_decoder import KeyValueCache, PrefixCache
@@ -113,6 +114,13 @@ class OnnxBackend:
     def start_stream(self, chunk: int) -> OnnxEncoderStream:
         """Return the encoder at the start of an utterance, with chunks of `chunk` frames."""
         return OnnxEncoderStream(CachedSession(self._graphs["stream"], self._config.caches), chunk)
+
+    def encode_streams(
+        self, streams: Sequence[EncoderStream], packets: Sequence[Samples]
+    ) -> list[Floats]:
+        """Encode each stream's next samples in turn, since `stream.onnx` has no batch axis."""
+        pairs = zip(streams, packets, strict=True)
+        return [stream.encode(packet, final=False) for stream, packet in pairs]
 
     def read_stream(self, hidden: Floats) -> EncodedClip:
         """Run the heads on a stream's (time, width) hidden frames, taken as a whole utterance."""

@@ -112,7 +112,8 @@ class Model(CtcModel):
         ready = cache.enough(features, self.encoder.min_features)
         if ready is None:
             return features.new_zeros(1, 0, self.config.encoder.width)
-        encoded = self._encode_pieces(ready, full_length(ready, self.device), piece_frames)
+        lengths = full_length(ready, self.device, cache.rows)
+        encoded = self._encode_pieces(ready, lengths, piece_frames)
         return encoded.frames[:, : as_size(encoded.lengths[0])]
 
     def read_stream(self, frames: Tensor) -> Encoded:

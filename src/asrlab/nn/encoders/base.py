@@ -43,6 +43,8 @@ class AcousticEncoder(nn.Module):
         The frames are (1, time, width): whole chunks of `span`, possibly none, or all that is left
         if `cache.final`. Joined, they equal `forward` under the same span. If the span's left
         context is limited, the cache must not grow. Only kinds whose config `streams` have this.
+
+        With a `CacheBatch` the first axis has a row for each stream, and `cache.lags` applies.
         """
         raise NotImplementedError
 

@@ -103,11 +103,11 @@ class Encoder(AcousticEncoder):
             return features.new_zeros(1, 0, self.config.width)
         x = self._subsample(ready)
         frames_before = cache.count(self, x.shape[1])
-        x = self._add_positions(x, frames_before)
+        x = self._add_positions(x, frames_before, cache.lags)
         result: Tensor = self.norm(self.blocks.stream(x, cache, span))
         return result
 
-    def _add_positions(self, x: Tensor, first: int) -> Tensor:
+    def _add_positions(self, x: Tensor, first: int, lags: Tensor | None = None) -> Tensor:
         """Scale frames as a Transformer does, and add absolute positions from index `first` on.
 
         Relative positions get the scale alone, because each attention layer adds them itself.
@@ -115,7 +115,7 @@ class Encoder(AcousticEncoder):
         if self.config.positions != "none":
             x = x * self.config.width**0.5
         if self.config.positions == "absolute":
-            x = x + sinusoids(x, first)
+            x = x + sinusoids(x, first, lags)
         return x
 
     def _subsample(self, features: Tensor) -> Tensor:
