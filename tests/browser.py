@@ -37,9 +37,11 @@ class Page:
         return json.loads(message)
 
     def open(self, path, width):
+        """Show a file, or a string that is an address."""
+        url = path if isinstance(path, str) else path.resolve().as_uri()
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        self.call("Page.navigate", url=url)
         self.evaluate("document.readyState == 'complete' || new Promise(done => onload = done)")
 
     def evaluate(self, code):
@@ -51,11 +53,12 @@ class Page:
 
 
 @contextmanager
-def chromium(profile):
+def chromium(profile, flags=()):
     if not shutil.which("chromium"):
         pytest.skip("needs Debian's chromium")
     # It reads descriptor 3 and writes 4.
     command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", *FLAGS.split()]
+    command += flags
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
     with ending(subprocess.Popen([*command, f"--user-data-dir={profile}"], **pipes)) as process:
         yield Page(process)

@@ -65,6 +65,11 @@ def _marks_of(version: FileVersion) -> dict[int, Mark]:
     return {}
 
 
+def forget_marks() -> None:
+    """Drop the marks of all files, for a process that reads each file once and never ends."""
+    _marks_of.cache_clear()
+
+
 class FfmpegRecording:
     """A `Recording` that FFmpeg decodes. `demuxer` names the format of a file with no header."""
 

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from asrlab.cli import compare, export, project, score, speech, training
+from asrlab.cli import compare, export, project, score, serve, speech, training
 from asrlab.core.console import plain_errors, start_logging
 from asrlab.core.threads import limit_spinning
 
@@ -28,6 +28,7 @@ for command in (
     project.summary,
     speech.transcribe,
     speech.align,
+    serve.serve,
     score.evaluate,
     score.score,
     compare.compare,

@@ -157,6 +157,13 @@ class TorchNetwork:
         with self.precision.heads():
             return self.model.align_window(self._whole_windows([clip]), words)
 
+    def with_language(self, language: str) -> Self:
+        network = copy(self)
+        network.model = copy(self.model)  # it shares the layers
+        network.model.config = self.model.config.with_language(language)
+        network.model.config.special_tokens()  # refuses a language that has no token
+        return network
+
     def _whole_windows(self, clips: Sequence[EncodedClip]) -> Encoded:
         """Return clips of one batch with the frames past their ends, which such a decoder reads."""
         batch, rows = _batch_rows(clips)

@@ -39,7 +39,7 @@ class CountedBlocks:
 
 
 @dataclass
-class _Recording:
+class PooledRecording:
     """A recording on its way through the pool."""
 
     audio: CountedBlocks
@@ -54,15 +54,15 @@ class _Recording:
         return join(parts, self.audio.samples / rate, nbest)
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """A stretch of a recording that is short enough to decode as one clip."""
 
-    recording: _Recording
+    recording: PooledRecording
     first_sample: int  # its place in the recording
     samples: Samples
     was_skipped: bool = False  # by the decoder of a window, so it may be noise
 
-    def part(self, start: int, end: int | None = None) -> "_Piece":
+    def part(self, start: int, end: int | None = None) -> "Piece":
         """Return the samples `start:end` as a piece."""
         first_sample = self.first_sample + start
         return self._replace(first_sample=first_sample, samples=self.samples[start:end])
@@ -84,22 +84,22 @@ def transcribe_recordings(
     if nbest < 1:
         raise AsrlabError(f"nbest must be at least 1, not {nbest}")
     rate = engine.acoustic.rate
-    pool: list[_Piece] = []
+    pool: list[Piece] = []
     pooled_samples = 0
-    fully_read: list[_Recording] = []  # whose results are due once the pool has been decoded
+    fully_read: list[PooledRecording] = []  # whose results are due once the pool has been decoded
 
     def flush_pool() -> Iterator[Transcript | AsrlabError]:
-        _decode_pool(engine, pool, batching, nbest)
+        decode_pool(engine, pool, batching, nbest)
         pool.clear()
         for finished in fully_read:
             yield finished.result(rate, nbest)
         fully_read.clear()
 
     for blocks in recordings:
-        recording = _Recording(CountedBlocks(blocks))
+        recording = PooledRecording(CountedBlocks(blocks))
         try:
             for first_sample, samples in split_recording(engine.acoustic, recording.audio):
-                pool.append(_Piece(recording, first_sample, samples))
+                pool.append(Piece(recording, first_sample, samples))
                 pooled_samples += len(samples)
                 if pooled_samples >= _POOL_SECONDS * rate:
                     yield from flush_pool()
@@ -110,7 +110,7 @@ def transcribe_recordings(
     yield from flush_pool()
 
 
-def _decode_pool(engine: Engine, pool: list[_Piece], batching: BatchConfig, nbest: int) -> None:
+def decode_pool(engine: Engine, pool: list[Piece], batching: BatchConfig, nbest: int) -> None:
     """Decode all pieces. With windows, long recordings have a search and batches of their own."""
     window_seconds = engine.acoustic.family.window_seconds()
     if not window_seconds:
@@ -128,8 +128,8 @@ def _decode_pool(engine: Engine, pool: list[_Piece], batching: BatchConfig, nbes
 
 
 def _decode_pieces(
-    engine: Engine, pieces: list[_Piece], batching: BatchConfig, nbest: int
-) -> list[_Piece]:
+    engine: Engine, pieces: list[Piece], batching: BatchConfig, nbest: int
+) -> list[Piece]:
     """Decode pieces in batches of similar length, and add each transcript to its recording.
 
     Returns the rest of each piece whose transcript stops before its end, as a window's may.
@@ -151,7 +151,7 @@ def _decode_pieces(
     return rests
 
 
-def _undecoded_parts(piece: _Piece, transcript: Transcript, rate: int) -> list[_Piece]:
+def _undecoded_parts(piece: Piece, transcript: Transcript, rate: int) -> list[Piece]:
     """Return the parts of a piece that come after the end of its transcript."""
     done = round(transcript.end * rate)
     parts = [piece.part(done)]

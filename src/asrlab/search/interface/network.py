@@ -167,6 +167,9 @@ class WindowNetwork(Protocol):
     def align_window(self, clip: EncodedClip, words: Sequence[str]) -> list[WindowWord] | None:
         """Time a clip's known words, or return None if they are too many for it."""
 
+    def with_language(self, language: str) -> Self:
+        """Return the network, with the same weights, for speech in `language`, or refuse that."""
+
 
 def one_per_group(owners: Ids) -> Ids:
     """Return the owner of each group, when rows form the largest equal groups of one owner each.

@@ -1,0 +1,1 @@
+"""`asrlab serve`: a model behind OpenAI's transcription route, Vosk's WebSocket and a page."""
