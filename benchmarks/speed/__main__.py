@@ -24,6 +24,7 @@ from speed import (  # noqa: E402
     networks,
     runs,
     searches,
+    server,
     sharing,
     transducer_search,
     whisper,
@@ -75,6 +76,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "loader": loader.loader_rows,
     "whisper": _whisper_rows,
     "sharing": sharing.sharing_rows,
+    "server": server.server_rows,
 }
 
 
