@@ -23,11 +23,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from asrlab.core import registry
 from asrlab.core.seeds import derive_seed
 from asrlab.data.manifest import Rejected, Utterance
-
-_FALLBACK_CORPUS = "custom"  # reads any layout that it can detect
 
 
 class CorpusAudioFile(NamedTuple):
@@ -69,13 +66,3 @@ def match_transcripts(
     for utterance_id in transcripts:
         if utterance_id not in matched_ids:
             yield Rejected(utterance_id, "no audio file", split=transcript_subset)
-
-
-def detect_kind(path: Path) -> str:
-    """Return the name of the corpus module that recognises the folder `path` as its own."""
-    if path.is_dir():
-        for name in registry.names("corpora"):
-            module = registry.load("corpora", name)
-            if hasattr(module, "recognises") and module.recognises(path):
-                return name
-    return _FALLBACK_CORPUS

@@ -8,7 +8,7 @@ from asrlab.core import registry
 from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import require_encoding
 from asrlab.core.machine import MachineConfig
-from asrlab.corpora.base import detect_kind
+from asrlab.corpora._kinds import detect_kind
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Rejected, Utterance, corpus_root
 from asrlab.pipeline.project import PARAMS, Project

@@ -13,8 +13,8 @@ from typing import Any
 from asrlab.core import registry
 from asrlab.core.config import Settings, parse
 from asrlab.core.errors import AsrlabError, blame
+from asrlab.corpora._kinds import detect_kind
 from asrlab.corpora._recordings import files_of_recordings, read_recordings
-from asrlab.corpora.base import detect_kind
 from asrlab.data.manifest import MIX_LINKS, Rejected, Utterance, corpus_list, corpus_root
 from asrlab.data.mixing import MixEntry, name_entries
 from asrlab.data.subsets import standard_set
