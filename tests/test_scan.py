@@ -192,7 +192,7 @@ def test_an_aligner_makes_the_manifests_depend_on_every_family(checkout):
 
 
 def test_the_report_depends_on_its_template_and_no_stage_on_a_recipe(checkout):
-    (template,) = (checkout / "src/asrlab").rglob("*.html")
+    (template,) = (checkout / "src/asrlab/report").rglob("*.html")
     assert stale_after_appending(template, "<p>") == {"report"}
     assert stale_after_appending("src/asrlab/recipes/default.yaml", "lr: 0.5\n") == set()
 
