@@ -13,7 +13,7 @@ import soundfile
 
 from asrlab import AsrlabError
 from asrlab.core.config import merge
-from asrlab.core.files import digest_value, read_json, write_jsonl, write_text
+from asrlab.core.files import digest_value, read_json, write_json, write_jsonl, write_text
 from asrlab.core.parts import Part
 from asrlab.core.yaml import read_yaml
 from asrlab.data.clips import load_clip
@@ -22,6 +22,7 @@ from asrlab.data.manifest import Utterance, read_manifest
 from asrlab.data.mixing import LabelConfig, copies_in_epoch
 from asrlab.pipeline import launcher, scan
 from asrlab.pipeline.project import Project
+from asrlab.project.check import check_corpus
 from asrlab.project.recipes import parse_override
 from asrlab.runtime import pseudo_labels
 from asrlab.stages import label, paths
@@ -102,6 +103,33 @@ def test_corpora_of_any_layout_join_the_training_set_alone(project, speech):
     assert "own dev or test subset" in reasons["mix2/f3-0"]
     assert sum(clip.corpus == "mix2" for clip in clips.values()) == 2 * len(SENTENCES)
     assert str(project) not in paths.manifest("train").read_text()
+
+
+def test_excluding_a_training_clip_spares_a_scored_one_with_its_id(project):
+    write_text(project / "main/train.csv", "id,path,text\ne,t.wav,one\nu,u.wav,two\n")
+    write_noise(project / "main/u.wav", seconds=2)
+    with pytest.raises(AsrlabError, match="both have a clip e; write train/e or test/e"):
+        build("sets.exclude=[e]")
+    clips, _ = build("sets.exclude=[train/e]")
+    assert list(clips) == ["u"]
+    assert [clip.id for clip in read_manifest(paths.manifest("test"))] == ["e"]
+
+
+def test_check_reads_the_corpora_of_a_mix_as_a_run_does(project):
+    (project / "main/train.csv").unlink()
+    (project / "main/t.wav").unlink()
+    write_list(project / "more/list.csv", [(f"{name}.wav", "caf\xe9", "") for name in "abcdef"])
+    listing = project / "more/list.csv"
+    listing.write_bytes(listing.read_text("utf-8").encode("cp1252"))
+    entry = "{corpus_dir: ../more, settings: {encoding: cp1252}}"
+    set_params(f"mix=[{entry}]", "sets.dev=dev", "sets.exclude=[mix1/a, b]")
+    write_json(Path("params.yaml"), PARAMS)
+
+    assert check_corpus(Path("../main"), None)["problem"] is None
+    report = check_corpus(Path("../more"), None)
+    assert (report["problem"], report["utterances"]) == (None, 5)
+    assert [record["id"] for record in report["rejected"]] == ["a"]
+    assert "`mix1/` in front" in report["advice"][-1]
 
 
 def test_scored_clips_and_speakers_are_left_out_and_named(project, caplog):

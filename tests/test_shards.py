@@ -348,6 +348,25 @@ def test_subsets_come_from_names_folders_and_lists_of_shards(tmp_path, sound):
         read(tmp_path, lists={"train": "nothing-*.tar"})
 
 
+def test_a_shard_in_a_list_of_scored_shards_is_not_trained_on(tmp_path, sound):
+    names = ["train-0.tar", "train-1.tar", "test-0.tar", "more-0.tar"]
+    for name in names:
+        write_tar(tmp_path / name, [(f"{name[:-4]}.wav", sound), (f"{name[:-4]}.txt", "a")])
+    (tmp_path / "train.list").write_text("\n".join(names))
+    (tmp_path / "dev.list").write_text("train-1.tar\nmore-0.tar\n")
+    subsets = {name: clip.split for name, clip in read(tmp_path)[0].items()}
+    assert subsets == {"train-0": "train", "train-1": "dev", "test-0": "test", "more-0": "dev"}
+
+
+def test_shards_of_no_subset_beside_training_shards_are_named(tmp_path, sound, caplog):
+    write_tar(tmp_path / "invalidated-0.tar", [("a.wav", sound), ("a.txt", "a")])
+    custom.list_shards(tmp_path, custom.Config())
+    assert "training data" not in caplog.text
+    write_tar(tmp_path / "train-0.tar", [("b.wav", sound), ("b.txt", "b")])
+    custom.list_shards(tmp_path, custom.Config())
+    assert "count as training data: invalidated-0.tar." in caplog.text
+
+
 def test_an_archive_beside_a_corpus_of_files_is_not_taken_for_a_shard(corpora, tmp_path, sound):
     root = shutil.copytree(corpora / "files", tmp_path / "corpus")
     write_tar(root / "backup.tar.gz", [("old.wav", sound), ("old.txt", "old")])

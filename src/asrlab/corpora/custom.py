@@ -26,6 +26,8 @@ def list_shards(root: Path, config: Config) -> list[Shard]:
     """List the shards of a corpus that consists of shards. Any other corpus has none."""
     folder = CorpusFolder(corpus_root(root), encoding=config.encoding)
     shards = choose_shards(folder, corpus_list(root), config)
+    for sentence in reading.describe_unnamed(shards):
+        log.warning("%s", sentence)
     return reading.mark_local_ids(folder, shards, config) if shards else []
 
 

@@ -64,24 +64,37 @@ class StoredAssembly:
     def exclude(self, ids: Collection[str]) -> list[str]:
         """Leave out the clips that `sets.exclude` lists, and return those `ids` that name none.
 
-        This comes after the sets are formed, so that no other clip changes its set.
+        This comes after the sets are formed, so that no other clip changes its set. An id that
+        several sets have needs its set in front, as in `train/0042`.
         """
         if not ids:
             return []
         excluded = set(ids)
         unmatched = excluded.difference(record.id for record in self.rejected)
+        first_sets: dict[str, str] = {}  # by listed id
         for name, clips in self.sets.items():
             kept = SortedOnDisk(Utterance)
             for clip in clips:
-                if clip.id in excluded:
-                    unmatched.discard(clip.id)
-                    self.leave_out(reject(clip, "sets.exclude lists it", spare=True))
-                else:
+                listed = excluded & {clip.id, f"{name}/{clip.id}"}
+                if not listed:
                     kept.add("", utterance_values(clip))
+                    continue
+                unmatched -= listed
+                self.leave_out(reject(clip, "sets.exclude lists it", spare=True))
+                if clip.id in listed and first_sets.setdefault(clip.id, name) != name:
+                    first = first_sets[clip.id]
+                    self.problem = self.problem or (
+                        f"sets.exclude: {first} and {name} both have a clip {clip.id}; write "
+                        f"{first}/{clip.id} or {name}/{clip.id}"
+                    )
             if len(clips) and not len(kept):
                 self.problem = self.problem or f"sets.exclude lists every clip of the {name} set"
             self.sets[name] = kept
-        self.doubtful = [record for record in self.doubtful if record.id not in excluded]
+        self.doubtful = [
+            record
+            for record in self.doubtful
+            if excluded.isdisjoint([record.id, f"{record.split}/{record.id}"])
+        ]
         return sorted(unmatched)
 
     def load(self) -> Assembly:

@@ -36,6 +36,13 @@ def check_corpus(
     corpus = open_corpus(path, name, encoding)
     assembly = corpus.assemble(corpus.read(), corpus.params.text)
     report = {"corpus": corpus.kind, **_describe_corpus(assembly, corpus.params, corpus.find_file)}
+    if corpus.mix_name:
+        report["advice"].append(
+            f"This is {corpus.mix_name}. A run holds none of it out, and sets.exclude needs its "
+            f"ids with `{corpus.mix_name}/` in front."
+        )
+    elif corpus.is_the_projects and corpus.params.mix:
+        report["advice"].append("A run also trains on the corpora of `mix`; check each by itself.")
     if engine:
         from asrlab.project.suspects import find_suspects
 
@@ -60,7 +67,7 @@ def _describe_corpus(
                 sets[name]["unknown_tokens"] = round(100 * share, 2)
         except AsrlabError as error:
             problem = problem or str(error)
-    elif not untrained_model(params, Path()):
+    elif not params.mix and not untrained_model(params, Path()):
         problem = problem or NO_TRAINING_CLIPS
 
     all_clips = [clip for clips in assembly.sets.values() for clip in clips]

@@ -11,8 +11,10 @@ from asrlab.core.machine import MachineConfig
 from asrlab.corpora._kinds import detect_kind
 from asrlab.data.assembly import Assembly, assemble
 from asrlab.data.manifest import Rejected, Utterance, corpus_root
+from asrlab.data.mixing import name_entries
+from asrlab.data.splits import SetsConfig
 from asrlab.pipeline.project import PARAMS, Project
-from asrlab.stages.job import find_input_file
+from asrlab.stages.job import find_input_file, input_path
 from asrlab.stages.manifests import read_frozen, read_items
 from asrlab.stages.params import Params, parse_entry
 from asrlab.text.normalize import TextConfig
@@ -28,6 +30,7 @@ class NamedCorpus:
     machine: MachineConfig
     is_the_projects: bool  # the project's pipeline reads this very corpus
     encoding: str | None = None  # from --encoding, in place of the param
+    mix_name: str | None = None  # such as mix1, if it is an entry of the project's `mix`
 
     @property
     def root(self) -> Path:
@@ -58,13 +61,17 @@ def open_corpus(path: Path, kind: str | None, encoding: str | None = None) -> Na
     params = Params()
     machine = MachineConfig()
     is_the_projects = False
+    mix_name = None
     if PARAMS.is_file() and Path("dvc.yaml").is_file():
         project = Project()
         params = project.params
         machine = project.machine
         is_the_projects = project.corpus_path.resolve() == path.resolve()
+        mix_name = None if is_the_projects else _name_in_mix(project, path)
     if not path.exists():
         raise AsrlabError(f"{path}: no such folder or file")
+    if mix_name:
+        kind = kind or name_entries(params.mix)[mix_name].corpus
     kind = kind or (params.corpus if is_the_projects else detect_kind(path))
     registry.require("corpora", kind, "--corpus")
     if encoding:
@@ -72,4 +79,23 @@ def open_corpus(path: Path, kind: str | None, encoding: str | None = None) -> Na
             require_encoding(encoding)
             if "encoding" not in registry.load("corpora", kind).Config.model_fields:
                 raise AsrlabError(f"does not apply to the {kind} corpus, which is UTF-8")
-    return NamedCorpus(path, kind, params, machine, is_the_projects, encoding)
+    if mix_name:
+        params = _params_of_mixed(params, mix_name, kind)
+    return NamedCorpus(path, kind, params, machine, is_the_projects, encoding, mix_name)
+
+
+def _name_in_mix(project: Project, path: Path) -> str | None:
+    """Return the name of the entry of `mix` whose corpus is at `path`, if there is one."""
+    for name, entry in name_entries(project.params.mix).items():
+        if input_path(entry.corpus_dir, project.home).resolve() == path.resolve():
+            return name
+    return None
+
+
+def _params_of_mixed(params: Params, name: str, kind: str) -> Params:
+    """Return the params with the settings of an entry of `mix` in place of the main corpus's."""
+    prefix = f"{name}/"
+    excluded = [key.removeprefix(prefix) for key in params.sets.exclude if key.startswith(prefix)]
+    sets = SetsConfig(exclude=excluded, max_rejected=params.sets.max_rejected)
+    corpora = {kind: name_entries(params.mix)[name].settings}
+    return params.model_copy(update={"sets": sets, "corpora": corpora})

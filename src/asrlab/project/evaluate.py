@@ -55,7 +55,7 @@ def _warn_of_training_clips(
     # The pipeline also trains on clips that are in no subset.
     training_subsets = {None, *corpus.params.sets.train}
     has_more = any(item.split in training_subsets for item in items if isinstance(item, Utterance))
-    if corpus.is_the_projects and (training_clips or has_more):
+    if (corpus.is_the_projects or corpus.mix_name) and (training_clips or has_more):
         log.warning(
             "this project trains on this corpus, so its training clips are scored too; "
             "--set test leaves them out"

@@ -40,19 +40,24 @@ class Shard(NamedTuple):
 def search_folder(folder: CorpusFolder) -> list[Shard]:
     """Return the shards in a folder. A list of shards such as `dev/data.list` gives the subset."""
     shards = _group_files(folder.files)
-    if all(shard.subset for shard in shards):
-        return shards
+    if not shards:
+        return []
     lists = [
         name
         for name in folder.files
         if name.lower().endswith(_SHARD_LIST_ENDINGS) and subset_in_path(name, is_list=True)
     ]
-    listed_subsets: dict[str, str | None] = {}
+    subsets = {shard.name: shard.subset for shard in shards}
     for name in lists[:_MAX_SHARD_LISTS_TRIED]:
-        listed_subsets |= {shard.name: shard.subset for shard in _read_list(folder, name)}
-    return [
-        shard._replace(subset=shard.subset or listed_subsets.get(shard.name)) for shard in shards
-    ]
+        for listed in _read_list(folder, name):
+            subsets[listed.name] = _prevailing(subsets.get(listed.name), listed.subset)
+    return [shard._replace(subset=subsets[shard.name]) for shard in shards]
+
+
+def _prevailing(known: str | None, listed: str | None) -> str | None:
+    """Choose between two subsets of a shard, so that one which is scored is never trained on."""
+    is_held_out = standard_set(known) == "train" and standard_set(listed) in ("dev", "test")
+    return listed if is_held_out or not known else known
 
 
 def find_named(folder: CorpusFolder, name: str, subset: str = "") -> list[Shard]:

@@ -14,6 +14,7 @@ from asrlab.corpora.layouts.shards.parquet import names_files, read_parquet
 from asrlab.corpora.layouts.shards.shar import read_shar
 from asrlab.corpora.layouts.shards.webdataset import read_tar
 from asrlab.data.manifest import Rejected, Utterance
+from asrlab.data.subsets import standard_set
 
 _LFS_POINTER = b"version https://git-lfs"  # how the stand-in for a large file in git begins
 
@@ -26,11 +27,23 @@ def read_shards(
 ) -> Iterator[Utterance | Rejected]:
     """Yield the clips of all `shards`, and announce the shards and any damage to them."""
     announce(f"shards: {first_few([shard.name for shard in shards], limit=3)}")
+    for sentence in describe_unnamed(shards):
+        announce(sentence)
     for shard in mark_local_ids(folder, shards, config):
         for item in read_shard(folder, shard, config):
             if isinstance(item, Rejected) and item.id == shard.name:
                 announce(f"{shard.name}: {item.reason}")
             yield item
+
+
+def describe_unnamed(shards: Sequence[Shard]) -> Iterator[str]:
+    """Yield a sentence if shards of no subset, such as `invalidated`, join a training subset."""
+    unnamed = [shard.name for shard in shards if not shard.subset]
+    if unnamed and any(standard_set(shard.subset) == "train" for shard in shards):
+        yield (
+            f"shards that are not named after a set count as training data: {first_few(unnamed)}. "
+            "The corpus's setting `lists` can leave them out."
+        )
 
 
 def read_shard(
