@@ -1,5 +1,6 @@
 """Audio that is replaced while a run uses it stops the run, and never gets into a cache."""
 
+import multiprocessing
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -40,8 +41,11 @@ def clips(tmp_path):
 def test_the_reader_names_a_replaced_clip(tmp_path, clips, workers):
     write_noise(tmp_path / "1.wav", 99)
     requests = [[([clip], 0)] for clip in clips]
-    with pytest.raises(AsrlabError, match=r"^clip take-1: .*1\.wav, has changed"):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(AsrlabError) as raised:
         list(AudioReader(tmp_path, RATE, workers).read(requests, torch.device("cpu")))
+    assert set(multiprocessing.active_children()) <= before  # while the error is still held
+    raised.match(r"^clip take-1: .*1\.wav, has changed")
 
 
 def test_a_cache_never_holds_audio_under_the_digest_of_other_audio(tmp_path, clips):

@@ -174,6 +174,7 @@ def test_a_corpus_is_a_reference(scored):
         ("anna\tgo\nben\tup\n", "anna\tno\nben\tup\n", None, (1, 0, 0, 2)),
         ("u1 go, now\nu2\tup\n", "u1 no now\nu2 up\n", None, (1, 0, 0, 3)),
         ("u1 go\nu2 up\n", "u1\nu2\n", None, (0, 2, 0, 2)),
+        ("spk-a go\nspk-b up\n", "spk-a no\nspk-b up\n", None, (1, 0, 0, 2)),
         ("u1 go\nu2 up\n", "", None, (0, 2, 0, 2)),
     ],
 )

@@ -144,10 +144,14 @@ class AudioReader:
             generator=torch.Generator(),  # or starting a loader would use up a global draw
         )
         batches = _start_workers(loader) if self.workers else read_ahead(loader)
-        for batch in batches:
-            if isinstance(batch, AsrlabError):
-                raise batch
-            yield batch
+        try:
+            for batch in batches:
+                if isinstance(batch, AsrlabError):
+                    raise batch
+                yield batch
+        finally:
+            # This ends the workers. A traceback would keep them, and Python waits for them at exit.
+            del batches
 
 
 class _Batches(Dataset[HostAudio | AsrlabError]):

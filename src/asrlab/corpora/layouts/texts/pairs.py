@@ -78,7 +78,9 @@ def _find_unmarked_ids(references: Texts, hypotheses: Texts) -> tuple[Texts, Tex
     if not (others and are_distinct and has_words and set(others) <= set(ids)):
         return references, hypotheses
     are_letters = all(len(key) == 1 and key.isalpha() for key in ids)
-    if len(others) > 1 and (ids != others or are_letters or len(ids) >= _LINES_THAT_SHOW_IDS):
+    are_hyphenated = all("-" in key.strip("-") for key in ids)
+    are_unlike_words = are_letters or are_hyphenated
+    if len(others) > 1 and (ids != others or are_unlike_words or len(ids) >= _LINES_THAT_SHOW_IDS):
         log.warning("the first word of each line is taken for its id; else give --format plain")
         return _as_kaldi(references), _as_kaldi(hypotheses)
     log.warning("the first word of each line is scored; if it is an id, give --format kaldi")
