@@ -87,7 +87,7 @@ def main() -> int:
     if arguments.only != "loading":
         steps += [("compiling", _compile_loops), *stages.steps(folder, arguments.sizes)]
     if arguments.only != "stages":  # last, as a child's peak memory starts at its parent's size
-        for case in ("flac, 4 to 16 s", "wav, 0.3 to 0.5 s"):
+        for case in ("flac, 4 to 16 s, augmented", "flac, 4 to 16 s", "wav, 0.3 to 0.5 s"):
             steps.append((f"loading {case}", partial(_measure_loading, folder, case)))
 
     results_file = folder / "results.json"

@@ -1,7 +1,8 @@
 """The training loader's rate on clips in shards, as a ratio to its rate on the same clips as files.
 
-A run is one epoch: planning, reading, decoding, checking digests and padding. Augmentation and
-features are left out, since they would cost both sides alike and hide a difference.
+A run is one epoch: planning, reading, decoding, checking digests and padding. One case adds the
+default speed perturbation, as a real run does. That costs both sides alike, so the others leave it
+out, to show the whole difference.
 """
 
 import io
@@ -29,6 +30,7 @@ from asrlab.data.examples import TEXT_HEAD, Example
 from asrlab.data.manifest import Utterance, read_manifest, write_manifest
 from asrlab.data.manifest_index import ManifestIndex, write_index
 from asrlab.data.source import ClipSource, SourcePosition
+from asrlab.launch.process import keep_freed_memory
 from asrlab.models.preparation import AudioBatch, BatchPreparer
 from asrlab.text.vocab import BLANK, Vocabulary
 from asrlab.training.distributed import DistributedContext
@@ -38,8 +40,13 @@ from asrlab.training.settings import TrainingSettings
 from asrlab.training.stream_source import StreamedClips, StreamSource
 
 RATE = 16000
-# The number of clips, their least and most seconds, and their format.
-CASES = {"flac, 4 to 16 s": (600, 4, 16, "flac"), "wav, 0.3 to 0.5 s": (5000, 0.3, 0.5, "wav")}
+_UNCHANGED = AugmentConfig(speeds=[1.0])
+# The augmentation, the number of clips, their least and most seconds, and their format.
+CASES = {
+    "flac, 4 to 16 s, augmented": (AugmentConfig(), (600, 4, 16, "flac")),
+    "flac, 4 to 16 s": (_UNCHANGED, (600, 4, 16, "flac")),
+    "wav, 0.3 to 0.5 s": (_UNCHANGED, (5000, 0.3, 0.5, "wav")),
+}
 _SHARDS = 3
 _GROUP_ROWS = 100  # as `datasets` writes audio
 _ROUNDS = 5
@@ -97,7 +104,7 @@ def _label(clips: Sequence[Utterance]) -> list[Example]:
     ]
 
 
-def _prepare(root: Path, layout: str, clips: Clips) -> Callable[[], float]:
+def _prepare(root: Path, layout: str, clips: Clips, augment: AugmentConfig) -> Callable[[], float]:
     """Write the clips in a layout, and return a function that loads an epoch and gives its rate."""
     root.mkdir(parents=True, exist_ok=True)
     for number in range(_SHARDS):
@@ -109,7 +116,7 @@ def _prepare(root: Path, layout: str, clips: Clips) -> Callable[[], float]:
     write_index(manifest)
 
     batching = SamplerConfig(buffer_clips=len(clips) // 2)
-    settings = TrainingSettings(1, 1, 1, batching, Augmentation(AugmentConfig(speeds=[1.0])))
+    settings = TrainingSettings(1, 1, 1, batching, Augmentation(augment))
     distributed = DistributedContext(torch.device("cpu"))
     reader = AudioReader(root, RATE)
     preparer = _AudioOnly(None)  # type: ignore[arg-type]
@@ -134,8 +141,10 @@ def _prepare(root: Path, layout: str, clips: Clips) -> Callable[[], float]:
 
 def measure(folder: Path, case: str) -> dict[str, float]:
     """Return the seconds of audio loaded per second from files, and each kind of shard's ratio."""
-    clips = _generate(*CASES[case])
-    epochs = {layout: _prepare(folder / layout, layout, clips) for layout in _WRITERS}
+    keep_freed_memory(all_sizes=True)  # as the `train` stage does
+    augment, sizes = CASES[case]
+    clips = _generate(*sizes)
+    epochs = {layout: _prepare(folder / layout, layout, clips, augment) for layout in _WRITERS}
     rounds = [{layout: load() for layout, load in epochs.items()} for _ in range(_ROUNDS)]
     figures = {"files": statistics.median(rates["files"] for rates in rounds)}
     for layout in ("tar", "parquet"):

@@ -86,15 +86,14 @@ class Member:
     content: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        _members_in_use[self.version._replace(size=0)] = self
+        _members_in_use[self.version.path] = self
 
     def __reduce__(self) -> tuple[type["Member"], tuple[FileVersion, bytes]]:
         """Have a copy that is sent to a loader's worker count as fetched there."""
         return Member, (self.version, self.content)
 
 
-# By version, but for the size, which is not known of a parquet row before it is read.
-_members_in_use: WeakValueDictionary[FileVersion, Member] = WeakValueDictionary()
+_members_in_use: WeakValueDictionary[str, Member] = WeakValueDictionary()  # by path
 
 
 def fetch_member(path: Path) -> Member:
@@ -109,23 +108,27 @@ def fetch_member(path: Path) -> Member:
         raise AsrlabError(f"{path}: {error}") from None
 
 
-def read_member(path: Path) -> Member:
+def read_member(path: str | os.PathLike[str]) -> Member:
     """Do what `fetch_member` does, but leave it to the caller to name the path in an error."""
+    fetched = _members_in_use.get(os.fspath(path))
+    if fetched:
+        return fetched
     location = locate(path)
     if location is None:
         raise AsrlabError("is not in a shard")
     try:
-        status = os.stat(location.shard)
-        key = FileVersion.of(path, status)._replace(size=0)
-        member = _members_in_use.get(key)
-        if member is None:
-            content = _read_content(location, FileVersion.of(Path(location.shard), status))
-            member = Member(key._replace(size=len(content)), content)
+        shard = FileVersion.of(location.shard, os.stat(location.shard))
+        content = _read_content(location, shard)
     except (FileNotFoundError, NotADirectoryError):
         raise AsrlabError("no such file") from None
     except OSError as error:
         raise AsrlabError(f"cannot be read ({error.strerror})") from None
-    return member
+    return Member(
+        FileVersion(
+            os.fspath(path), shard.inode, len(content), shard.modified_ns, shard.changed_ns
+        ),
+        content,
+    )
 
 
 def _read_content(location: Location, shard: FileVersion) -> bytes:
@@ -151,7 +154,7 @@ def version_of(path: Path) -> FileVersion:
 def open_file(path: str | os.PathLike[str]) -> BinaryIO:
     """Open a plain file or a member, to read its bytes."""
     if locate(path):
-        return io.BytesIO(read_member(Path(path)).content)
+        return io.BytesIO(read_member(path).content)
     return open(path, "rb", buffering=0)
 
 

@@ -14,6 +14,6 @@ class FileVersion(NamedTuple):
     changed_ns: int
 
     @classmethod
-    def of(cls, path: os.PathLike[str], status: os.stat_result) -> "FileVersion":
+    def of(cls, path: str | os.PathLike[str], status: os.stat_result) -> "FileVersion":
         times = (status.st_mtime_ns, status.st_ctime_ns)
         return cls(os.fspath(path), status.st_ino, status.st_size, *times)

@@ -47,11 +47,11 @@ def import_stage(rule: str, threads: int) -> ModuleType:
     if torch:
         torch.set_flush_denormal(True)  # CPUs are slow on near-zero values
         torch.set_num_threads(threads)
-        _keep_freed_memory(all_sizes=module.SPEC.trains)
+        keep_freed_memory(all_sizes=module.SPEC.trains)
     return module
 
 
-def _keep_freed_memory(all_sizes: bool) -> None:
+def keep_freed_memory(all_sizes: bool) -> None:
     """Have glibc's `malloc` keep freed blocks for reuse: those up to 32 MiB, or `all_sizes`.
 
     By default it returns large tensors to the kernel at once, and each step faults them back in.

@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -71,7 +72,7 @@ class Vocabulary:
         An out-of-vocabulary token becomes `<unk>`. A fixed alphabet has none, and leaves it out.
         """
         unknown_id = self._ids.get(UNKNOWN)
-        ids = (self._ids.get(token, unknown_id) for token in self.split(text))
+        ids = map(self._ids.get, self.split(text), repeat(unknown_id))
         return [i for i in ids if i is not None]
 
     def decode(self, ids: Iterable[int]) -> str:
