@@ -184,3 +184,12 @@ def test_normalizer_refuses_other_features_and_pickles(tmp_path):
     np.savez(path, format_version=1, features="{}", mean=np.array([{}]), std=np.ones(1))
     with pytest.raises(AsrlabError, match="not a readable normalizer"):
         Normalizer.load(path, FeatureConfig(), 16000)
+
+
+def test_a_decoder_that_is_past_the_stated_end_gives_no_more(tmp_path, monkeypatch):
+    from asrlab.audio.libsndfile import _Part
+
+    soundfile.write(tmp_path / "a.mp3", np.zeros(16000), 16000)
+    with _Part(tmp_path / "a.mp3") as part:
+        monkeypatch.setattr(_Part, "tell", lambda self: self.frames + 576)
+        assert part.read_up_to(1000, "int16").shape == (0, 1)

@@ -91,6 +91,8 @@ class Track:
                     yield packet
         except av.FFmpegError:
             self.is_broken = True
+        except IndexError:
+            pass  # PyAV raises this after the last packet if a track began in mid-file
 
     def seek(self, pts: int) -> bool:
         """Go to a packet at or before the time stamp `pts`. Returns whether FFmpeg could."""

@@ -13,6 +13,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+import numpy as np
 import soundfile
 
 from asrlab.audio import headers, mp3_frames
@@ -49,8 +50,11 @@ class _Part(soundfile.SoundFile):  # type: ignore[misc]
 
     def read_up_to(self, count: int, dtype: str) -> Any:
         """Return (samples, channels), and read no further than the stated length."""
-        if self.format == "FLAC":
-            count = min(count, self.frames - self.tell())
+        if self.format != "WAV":
+            remaining = self.frames - self.tell()
+            if remaining < 0:  # damage has led the decoder past the end
+                return np.empty((0, self.channels), dtype)
+            count = min(count, remaining)
         return self.read(count, dtype, always_2d=True)
 
 
