@@ -96,7 +96,9 @@ def score_damaged(names, seed):
         sound = Path(folder, damaged.name)
         sides = draw.choice([(damaged, sound), (sound, damaged), (damaged, damaged)])
         scored = evaluate_files(*sides, str.lower, {"decoders": ["x"]})
-        assert sides[0] != sides[1] or scored.figures["wer"] == 0
+        # An unscored stretch that overlaps a segment rightly takes words from the hypothesis.
+        may_drop_words = b"ignore_time_segment" in damaged.read_bytes()
+        assert sides[0] != sides[1] or may_drop_words or scored.figures["wer"] == 0
 
 
 def list_damaged(seed):

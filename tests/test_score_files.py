@@ -288,3 +288,11 @@ def test_a_long_line_is_aligned_in_little_memory():
     assert found["cer"] == pytest.approx(100 * jiwer.cer(reference, hypothesis), abs=0.0051)
     sides = zip(*align_words(reference, hypothesis), strict=True)
     assert [" ".join(filter(None, side)) for side in sides] == [reference, hypothesis]
+
+
+def test_a_long_utterance_may_have_alternatives_on_one_side_only(scored):
+    words = "go " * 7000
+    files = {"r.trn": f"{{ a / b }} {words}(u1)\n", "h.trn": f"b {words}(u1)\n"}
+    assert counts(scored(files)) == (0, 0, 0, 7001)
+    with pytest.raises(AsrlabError, match="alternatives on both sides"):
+        scored(files | {"h.trn": "{ b / c } go (u1)\n"})

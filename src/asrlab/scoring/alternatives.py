@@ -22,6 +22,7 @@ _MARK = re.compile(r"([{}/])")
 _MAX_DEPTH = 20
 _MAX_NESTED_CHOICES = 256  # in one pair of braces that holds others
 _MAX_HYPOTHESIS_READINGS = 64  # if the reference has alternatives too
+_MAX_CHARACTERS = 20_000  # of an utterance, if both sides have alternatives
 
 # A text as a row of slots, each with its choices. Words outside braces are a slot with one choice.
 Slots = list[list[str]]
@@ -67,6 +68,11 @@ def _readings(slots: Slots, limit: int, what: str) -> list[str]:
     return [_join(choices) for choices in product(*slots)]
 
 
+def _size(slots: Slots) -> int:
+    """Return the characters of all choices, with a separator for each."""
+    return sum(len(choice) + 1 for slot in slots for choice in slot)
+
+
 def _join(choices: Sequence[str]) -> str:
     return " ".join(choice for choice in choices if choice)
 
@@ -81,8 +87,13 @@ def choose_readings(
     if all(len(slot) == 1 for slot in reference):
         text = _join([slot[0] for slot in reference])
         return text, _best_reading(hypothesis, text, normalize)[1]
+    readings = _readings(hypothesis, _MAX_HYPOTHESIS_READINGS, "a hypothesis")
+    if len(readings) > 1 and max(_size(reference), _size(hypothesis)) > _MAX_CHARACTERS:
+        raise AsrlabError(
+            f"has alternatives on both sides, and is over {_MAX_CHARACTERS:,} characters long"
+        )
     candidates = []
-    for text in _readings(hypothesis, _MAX_HYPOTHESIS_READINGS, "a hypothesis"):
+    for text in readings:
         cost, reading = _best_reading(reference, text, normalize)
         candidates.append((cost, reading, text))
     return min(candidates, key=lambda candidate: candidate[0])[1:]
