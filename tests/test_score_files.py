@@ -296,3 +296,9 @@ def test_a_long_utterance_may_have_alternatives_on_one_side_only(scored):
     assert counts(scored(files)) == (0, 0, 0, 7001)
     with pytest.raises(AsrlabError, match="alternatives on both sides"):
         scored(files | {"h.trn": "{ b / c } go (u1)\n"})
+
+
+def test_a_recording_that_is_listed_with_times_and_without_is_refused(scored):
+    rows = "path,start,end,text\ntalk.wav,0,1,go\n"
+    with pytest.raises(AsrlabError, match="both with times and without"):
+        scored({"r.csv": rows + "talk.wav,,,up\n", "h.csv": rows + "talk.wav,1,2,up\n"})

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
@@ -45,6 +46,7 @@ def pair_texts(references: Texts, hypotheses: Texts, form: str | None = None) ->
         return pairs
 
     whole_references = _join_recordings(scored)
+    _require_one_text_each(whole_references, references.path)
     whole_hypotheses = _join_recordings(_outside_unscored(wanted, references.entries))
     is_unnamed = references.is_one_recording or hypotheses.is_one_recording
     is_unnamed = is_unnamed or [entry.id for entry in wanted] == [_STANDARD_INPUT]
@@ -122,6 +124,15 @@ def _require_distinct_ids(texts: Texts) -> None:
     repeated = [key for key, count in Counter(named).items() if count > 1]
     if repeated:
         raise AsrlabError(f"{texts.path}: the id '{repeated[0]}' is used twice")
+
+
+def _require_one_text_each(recordings: list[Entry], path: Path) -> None:
+    """Refuse a recording that has a text for its whole length beside those of its segments."""
+    repeated = [
+        key for key, count in Counter(entry.id for entry in recordings).items() if count > 1
+    ]
+    if repeated:
+        raise AsrlabError(f"{path}: '{repeated[0]}' is listed both with times and without")
 
 
 def _has_one_id_each(entries: list[Entry]) -> bool:
