@@ -151,7 +151,9 @@ def test_other_stages_are_handed_only_what_they_declare(project):
     assert list(scan.job_params(project, project.graph["lm"])) == ["text", "lm"]
 
 
-@pytest.mark.parametrize("command", ["snakemake --cores all", "dvc repro"])
+@pytest.mark.parametrize(
+    "command", ["snakemake --cores all", pytest.param("dvc repro", marks=pytest.mark.long)]
+)
 @pytest.mark.slow
 def test_a_param_that_changes_no_hypothesis_is_recorded_all_the_same(finished, command):
     project = finished(command)

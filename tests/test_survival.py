@@ -102,6 +102,7 @@ def test_workers_end_on_a_death_save_on_a_signal_and_share_the_decoding(finished
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_nodes_on_loopback_train_the_model_of_two_processes(finished):
     project = finished()
     project.set("processes=2")

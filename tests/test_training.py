@@ -154,6 +154,7 @@ def test_recomputing_activations_changes_nothing(tmp_path, form):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_compiled_model_takes_the_same_step(tmp_path):
     changes = {"encoder": {"dropout": 0.0}}
     runs = [make_trainer(tmp_path, "u2", changes, training={"compile": c}) for c in (False, True)]

@@ -73,7 +73,7 @@ def test_the_manuals_stage_runs_in_a_project_made_by_init(tmp_path, speech):
     project = Checkout(tmp_path / "project")
     project.set(*TINY, f"corpus_dir={speech}")
     add_the_manuals_stage(project)
-    assert project.executed(f"{DVC} unseen") == {"manifests", "unseen"}
+    assert project.executed(f"{DVC} unseen") == {"label", "manifests", "unseen"}
     project.set("report.rows=1")
     assert project.executed(f"{SNAKEMAKE} unseen") == {"unseen"}
     assert project.json("results/unseen.json")["count"] == 0
@@ -99,7 +99,9 @@ def test_a_rule_that_is_no_stage_follows_file_times_and_shows_its_failure(finish
     assert "Error in rule copy" in project.run(f"{SNAKEMAKE} b", fails=True)
 
 
-@pytest.mark.parametrize("driver", [SNAKEMAKE, QUIET_DVC], ids=["snakemake", "dvc"])
+@pytest.mark.parametrize(
+    "driver", [SNAKEMAKE, pytest.param(QUIET_DVC, marks=pytest.mark.long)], ids=["snakemake", "dvc"]
+)
 def test_a_run_prints_at_most_50_lines(fresh, driver):
     fresh.set("epochs=20", "decoders=[beam, greedy]")  # as many jobs as a default run has
     lines = fresh.run(driver).splitlines()
