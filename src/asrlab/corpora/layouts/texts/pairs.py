@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -121,22 +122,25 @@ def _pair_lines(references: Texts, hypotheses: Texts) -> Pairs:
 def _require_distinct_ids(texts: Texts) -> None:
     """Refuse a repeated id. Segments without ids may start together, as two speakers do."""
     named = (entry.id for entry in texts.entries if entry.has_given_id or entry.start is None)
-    repeated = [key for key, count in Counter(named).items() if count > 1]
+    repeated = _repeated(named)
     if repeated:
         raise AsrlabError(f"{texts.path}: the id '{repeated[0]}' is used twice")
 
 
 def _require_one_text_each(recordings: list[Entry], path: Path) -> None:
     """Refuse a recording that has a text for its whole length beside those of its segments."""
-    repeated = [
-        key for key, count in Counter(entry.id for entry in recordings).items() if count > 1
-    ]
+    repeated = _repeated(entry.id for entry in recordings)
     if repeated:
         raise AsrlabError(f"{path}: '{repeated[0]}' is listed both with times and without")
 
 
 def _has_one_id_each(entries: list[Entry]) -> bool:
-    return len({entry.id for entry in entries}) == len(entries)
+    return not _repeated(entry.id for entry in entries)
+
+
+def _repeated(ids: Iterable[str]) -> list[str]:
+    """Return the ids that occur more than once, in the order of their first use."""
+    return [key for key, count in Counter(ids).items() if count > 1]
 
 
 def _is_unscored(entry: Entry) -> bool:
