@@ -16,6 +16,8 @@ from asrlab import AsrlabError
 from asrlab.core import files
 from asrlab.corpora import commonvoice, custom
 from asrlab.corpora.layouts.cells import read_workbook
+from asrlab.corpora.layouts.folder import CorpusFolder
+from asrlab.corpora.layouts.shards.finding import find_named
 from asrlab.data import overlaps
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.project.check import check_corpus
@@ -157,6 +159,15 @@ def test_stm_marks_and_channels(tmp_path):
     first, second, bad = read_files(tmp_path, {"test.stm": stm})
     assert (first.text, first.channel, first.split) == ("the ok uh [COUGH] end", 0, "test")
     assert (second.text, second.channel, bad.id) == ("<unk> yes", 1, "test.stm, line 5")
+
+
+def test_a_listed_name_may_be_too_long_for_a_file(tmp_path):
+    name = "n" * 300
+    (item,) = read_files(tmp_path, {"talk.stm": f"{name} A ann 0 1 yes\n"})
+    assert (Path(item.audio_filepath).name, item.text) == ("talk.wav", "yes")
+    (tmp_path / "a.tar").touch()
+    (tmp_path / "data.list").write_text(f"{name}/a.tar\n")
+    assert [shard.name for shard in find_named(CorpusFolder(tmp_path), "data.list")] == ["a.tar"]
 
 
 def test_label_studio_tasks_that_give_no_clip(tmp_path):

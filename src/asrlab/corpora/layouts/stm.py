@@ -3,6 +3,7 @@
 A line is `RECORDING CHANNEL SPEAKER START END [<LABELS>] TEXT`, and `;;` starts a comment.
 """
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -58,9 +59,9 @@ def read_stm(folder: CorpusFolder, list_file: str) -> Iterator[Utterance | Rejec
 def _find_audio(folder: CorpusFolder, list_file: str, recording: str, is_only_one: bool) -> str:
     """Return a recording's file. That of a file's only recording may be named after the file."""
     audio_file = folder.resolve(recording, list_file)
-    if is_only_one and not (folder.root / audio_file).is_file():
+    if is_only_one and not os.path.isfile(folder.root / audio_file):
         namesake = folder.resolve(posixpath.splitext(posixpath.basename(list_file))[0], list_file)
-        if (folder.root / namesake).is_file():
+        if os.path.isfile(folder.root / namesake):
             return namesake
     return audio_file
 

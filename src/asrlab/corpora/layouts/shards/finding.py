@@ -1,5 +1,6 @@
 """Finding shards by their file names, and telling which subset each is in. No shard is opened."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -167,7 +168,7 @@ def _read_list(folder: CorpusFolder, list_file: str) -> list[Shard]:
     shards = {}
     for path in paths:
         name = folder.resolve(path, list_file)
-        if not (folder.root / name).is_file():
+        if not os.path.isfile(folder.root / name):  # `Path.is_file` raises for an overlong name
             name = _local_copy(path, files_by_name[posixpath.basename(path)]) or name
         shards[name] = Shard(name, list_subset or _subset_of_shard(name))
     return list(shards.values())
