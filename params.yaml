@@ -77,10 +77,10 @@ phones:
 
 # The acoustic features that the model reads
 features:
-  kind: fbank                 # fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform, whisper_mel
+  kind: fbank                 # fbank (Kaldi), sherpa, mel (NeMo), spectrogram, mfcc, waveform, whisper_mel
   mels: 40                    # number of mel filters
-  window_ms: 25.0             # length of the analysis window
-  hop_ms: 10.0                # time from one frame to the next
+  window_ms: 25.0             # length of the analysis window; sherpa: always 25
+  hop_ms: 10.0                # time from one frame to the next; sherpa: always 10
   cepstra: 13                 # cepstral coefficients kept when kind is mfcc
   deltas: 0                   # append time derivatives: 1 for deltas, 2 for delta-deltas
   dither: 0.0                 # std of noise added in training, in steps of a 16-bit sample

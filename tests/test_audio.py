@@ -1,5 +1,6 @@
 """The loader, features, normalizer and augmentation."""
 
+import kaldi_native_fbank
 import numpy as np
 import pytest
 import soundfile
@@ -102,6 +103,25 @@ def test_fbank_matches_kaldi(rate, mels):
     torch.testing.assert_close(extract(samples, rate, mels=mels), wanted, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("rate", "mels"), [(16000, 80), (16000, 64), (8000, 40), (22050, 80)])
+@pytest.mark.parametrize("length", [111, 239, 240, 401, 4079, 4080])
+def test_sherpa_features_match_the_library_that_sherpa_onnx_uses(rate, mels, length):
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.samp_freq = rate
+    options.frame_opts.dither = 0
+    options.frame_opts.snip_edges = False
+    options.mel_opts.num_bins = mels
+    options.mel_opts.high_freq = -400
+    samples = noise(length)
+    samples[1000:2000] = 0  # digital silence, which meets the floor of the energies
+    oracle = kaldi_native_fbank.OnlineFbank(options)
+    oracle.accept_waveform(rate, samples.tolist())
+    oracle.input_finished()
+    expected = [oracle.get_frame(index) for index in range(oracle.num_frames_ready)]
+    found = extract(samples, rate, kind="sherpa", mels=mels, window_ms=20, hop_ms=8)
+    np.testing.assert_allclose(found, np.array(expected), atol=5e-3)
+
+
 def test_mfcc_matches_kaldi_and_deltas_match_torchaudio():
     samples = noise(9000)
     cepstra = kaldi.mfcc(torch.tensor(samples[None]) * 32768, num_mel_bins=23)
@@ -135,7 +155,7 @@ def test_spectrogram_is_a_power_density():
     torch.testing.assert_close(found.exp().sum(dim=1) * 50, torch.full((99,), 0.5**2 / 2))
 
 
-@pytest.mark.parametrize("kind", ["fbank", "mel", "spectrogram", "mfcc"])
+@pytest.mark.parametrize("kind", ["fbank", "sherpa", "mel", "spectrogram", "mfcc"])
 @pytest.mark.parametrize("mode", ["global", "utterance", "utterance_mean"])
 def test_a_clip_has_the_same_features_alone_and_in_a_batch(kind, mode):
     config = FeatureConfig(kind=kind, normalize=mode, deltas=1)

@@ -132,6 +132,7 @@ def test_every_form_gives_the_same_transcripts(form, sound, tmp_path):
     ("form", "features", "changes", "rate"),
     [
         ("u2", {"kind": "mel"}, None, 16000),
+        ("u2", {"kind": "sherpa"}, None, 16000),
         ("u2", {"kind": "mfcc", "deltas": 2}, {"left_chunks": 1}, 8000),
         ("u2", {"normalize": "utterance_mean"}, {"encoder": {"kernel": 1}}, 16000),
         ("jasper", {"normalize": "utterance"}, {"stride": 2}, 16000),

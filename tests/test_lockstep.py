@@ -48,6 +48,7 @@ def record_rows(backend, monkeypatch):
         *((form, None, None) for form in STREAMING),
         ("u2-published", {"left_chunks": 1}, FeatureConfig(kind="mfcc", deltas=2)),
         ("u2", None, FeatureConfig(kind="mel")),
+        ("u2", None, FeatureConfig(kind="sherpa")),
     ],
 )
 def test_streams_of_any_age_make_one_batch(

@@ -49,6 +49,7 @@ SEARCHES = [
     [
         *((form, FeatureConfig()) for form in STREAMING),
         ("u2", FeatureConfig(kind="mel")),
+        ("u2", FeatureConfig(kind="sherpa")),
         ("u2", FeatureConfig(kind="mfcc", deltas=2)),
         ("deepspeech2-forward", FeatureConfig(kind="spectrogram", window_ms=20)),
     ],

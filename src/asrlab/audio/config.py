@@ -8,17 +8,23 @@ from asrlab.core.config import Settings, option
 from asrlab.core.limits import MAX_REPEATS
 
 MIN_BINS = 7  # two unpadded 3x3 stride-2 convolutions need this many
+_SHERPA_WINDOW_MS = 25.0  # sherpa-onnx has no setting for these two
+_SHERPA_HOP_MS = 10.0
+
+FeatureKind = Literal["fbank", "sherpa", "mel", "spectrogram", "mfcc", "waveform", "whisper_mel"]
 
 
 class FeatureConfig(Settings):
     """How a waveform becomes feature frames. Each `rate` below is a sample rate in Hz."""
 
-    kind: Literal["fbank", "mel", "spectrogram", "mfcc", "waveform", "whisper_mel"] = option(
-        "fbank", "fbank (Kaldi), mel (NeMo), spectrogram, mfcc, waveform, whisper_mel"
+    kind: FeatureKind = option(
+        "fbank", "fbank (Kaldi), sherpa, mel (NeMo), spectrogram, mfcc, waveform, whisper_mel"
     )
     mels: int = option(40, "number of mel filters", ge=MIN_BINS, le=512)
-    window_ms: float = option(25.0, "length of the analysis window", ge=5, le=200)
-    hop_ms: float = option(10.0, "time from one frame to the next", ge=1, le=100)
+    window_ms: float = option(
+        25.0, "length of the analysis window; sherpa: always 25", ge=5, le=200
+    )
+    hop_ms: float = option(10.0, "time from one frame to the next; sherpa: always 10", ge=1, le=100)
     cepstra: int = option(13, "cepstral coefficients kept when kind is mfcc", ge=MIN_BINS)
     deltas: int = option(0, "append time derivatives: 1 for deltas, 2 for delta-deltas", ge=0, le=2)
     dither: float = option(
@@ -43,15 +49,18 @@ class FeatureConfig(Settings):
         return self.kind not in ("waveform", "whisper_mel")
 
     def window_samples(self, rate: int) -> int:
-        return int(rate * self.window_ms / 1000)
+        window_ms = _SHERPA_WINDOW_MS if self.kind == "sherpa" else self.window_ms
+        return int(rate * window_ms / 1000)
 
     def hop_samples(self, rate: int) -> int:
-        return int(rate * self.hop_ms / 1000)
+        hop_ms = _SHERPA_HOP_MS if self.kind == "sherpa" else self.hop_ms
+        return int(rate * hop_ms / 1000)
 
     def dimension(self, rate: int) -> int:
         """Return the number of values in a feature frame, deltas included."""
         static_size = {
             "fbank": self.mels,
+            "sherpa": self.mels,
             "mel": self.mels,
             "whisper_mel": self.mels,
             "spectrogram": self.window_samples(rate) // 2 + 1,

@@ -39,21 +39,22 @@ class _Float64Ranges(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def kaldi_mel_filters(mels: int, fft_size: int, rate: int) -> Tensor:
+def kaldi_mel_filters(mels: int, fft_size: int, rate: int, margin_hz: float = 0) -> Tensor:
     """Return Kaldi's mel filter bank for audio at `rate` Hz, as (fft_size / 2 + 1, mels).
 
-    The filters are triangles of height 1 on the mel scale, from 20 Hz to the Nyquist frequency.
+    The filters are triangles of height 1 on the mel scale, from 20 Hz to `margin_hz` below the
+    Nyquist frequency.
     """
-    nyquist = rate / 2
+    high_hz = rate / 2 - margin_hz
     with _Float64Ranges():
         filters, _ = get_mel_banks(
             mels,
             fft_size,
             rate,
             low_freq=_KALDI_LOW_HZ,
-            high_freq=nyquist,
+            high_freq=high_hz,
             vtln_low=_KALDI_LOW_HZ,
-            vtln_high=nyquist,
+            vtln_high=high_hz,
             vtln_warp_factor=1.0,  # no vocal tract length normalisation
         )
     with_nyquist_bin = F.pad(filters, (0, 1))  # Kaldi leaves that bin out; its weight is 0

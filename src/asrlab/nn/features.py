@@ -17,6 +17,7 @@ from asrlab.nn.tracing import as_size, full_length, pad_time
 INT16_SCALE = 32768.0  # Kaldi works on samples in the range of 16-bit integers
 _PREEMPHASIS = 0.97
 _POVEY_EXPONENT = 0.85  # Kaldi's "Povey" window is a Hann window to this power
+_SHERPA_MARGIN_HZ = 400  # sherpa-onnx's last filter ends this far below the Nyquist frequency
 _FILTERS_PER_GROUP = 16  # mel filters that one matrix product applies
 _DELTA_SHIFTS = (-2, -1, 1, 2)  # the neighbouring frames that a delta is computed from
 
@@ -53,20 +54,26 @@ class FeatureExtractor(nn.Module):
 
         hann = torch.hann_window(self.size, periodic=config.kind == "whisper_mel")
         if config.kind in ("fbank", "mfcc"):
-            # The window also scales the samples to Kaldi's range, and zero-pads them for the FFT.
-            window = hann**_POVEY_EXPONENT * INT16_SCALE
-            self._add_constant("window", F.pad(window, (0, self.fft_size - self.size)))
-            # With a row for a bin's real part and one for its imaginary part, the product that
-            # applies the filters also adds up the two squares.
-            filters = kaldi_mel_filters(config.mels, self.fft_size, rate)
-            self._add_constant("filters", filters.repeat_interleave(2, dim=0))
-            self._blocks = _nonzero_blocks(self.filters)
+            self._add_kaldi_constants(hann, INT16_SCALE, margin_hz=0)
+        elif config.kind == "sherpa":
+            self._add_kaldi_constants(hann, 1.0, margin_hz=_SHERPA_MARGIN_HZ)
         elif config.kind != "waveform":
             self._add_constant("window", hann)
         if config.kind in ("mel", "whisper_mel"):
             self._add_constant("filters", slaney_mel_filters(config.mels, self.fft_size, rate))
         if config.kind == "mfcc":
             self._add_constant("dct", liftered_dct(config.mels, config.cepstra))
+
+    def _add_kaldi_constants(self, hann: Tensor, full_scale: float, margin_hz: float) -> None:
+        """Keep the window and the mel filters of a Kaldi filter bank."""
+        # The window also scales the samples to `full_scale`, and zero-pads them for the FFT.
+        window = hann**_POVEY_EXPONENT * full_scale
+        self._add_constant("window", F.pad(window, (0, self.fft_size - self.size)))
+        # With a row for a bin's real part and one for its imaginary part, the product that
+        # applies the filters also adds up the two squares.
+        filters = kaldi_mel_filters(self.config.mels, self.fft_size, self.rate, margin_hz)
+        self._add_constant("filters", filters.repeat_interleave(2, dim=0))
+        self._blocks = _nonzero_blocks(self.filters)
 
     def _add_constant(self, name: str, value: Tensor) -> None:
         """Keep a tensor that moves to the module's device, but is not saved with weights."""
@@ -76,6 +83,8 @@ class FeatureExtractor(nn.Module):
         """Return the feature frames (batch,) of clips with these numbers of samples (batch,)."""
         if self.config.kind == "waveform":
             return (samples // self.hop).clamp(min=1)
+        if self.config.kind == "sherpa":  # every hop of which the clip has at least half
+            return ((samples + self.hop // 2) // self.hop).clamp(min=1)
         if self.config.kind == "mel":  # windows are centred, and may reach past the clip's ends
             return samples // self.hop + 1
         if self.config.kind == "whisper_mel":  # every centred window that reaches into the clip
@@ -87,6 +96,8 @@ class FeatureExtractor(nn.Module):
         frames = max(_DELTA_SHIFTS) * self.config.deltas
         if self.config.kind == "mel":
             frames += self.size // self.hop + 1
+        if self.config.kind == "sherpa":
+            frames += self.size // self.hop
         return frames
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,12 +112,16 @@ class FeatureExtractor(nn.Module):
             samples = samples + torch.randn_like(samples) * (self.config.dither / INT16_SCALE)
         features = self._static_features(samples, lengths)[:, :max_frames]
         counts = self.frame_counts(lengths)
+        return self.with_deltas(features, counts), counts
+
+    def with_deltas(self, features: Tensor, counts: Tensor) -> Tensor:
+        """Append the configured deltas to static (batch, frames, bins), and zero the padding."""
         if self.config.deltas:
             derivatives = [features]
             for _ in range(self.config.deltas):
                 derivatives.append(_deltas(derivatives[-1], counts))
             features = torch.cat(derivatives, dim=2)
-        return zero_padding(features, counts), counts
+        return zero_padding(features, counts)
 
     def _static_features(self, samples: Tensor, lengths: Tensor) -> Tensor:
         """Return the features without deltas, (batch, frames, bins), with any values as padding."""
@@ -118,10 +133,24 @@ class FeatureExtractor(nn.Module):
             return self._whisper_log_mel(samples)
         if self.config.kind == "spectrogram":
             return self._log_power_density(samples)
+        if self.config.kind == "sherpa":
+            samples = self._mirror_edges(samples, lengths)
         log_mel = self._kaldi_log_mel(samples)
         if self.config.kind == "mfcc":
             return log_mel @ self.dct
         return log_mel
+
+    def _mirror_edges(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        """Extend each clip of (batch, time) with its mirror images, as `snip_edges=false` does.
+
+        Kaldi then centres each window on its hop, so the first one starts before the clip.
+        """
+        lead = self.size // 2 - self.hop // 2
+        ends = lengths.unsqueeze(1)
+        after_end = ends + torch.arange(self.size, device=samples.device)
+        start = _mirrored(samples, ends, torch.arange(lead, device=samples.device)).flip(1)
+        extended = torch.cat([start, F.pad(samples, (0, self.size))], dim=1)
+        return extended.scatter(1, lead + after_end, _mirrored(samples, ends, after_end))
 
     def _kaldi_log_mel(self, samples: Tensor) -> Tensor:
         """Return Kaldi's log mel filter bank energies, (batch, frames, mels).
@@ -184,6 +213,16 @@ def whisper_silence(features: Tensor, is_real: Tensor) -> Tensor:
     """
     highest = features.masked_fill(~is_real, _WHISPER_LOWEST).amax(dim=(1, 2), keepdim=True)
     return (highest - _WHISPER_RANGE).clamp(min=_WHISPER_LOWEST)
+
+
+def _mirrored(samples: Tensor, ends: Tensor, positions: Tensor) -> Tensor:
+    """Return the samples at `positions` of clips that go on backwards, forwards, and so on.
+
+    `samples` is (batch, time), and `ends` (batch, 1) holds the clips' lengths.
+    """
+    period = 2 * ends.clamp(min=1)
+    phase = positions % period
+    return samples.gather(1, phase.minimum(period - 1 - phase))
 
 
 def _nonzero_blocks(filters: Tensor) -> list[tuple[slice, slice]]:

@@ -50,14 +50,18 @@ class Frontend(nn.Module):
         `samples` is (batch, time) with full scale 1, and `lengths` (batch,) counts samples.
         """
         features, counts = self.extractor(samples, lengths)
+        return self.normalize(features, counts), counts
+
+    def normalize(self, features: Tensor, counts: Tensor) -> Tensor:
+        """Apply CMVN to zero-padded (batch, frames, dimension), of clips with `counts` frames."""
         if not self.extractor.config.needs_statistics:
-            return features, counts
+            return features
         frames = counts.view(-1, 1, 1)
         if self.mode != "global":
             clip_mean = features.sum(1, keepdim=True) / frames
             features = zero_padding(features - clip_mean, counts)
         if self.mode == "utterance":
             clip_variance = features.square().sum(1, keepdim=True) / (frames - 1).clamp(min=1)
-            return features / (clip_variance.sqrt() + _STD_OFFSET), counts
+            return features / (clip_variance.sqrt() + _STD_OFFSET)
         normalised = (features - self.mean) / self.std
-        return zero_padding(normalised, counts), counts
+        return zero_padding(normalised, counts)
