@@ -213,3 +213,12 @@ def test_a_decoder_that_is_past_the_stated_end_gives_no_more(tmp_path, monkeypat
     with _Part(tmp_path / "a.mp3") as part:
         monkeypatch.setattr(_Part, "tell", lambda self: self.frames + 576)
         assert part.read_up_to(1000, "int16").shape == (0, 1)
+
+
+def test_a_seek_that_lands_late_is_refused(tmp_path, monkeypatch):
+    from asrlab.audio.libsndfile import _Part
+
+    soundfile.write(tmp_path / "a.mp3", np.zeros(16000), 16000)
+    monkeypatch.setattr(_Part, "seek", lambda self, count, *_: count + 576)
+    with pytest.raises(AsrlabError, match="a seek lands too late"):
+        load_audio(tmp_path / "a.mp3", 16000, offset=0.5, duration=0.2)

@@ -229,6 +229,8 @@ def _skip(part: Any, count: int) -> int:
     skipped = 0
     if 0 < count < part.frames:
         skipped = part.seek(count)
+    if skipped > count:
+        raise AsrlabError("cannot be read as audio (a seek lands too late); it is damaged")
     # Past this part's end, do not seek: only reading finds the byte at which the next part starts.
     while skipped != count:
         block = part.read_up_to(min(BLOCK_SAMPLES, count - skipped), "int16")
