@@ -4,6 +4,7 @@ import logging
 import tarfile
 from pathlib import Path
 
+import jiwer
 import pytest
 
 from asrlab.core.console import log
@@ -11,7 +12,11 @@ from asrlab.core.files import read_json
 from asrlab.core.machine import MachineConfig
 from asrlab.search.fusion import tables as fusion_tables
 from asrlab.stages import bundle, decode, paths, tune
+from asrlab.stages.card_sources import card_params
 from asrlab.stages.job import Job
+from asrlab.stages.params import Params
+from asrlab.stages.spec import ScanContext
+from helpers import read_rows, replace_text
 
 RELEASED_FILES = Path(__file__).parent / "released/v1/files.tar.xz"
 PARAMS = {
@@ -20,6 +25,7 @@ PARAMS = {
     "searches": {"beam": {"lm_weight": 0.4, "word_bonus": 0.5}},
     "decoding": {},
     "decoding.piece_seconds": None,
+    **card_params(ScanContext(Params(), Path(), Path, str)),
 }
 
 
@@ -70,9 +76,29 @@ def test_the_stages_repeat_the_released_hypotheses(run_stage, decoder):
     run_stage(tune)
     run_stage(bundle)
     run_stage(decode, {"set": "test", "decoder": decoder})
-    assert read_json(paths.TUNING) == {}
+    assert list(read_json(paths.TUNING)) == ["dev"]
     assert read_json(paths.BUNDLE / "config.json")["piece_seconds"] == piece_seconds
     assert hypotheses.read_bytes() == released
+
+
+@pytest.mark.parametrize("decoders", [["beam", "greedy"], ["greedy", "beam"]])
+def test_the_card_has_the_training_data_and_the_dev_wer_of_the_bundle(run_stage, decoders):
+    params = {"decoders": decoders, "searches": {"beam": {"lm_weight": None}}}
+    replace_text(paths.manifest("dev"), '"text": "', '"text": "unsaid ')  # so that there are errors
+    run_stage(tune, **params)
+    run_stage(bundle, **params)
+    run_stage(decode, {"set": "dev", "decoder": decoders[0]})
+    references = [row["text"] for row in read_rows(paths.manifest("dev"))]
+    hypotheses = [row["text"] for row in read_rows(paths.hypotheses("dev", decoders[0]))]
+
+    card = read_json(paths.BUNDLE / "card.json")
+    (figure,) = card["figures"]
+    assert (figure["set"], figure["decoder"], figure["utterances"]) == ("dev", decoders[0], 3)
+    assert 0 < figure["wer"] == round(100 * jiwer.wer(references, hypotheses), 2)
+    audio, language_model = card["sources"]
+    assert audio["detail"].startswith(f"{len(read_rows(paths.manifest('train')))} clips, ")
+    assert language_model["use"] == "Language model"
+    assert f"| {figure['wer']:.2f} (" in (paths.BUNDLE / "README.md").read_text()
 
 
 def test_tuning_builds_one_lexicon_and_prints_one_line(run_stage, messages, monkeypatch):
@@ -95,5 +121,6 @@ def test_tuning_builds_one_lexicon_and_prints_one_line(run_stage, messages, monk
     best = min(result["tried"], key=lambda point: point["wer"])
     stored = read_json(paths.BUNDLE / "config.json")["searches"]["beam"]
     assert stored | {"wer": best["wer"]} == best
-    (summary,) = [line for line in messages if not line.startswith(("tuning", "encoding"))]
+    progress = ("tuning", "encoding", "decoding")
+    (summary,) = [line for line in messages if not line.startswith(progress)]
     assert f"with lm_weight {best['lm_weight']:g}, word_bonus 0.5, blank_penalty" in summary

@@ -145,7 +145,7 @@ def test_a_stage_depends_on_the_packages_that_it_imports_from(checkout):
 
 
 def test_a_stage_depends_on_the_entries_that_the_params_select(checkout):
-    assert stale_after_editing("corpora/an4.py") == {"manifests"}
+    assert stale_after_editing("corpora/an4.py") == {"manifests", "bundle"}  # for its card
     assert stale_after_editing("models/u2/model.py") == RUNS_THE_MODEL
     assert stale_after_editing("nn/encoders/conformer/model.py") == RUNS_THE_MODEL
     assert stale_after_editing("models/u2/config.py") >= RUNS_THE_MODEL

@@ -21,7 +21,9 @@ def export(
         require_package(name)
     with progress("exporting", None):
         from asrlab.export.folder import export_bundle
+        from asrlab.project.cards import add_run_scores
 
         difference = export_bundle(model, out, int8)
+        add_run_scores(model, out)
     megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
     print(f"{out} has {megabytes:.1f} MB, and differs from PyTorch by at most {difference:.1e}.")

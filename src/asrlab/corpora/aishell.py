@@ -11,6 +11,9 @@ from asrlab.corpora.base import CorpusAudioFile, match_transcripts
 from asrlab.data.manifest import SPLITS, Rejected, Utterance
 from asrlab.scoring.transcripts import read_transcripts
 
+TITLE = "AISHELL-1, by Beijing Shell Shell Technology"
+LICENCE = "Apache-2.0"
+
 MD5 = "2f494334227864a8a8fec932999db9d8"
 _URL = "http://www.openslr.org/resources/33/data_aishell.tgz"
 _TOP_FOLDER = "data_aishell"

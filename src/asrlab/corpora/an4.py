@@ -16,6 +16,9 @@ from asrlab.corpora.base import stable_order
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.scoring.transcripts import parse_trn
 
+TITLE = "AN4, by Carnegie Mellon University"
+LICENCE = "CMU's BSD-style terms, in the corpus's LICENSE"
+
 _COMMIT = "b567d132f43304e70a2b2eca6077f22255311812"
 _URL = f"https://github.com/cmusphinx/an4/archive/{_COMMIT}.tar.gz"
 _TOP_FOLDER = f"an4-{_COMMIT}"

@@ -7,6 +7,7 @@ An importer is a module of this package that defines:
 
 It may also define:
 
+    TITLE, LICENCE                Name the corpus and its licence in a model card.
     recognises(root)              Tells `asrlab check` whether a folder is in this corpus's layout.
     archives(config)              Lists the archives to download into an empty folder.
     prepare(root, config)         Generates the audio, for a corpus that takes no `corpus_dir`.

@@ -11,6 +11,9 @@ from asrlab.corpora.layouts.folder import CorpusFolder
 from asrlab.corpora.layouts.table import open_tables, read_table
 from asrlab.data.manifest import Rejected, Utterance
 
+TITLE = "Common Voice, by Mozilla"
+LICENCE = "CC0-1.0"
+
 # `corpus_dir` may be a language's folder, the release's folder, or the folder that holds that.
 _TRAIN_LIST_PATTERNS = ("train.tsv", "*/train.tsv", "*/*/train.tsv")
 

@@ -10,6 +10,9 @@ from asrlab.corpora.base import CorpusAudioFile, match_transcripts
 from asrlab.data.manifest import Rejected, Utterance
 from asrlab.scoring.transcripts import read_transcripts
 
+TITLE = "LibriSpeech, by Panayotov, Chen, Povey and Khudanpur"
+LICENCE = "CC-BY-4.0"
+
 _SITE = "http://www.openslr.org/resources/12"
 _MINI_SITE = "http://www.openslr.org/resources/31"
 _TOP_FOLDER = "LibriSpeech"

@@ -132,14 +132,18 @@ class SetSize:
     def hours(self) -> float:
         return self._seconds / _SECONDS_PER_HOUR
 
+    def add(self, utterance: Utterance) -> None:
+        """Count one utterance."""
+        self.clips += 1
+        self._seconds += utterance.duration
+        self.longest_seconds = max(self.longest_seconds, utterance.duration)
+        if utterance.speaker:
+            self.speakers.add(utterance.speaker)
+
     def counting(self, utterances: Iterable[Utterance]) -> Iterator[Utterance]:
         """Yield the utterances, and count each."""
         for utterance in utterances:
-            self.clips += 1
-            self._seconds += utterance.duration
-            self.longest_seconds = max(self.longest_seconds, utterance.duration)
-            if utterance.speaker:
-                self.speakers.add(utterance.speaker)
+            self.add(utterance)
             yield utterance
 
 

@@ -22,6 +22,7 @@ from asrlab.export.tracing import Graph, trace
 from asrlab.models.backend import TorchBackend, TorchEncoder
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
+from asrlab.runtime.card import write_export_card
 from asrlab.runtime.checksums import write_checksums
 from asrlab.runtime.onnx_config import ExportConfig
 from asrlab.runtime.public import is_checkpoint
@@ -75,6 +76,7 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
                 write_graphs(partial, _quantize_graphs(exact))
                 with progress("checking the int8 graphs against PyTorch", None):
                     difference = check_parity(source, graphs, partial, chunk, int8=True)
+        write_export_card(partial, bundle, "onnx", int8)
         write_checksums(partial)  # again, now with the graphs
         require_free(out)  # what was put there meanwhile is not ours to replace
     return difference

@@ -9,7 +9,7 @@ from asrlab.core.files import digest_file, digest_value, read_json
 from asrlab.core.progress import progress
 from asrlab.models.config import CheckpointConfig
 from asrlab.runtime.hub import download, require_safetensors
-from asrlab.runtime.model_card import CARD_FILE, read_languages
+from asrlab.runtime.model_card import CARD_FILE, read_languages, read_licence
 
 RECORD_FILE = "source.json"  # beside the fetched files: where they came from, and their digests
 
@@ -38,7 +38,8 @@ def fetch_checkpoint(config: CheckpointConfig, local: Path, target: Path) -> dic
             report(len(digests))
     digest = digest_value(digests)
     log.info("fetched %s, with the digest %s", config.source, digest)
-    return {**record, "languages": read_languages(folder), "digest": digest, "files": digests}
+    record |= {"languages": read_languages(folder), "licence": read_licence(folder)}
+    return {**record, "digest": digest, "files": digests}
 
 
 def lineage_note(folder: Path) -> dict[str, Any]:

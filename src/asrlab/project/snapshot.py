@@ -6,6 +6,7 @@ from pathlib import Path
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.files import atomic
 from asrlab.lm.arpa import read_arpa
 from asrlab.runtime.bundle import (
     LM_FILE,
@@ -16,6 +17,7 @@ from asrlab.runtime.bundle import (
     require_free,
     write_bundle,
 )
+from asrlab.runtime.card import describe_model, write_card
 
 
 def bundle_checkpoint(
@@ -49,7 +51,9 @@ def bundle_checkpoint(
             arpa = Path(temporary, LM_FILE)
             _copy_language_model(lm, arpa)
         bundle = replace(parts, config=config, weights=weights, lm=arpa, lexicon=lexicon)
-        write_bundle(out, bundle)
+        with atomic(out) as partial:
+            write_bundle(partial, bundle)
+            write_card(partial, describe_model(config))
     return progress.step
 
 

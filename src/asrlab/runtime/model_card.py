@@ -1,8 +1,9 @@
-"""The languages that a public model's card states."""
+"""The languages and the licence that a public model's card states."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from asrlab.core.console import log
 from asrlab.core.errors import AsrlabError, first_few
@@ -15,14 +16,27 @@ CARD_FILE = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---\n(.*?)\n---", re.DOTALL)
 
 
-def read_languages(folder: Path) -> list[str]:
-    """Return the language codes in the card in `folder`. Without a readable card there are none."""
+def _read_front_matter(folder: Path) -> dict[str, Any]:
+    """Return the metadata of the card in `folder`. Without a readable card there is none."""
     try:
         match = _FRONT_MATTER.match(read_text(folder / CARD_FILE))
         metadata = parse_yaml(match[1], CARD_FILE) if match else None
     except AsrlabError:
-        return []
-    stated = metadata.get("language") if isinstance(metadata, dict) else None
+        return {}
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def read_licence(folder: Path) -> str | None:
+    """Return the licence that the card in `folder` states, such as `apache-2.0`."""
+    metadata = _read_front_matter(folder)
+    stated = metadata.get("license_name") or metadata.get("license")  # the first goes with `other`
+    names = stated if isinstance(stated, list) else [stated]
+    return ", ".join(name for name in names if isinstance(name, str)) or None
+
+
+def read_languages(folder: Path) -> list[str]:
+    """Return the language codes that the card in `folder` states."""
+    stated = _read_front_matter(folder).get("language")
     codes = stated if isinstance(stated, list) else [stated]
     return [primary_language(code).lower() for code in codes if isinstance(code, str)]
 

@@ -13,11 +13,14 @@ from asrlab.data.batching import sorted_batches
 from asrlab.data.clips import load_clip
 from asrlab.data.manifest import Utterance
 from asrlab.runtime.acoustic import AcousticModel
+from asrlab.runtime.decode_set import decode_set
 from asrlab.runtime.defaults import TUNED_KEYS
 from asrlab.runtime.engine import Engine
 from asrlab.scoring.errors import word_errors
+from asrlab.scoring.outcomes import RATES, estimate, score_set
 from asrlab.search.config import BeamConfig, DecodingConfig
 from asrlab.search.interface.network import EncodedClip
+from asrlab.text.normalize import normalize
 
 Point = tuple[float, ...]  # a value for each setting that is tuned
 Move = tuple[int, ...]  # steps along the grid of each
@@ -64,8 +67,7 @@ def encode_tuning_clips(
 
     If the sets are to be decoded as streams, attention is limited to chunks here too.
     """
-    by_id = {clip.id: clip for clip in clips}
-    sample = [by_id[key] for key in stable_order(list(by_id), "tune")[: config.tune_clips]]
+    sample = _fixed_sample(clips, config.tune_clips)
     chunk = None
     if config.stream:
         chunk = config.chunk or acoustic.family.stream_chunk()
@@ -80,13 +82,34 @@ def encode_tuning_clips(
     return encoded
 
 
+def score_tuning_clips(
+    engine: Engine, root: Path, clips: Sequence[Utterance], config: DecodingConfig
+) -> dict[str, Any]:
+    """Return the error rates of the tuning clips, as the stages `decode` and `score` find them."""
+    chosen_ids = {clip.id for clip in _fixed_sample(clips, config.tune_clips)}
+    sample = [clip for clip in clips if clip.id in chosen_ids]
+    rows = decode_set(engine, root, sample, config, "dev clips")
+    hypotheses = {row["id"]: normalize(row["text"], engine.acoustic.config.text) for row in rows}
+    _, outcomes = score_set(sample, hypotheses, "dev", engine.name)
+    scores: dict[str, Any] = {"utterances": len(sample)}
+    for rate in RATES:
+        estimated = estimate(outcomes, rate)
+        scores |= {rate: estimated.value, f"{rate}_interval": estimated.interval}
+        scores["resampled"] = estimated.resampled
+    return scores
+
+
+def _fixed_sample(clips: Sequence[Utterance], size: int) -> list[Utterance]:
+    by_id = {clip.id: clip for clip in clips}
+    return [by_id[key] for key in stable_order(list(by_id), "tune")[:size]]
+
+
 def choose_vad(root: Path, clips: Sequence[Utterance], rate: int) -> bool:
     """Return whether the voice detector suits a corpus: it finds speech in nearly all dev `clips`.
 
     It may not if they are whispered, sung or deep in noise.
     """
-    by_id = {clip.id: clip for clip in clips if clip.text}
-    sample = [by_id[key] for key in stable_order(list(by_id), "tune")[:_VAD_CLIPS]]
+    sample = _fixed_sample([clip for clip in clips if clip.text], _VAD_CLIPS)
     waveforms = (load_clip(root, clip, rate) for clip in sample)
     missed = sum(not has_speech(samples, rate, Certainty.CLEAR) for samples in waveforms)
     if missed <= max(1, _VAD_MISSED_SHARE * len(sample)):

@@ -1,23 +1,25 @@
 """The `bundle` stage: gather all that transcribing needs into one folder that can be shipped."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from asrlab.core.files import read_json
+from asrlab.core.files import atomic, read_json
 from asrlab.core.progress import progress
-from asrlab.runtime.bundle import Bundle, find_lexicon, parse_bundle_config, write_bundle
+from asrlab.runtime.bundle import write_bundle
+from asrlab.runtime.card import describe_model, write_card
+from asrlab.runtime.card_facts import as_figure
 from asrlab.stages import paths
+from asrlab.stages.card_sources import card_params, list_sources
 from asrlab.stages.job import Job
 from asrlab.stages.spec import StageSpec
+from asrlab.stages.trained import trained_bundle
 from asrlab.stages.training_clips import training_sample
 
-SPEC = StageSpec()
+SPEC = StageSpec(derived_params=card_params)
 
 _SAMPLE_CLIPS = 100_000  # of a set in shards
+_DEV_NOTE = "A sample of the set that chose the weights and the search's settings, so optimistic"
 
 
 def run(job: Job) -> None:
-    """Write the trained model, with its tuned decoding settings, to `results/model`."""
+    """Write the trained model, with its tuned settings and its card, to `results/model`."""
     from asrlab.runtime.defaults import usual_piece_seconds, with_tuned_values
 
     with progress("writing the bundle", None):
@@ -27,27 +29,19 @@ def run(job: Job) -> None:
             piece_seconds = usual_piece_seconds([clip.duration for clip in clips])
         tuning = read_json(paths.TUNING)
         vad = tuning.pop("vad", True)
+        dev_scores = tuning.pop("dev", {})  # by decoder; no other set has been scored yet
         decoding = {
             "decoders": job.param("decoders"),
             "searches": with_tuned_values(job.param("searches"), tuning),
             "piece_seconds": piece_seconds,
             "vad": vad,
         }
-        write_bundle(paths.BUNDLE, trained_bundle(decoding))
-
-
-def trained_bundle(decoding: Mapping[str, Any]) -> Bundle:
-    """Return the model with its files where earlier stages wrote them.
-
-    `decoding` has the keys of the bundle's config that training does not set.
-    """
-    config = parse_bundle_config({**read_json(paths.MODEL_CONFIG), **decoding})
-    return Bundle(
-        config,
-        paths.WEIGHTS,
-        paths.NORMALIZER,
-        paths.VOCAB,
-        paths.LM if paths.has_content(paths.LM) else None,
-        lexicon=find_lexicon(paths.LEXICON),
-        pretrained=paths.PRETRAINED,
-    )
+        bundle = trained_bundle(decoding)
+        figures = [
+            as_figure(scores, set="dev", decoder=decoder, note=_DEV_NOTE)
+            for decoder, scores in dev_scores.items()
+        ]
+        card = describe_model(bundle.config, list_sources(job.param("card"), bundle), figures)
+        with atomic(paths.BUNDLE) as partial:
+            write_bundle(partial, bundle)
+            write_card(partial, card)
