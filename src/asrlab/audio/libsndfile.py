@@ -29,6 +29,7 @@ from asrlab.audio.files import (
 from asrlab.audio.shards import map_file
 from asrlab.audio.versions import FileVersion
 from asrlab.core.errors import AsrlabError
+from asrlab.core.system import IS_WINDOWS
 
 _MP3_START = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]")
 # The first frame of an MP3 file whose length is stated, and not guessed from its bit rate.
@@ -189,12 +190,18 @@ class LibsndfileRecording:
             with _Part(stream) as part:
                 yield part
 
+    def _whole_file(self) -> io.BytesIO | ByteRanges | int:
+        """Return the file without its name, so that libsndfile goes by the content alone."""
+        if isinstance(self._file, io.BytesIO):
+            return self._file
+        if IS_WINDOWS:  # the library's C runtime may have other file descriptors than Python's
+            return ByteRanges(self._file, range(self._version.size))
+        return self._file.fileno()
+
     def _open_parts(self) -> Generator[Any]:
         """Yield a `SoundFile` for each part. Read a part to its end before asking for the next."""
         self._file.seek(0)
-        # An open file makes libsndfile go by the content, whatever the name's ending or encoding.
-        source = self._file if isinstance(self._file, io.BytesIO) else self._file.fileno()
-        with _Part(source, closefd=False) as part:
+        with _Part(self._whole_file(), closefd=False) as part:
             yield part
             kind = part.format
         if kind == "FLAC":

@@ -9,8 +9,9 @@ import sys
 
 import typer
 
-from asrlab.cli import compare, export, project, score, serve, speech, training
+from asrlab.cli import card, compare, export, project, score, serve, speech, training
 from asrlab.core.console import plain_errors, start_logging
+from asrlab.core.light_install import explain_missing_packages
 from asrlab.core.threads import limit_spinning
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ for command in (
     training.bench,
     training.bundle,
     export.export,
+    card.card,
     training.join,
 ):
     app.command()(command)
@@ -46,5 +48,5 @@ def main() -> None:
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are not ASCII, but a locale can be
         sys.stdout.reconfigure(errors="backslashreplace")
-    with plain_errors():
+    with plain_errors(), explain_missing_packages("this"):
         app(prog_name="asrlab")

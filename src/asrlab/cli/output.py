@@ -11,11 +11,13 @@ from asrlab.core.console import EXIT_USER_ERROR, escape_controls, log
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import write_bytes
 from asrlab.core.progress import no_progress
+from asrlab.core.system import IS_WINDOWS
 from asrlab.runtime.formats import FORMATS
 from asrlab.runtime.inputs import Source
 from asrlab.runtime.transcript import Transcript
 
 _UNSAFE_IN_A_NAME = re.compile(r"^\.+$|[\0\\]")  # a name of dots alone, NUL or a backslash
+_NOT_IN_A_WINDOWS_NAME = re.compile(r'[<>:"|?*\x01-\x1f]')
 _CONTROL_IN_JSON = re.compile(r"[\x7f-\x9f]")  # those that `json` does not escape itself
 
 
@@ -61,6 +63,8 @@ class Output:
         """Return a recording's output file, which is inside the folder even for the id `../x`."""
         parts = [_UNSAFE_IN_A_NAME.sub("_", part) for part in source.stem.split("/")]
         relative_path = "/".join(parts).lstrip("/")
+        if IS_WINDOWS:  # where `C:x` would lead out of the folder
+            relative_path = _NOT_IN_A_WINDOWS_NAME.sub("_", relative_path)
         return Path(self.folder or "", relative_path + self._format.ending)
 
     def write(

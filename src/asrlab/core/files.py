@@ -18,6 +18,7 @@ from typing import Any
 import webencodings
 
 from asrlab.core.errors import AsrlabError
+from asrlab.core.system import IS_WINDOWS
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # Releases have read UTF-32, whose marks webencodings does not know.
@@ -237,7 +238,8 @@ def atomic(path: Path) -> Iterator[Path]:
         if partial.is_dir():
             remove(path)
         else:
-            with partial.open("rb") as stream:
+            mode = "r+b" if IS_WINDOWS else "rb"  # Windows syncs only a writable file
+            with partial.open(mode) as stream:
                 os.fsync(stream.fileno())
         partial.replace(path)
     finally:

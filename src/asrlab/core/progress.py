@@ -244,11 +244,12 @@ _display = Display()
 
 # A fork waits for the timer thread to finish printing. Otherwise the child could inherit a locked
 # `sys.stderr`, and hang when it next writes there.
-os.register_at_fork(
-    before=lambda: _display.lock.acquire(),
-    after_in_parent=lambda: _display.lock.release(),
-    after_in_child=_display.reset_in_child,
-)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(
+        before=lambda: _display.lock.acquire(),
+        after_in_parent=lambda: _display.lock.release(),
+        after_in_child=_display.reset_in_child,
+    )
 
 
 @contextmanager

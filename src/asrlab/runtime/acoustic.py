@@ -17,6 +17,7 @@ from asrlab.audio.loading import Samples
 from asrlab.core import registry
 from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError, blame, suggest
+from asrlab.core.light_install import explain_missing_packages
 from asrlab.runtime.bundle import CONFIG_FILE, Bundle
 from asrlab.search.base import FamilyConfig
 from asrlab.search.capabilities import ctc_heads
@@ -26,6 +27,7 @@ from asrlab.text.lexicon import Lexicon, read_lexicon_folder
 from asrlab.text.tokenizer import Tokenizer
 
 BACKEND_MODULES = {"torch": "asrlab.models.backend", "onnx": "asrlab.runtime.onnx_backend"}
+_EXPORT_REMEDY = "Or run `asrlab export` where that is installed, and name the export here."
 
 
 class EncoderStream(Protocol):
@@ -121,7 +123,8 @@ class AcousticModel:
         self.vocab: Tokenizer = self.vocabularies["text"]
         self.gives_only_phones = config.vocab_unit == "phone"  # its text head's tokens are phones
         self._lexicon_folder = bundle.lexicon
-        module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
+        with explain_missing_packages("a model that is not an ONNX export", _EXPORT_REMEDY):
+            module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
         self.backend: Backend = module.load_backend(
             bundle, self.family, self.vocabularies, device, precision
         )

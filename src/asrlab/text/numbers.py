@@ -8,6 +8,7 @@ from functools import cache
 
 import regex
 
+from asrlab.core.light_install import explain_missing_packages
 from asrlab.text.characters import ascii_digits
 from asrlab.text.language import primary_language
 from asrlab.text.number_words import (
@@ -44,6 +45,7 @@ _GROUPED = regex.compile(
     r"[1-9](?<![\p{LC}\d].|\d[.,:].)\d{0,2}(?:[\p{Zs}'\u2019\u066c]\d{3})+(?!\d)"
 )
 _NOT_DIGIT = re.compile(r"\D")
+_SEPARATOR = re.compile(rf"\d\W\d|{_ARABIC_DECIMAL_MARK}")
 # The locale with the notation of a language that CLDR lacks, or knows under another code.
 _LOCALES = {"kz": "kk", "tet": "pt"}
 
@@ -53,8 +55,9 @@ def decimal_mark(language: str | None) -> str:
     """Return the point or the comma, by Unicode's CLDR. A language that it lacks has the point."""
     if not language:
         return "."
-    from babel import Locale, UnknownLocaleError
-    from babel.numbers import get_decimal_symbol
+    with explain_missing_packages("reading a number with a point, a comma or spaces in it"):
+        from babel import Locale, UnknownLocaleError
+        from babel.numbers import get_decimal_symbol
 
     primary = primary_language(language)
     for code in (language, _LOCALES.get(primary, primary)):
@@ -72,8 +75,9 @@ def spell_numbers(text: str, speller: str, language: str) -> str:
     `language` says how they are written, and `speller` is num2words' code for the words. The result
     may have several spaces in a row.
     """
-    mark = decimal_mark(language)
-    text = ascii_digits(text).replace(_ARABIC_DECIMAL_MARK, mark)
+    text = ascii_digits(text)
+    mark = decimal_mark(language) if _SEPARATOR.search(text) else "."  # which then plays no part
+    text = text.replace(_ARABIC_DECIMAL_MARK, mark)
     text = _GROUPED.sub(lambda match: _join_groups(match[0], mark), text)
 
     def replace(match: regex.Match[str]) -> str:
