@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 from onnx.helper import make_node
 
-from asrlab.export.loops import replace_nodes
+from asrlab.export.nodes import replace_nodes
 
 LEAST_STORED = 1 << 12  # weights in a tensor, below which there is little to save
 LEAST_MULTIPLIED = 1 << 17  # below this, rounding a layer's input costs what the product saves

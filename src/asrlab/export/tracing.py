@@ -1,26 +1,23 @@
 """Tracing a function of tensors into an ONNX graph.
 
-This uses PyTorch's TorchScript exporter, which records the operations of one example call. Unlike
-`torch.export`, it needs no special case for sizes 0 and 1, which short clips and streams are full
-of, and it takes seconds.
+`Recorder` translates the torch calls of one example run. PyTorch's own exporters are not used. The
+TorchScript one is deprecated. The one built on `torch.export` takes 15 to 30 times as long for our
+models, since it reasons about each size with symbols, where a trace only records how to compute it.
 """
 
-import tempfile
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
-import onnx
 import torch
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ModelProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from asrlab.export.loops import MARKER_DOMAIN, close_loops
-from asrlab.export.operators import PortableOperators
-
-OPSET = 17
+from asrlab.export.builder import OPSET, GraphBuilder, Value
+from asrlab.export.nodes import names_read, needed_nodes
+from asrlab.export.recorder import Recorder
+from asrlab.export.tensors import TracedTensors
+from asrlab.nn.tracing import tracing
 
 # Names for the first axes of a tensor, whose sizes then vary. An axis with None, and any after
 # these, keeps the size that it has in the example.
@@ -44,63 +41,43 @@ class Graph:
     outputs: Mapping[str, Axes]  # may also list outputs that `run` does not give for this model
 
 
-class _GraphModule(nn.Module):
-    """A `Graph` as the exporter wants it: a module that owns the weights, with positional I/O."""
-
-    def __init__(self, graph: Graph, weights: nn.Module) -> None:
-        super().__init__()
-        self.graph = graph
-        self.weights = weights
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        named_inputs = dict(zip(self.graph.inputs, inputs, strict=True))
-        with PortableOperators():
-            outputs = self.graph.run(**named_inputs)
-        # An output that is also an input or another output needs a copy, to have its own name.
-        return tuple(output.clone() for output in outputs.values())
-
-
 @torch.no_grad()
 def trace(graph: Graph, weights: nn.Module) -> ModelProto:
-    """Return `graph` as an ONNX model. `weights` holds every parameter that its function uses."""
-    examples = {name: given.example for name, given in graph.inputs.items()}
-    outputs = graph.run(**examples)
-    dynamic_axes = {name: _varying_axes(given.axes) for name, given in graph.inputs.items()}
-    with tempfile.TemporaryDirectory(prefix="asrlab-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of what a trace may get wrong; the parity check tests it
-        path = Path(folder, "graph.onnx")  # over 2 GB, the weights go to files beside it
-        torch.onnx.export(
-            _GraphModule(graph, weights).eval(),
-            tuple(examples.values()),
-            str(path),
-            input_names=list(examples),
-            output_names=list(outputs),
-            dynamic_axes=dynamic_axes,
-            opset_version=OPSET,
-            dynamo=False,
-        )
-        model = onnx.load(path)
-    close_loops(model.graph)
-    for entry in list(model.opset_import):
-        if entry.domain == MARKER_DOMAIN:
-            model.opset_import.remove(entry)
-    # The exporter leaves out inputs that this model ignores, and guesses at the outputs' sizes.
-    del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
-    for name, given in graph.inputs.items():
-        model.graph.input.append(_declare(name, given.example, given.axes))
-    for name, example in outputs.items():
-        model.graph.output.append(_declare(name, example, graph.outputs[name]))
+    """Return `graph` as an ONNX model. `weights` holds every parameter that its function uses.
+
+    The model's initializers are the weights. Other constants are nodes.
+    """
+    builder = GraphBuilder()
+    tensors = TracedTensors(builder, weights)
+    inputs = [_declare(name, *given) for name, given in graph.inputs.items()]
+    examples = {x.name: tensors.bind(graph.inputs[x.name].example.clone(), x) for x in inputs}
+    with tracing(), Recorder(tensors):
+        results = graph.run(**examples)
+    for name, result in results.items():
+        builder.nodes.append(helper.make_node("Identity", [tensors.value(result).name], [name]))
+    outputs = [_declare(name, result, graph.outputs[name]) for name, result in results.items()]
+    nodes = needed_nodes(builder.nodes, results)
+    onnx_graph = helper.make_graph(
+        nodes,
+        "asrlab",
+        [x.declare() for x in inputs],
+        [x.declare() for x in outputs],
+        value_info=builder.describe(nodes),
+    )
+    model = helper.make_model_gen_version(
+        onnx_graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="asrlab"
+    )
+    used = names_read(nodes)
+    for weight, value in tensors.weights.values():
+        if value.name in used:
+            model.graph.initializer.append(
+                numpy_helper.from_array(weight.detach().numpy(), value.name)
+            )
     return model
 
 
-def _varying_axes(axes: Axes) -> dict[int, str]:
-    """Return the names of the axes whose sizes vary, by the axis's number."""
-    return {number: name for number, name in enumerate(axes) if name}
-
-
-def _declare(name: str, example: Tensor, axes: Axes) -> ValueInfoProto:
+def _declare(name: str, example: Tensor, axes: Axes) -> Value:
     """Describe an input or output that has the type and shape of `example`, but for `axes`."""
-    varying = _varying_axes(axes)
-    shape = [varying.get(number, size) for number, size in enumerate(example.shape)]
-    element_type = helper.np_dtype_to_tensor_dtype(example.numpy().dtype)
-    return helper.make_tensor_value_info(name, element_type, shape)
+    varying = {number: axis for number, axis in enumerate(axes) if axis}
+    dims = [varying.get(number, size) for number, size in enumerate(example.shape)]
+    return Value(name, example.dtype, tuple(dims))

@@ -2,11 +2,13 @@
 
 The exporter traces a model: it runs the model on one example and records each tensor operation.
 Python's own `int`, `len`, `max`, `if` and `for` are not recorded, so a size that passed through
-them would be fixed at its value in the example. During a trace each entry of `x.shape` is a 0-d
-tensor, and the functions here keep it one. Outside a trace they are plain Python on integers.
+them would be fixed at its value in the example. During a trace each size of `x.shape` that can
+vary is a 0-d tensor, and the functions here keep it one. Outside a trace they are plain Python.
 """
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -18,17 +20,37 @@ Tensors = tuple[Tensor, ...]
 # The body of a loop: (state, this step's slice of each input) -> (next state, this step's output).
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensor]]
 
-_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+
+class _ThreadState(threading.local):
+    is_tracing = False
+
+
+_THREAD = _ThreadState()
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Tell the model's code that an export records what this thread does in the block."""
+    _THREAD.is_tracing = True
+    try:
+        yield
+    finally:
+        _THREAD.is_tracing = False
+
+
+def is_tracing() -> bool:
+    """Return whether an export is recording the operations."""
+    return not torch.compiler.is_compiling() and _THREAD.is_tracing
 
 
 def is_tracing_or_compiling() -> bool:
     """Return whether operations are being recorded, so that code must not branch on the data."""
-    return torch.compiler.is_compiling() or _is_tracing()
+    return torch.compiler.is_compiling() or _THREAD.is_tracing
 
 
 def as_size(value: Tensor) -> int:
     """Return `int(value)` of a 0-d tensor. A trace gets the tensor, which serves as a size too."""
-    if _is_tracing():
+    if is_tracing():
         return cast(int, value)
     return int(value)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from asrlab.nn.attention_kernel import fused_attention
+from asrlab.nn.tracing import is_tracing
 
 IMPLEMENTATION = "asrlab"  # the name under which `transformers` knows `attend`
 
@@ -41,7 +42,7 @@ def _attend_with_position_bias(
 
     `valid` (batch, time) is true on real frames. `position_bias` is (batch x heads, time, time).
     """
-    if x.is_cpu:
+    if x.is_cpu and not is_tracing():
         return type(layer).torch_multi_head_self_attention(layer, x, valid, position_bias, *unused)
     queries, keys, values = (
         projection(x).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
