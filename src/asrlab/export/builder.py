@@ -17,7 +17,7 @@ from onnx import NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 from onnx.shape_inference import infer_node_outputs
 
 OPSET = 17
-_ONNX_TYPES = {
+_ONNX_TYPES: dict[torch.dtype, int] = {
     torch.float32: TensorProto.FLOAT,
     torch.float64: TensorProto.DOUBLE,
     torch.int64: TensorProto.INT64,
