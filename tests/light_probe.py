@@ -13,7 +13,7 @@ import soundfile
 from asrlab import AsrlabError, Recognizer
 
 DECODERS = ("greedy", "beam", "attention", "rescore", "lexicon")
-HOTWORDS = ["left", "call me", "lemm"]  # the last is in no lexicon
+HOTWORDS = {"hotwords": ["left", "call me"], "new hotword": ["lemm"]}
 PACKET_SAMPLES = 1700
 
 
@@ -56,7 +56,8 @@ def observe(model, clips):
     found = {"default": transcribe(model, clips)}
     for decoder in DECODERS:
         found[decoder] = unless_refused(transcribe, model, clips, decoder=decoder)
-    found["hotwords"] = unless_refused(transcribe, model, clips, hotwords=HOTWORDS, hotword_bonus=6)
+    for use, phrases in HOTWORDS.items():
+        found[use] = unless_refused(transcribe, model, clips, hotwords=phrases, hotword_bonus=6)
     found["stream"] = unless_refused(stream, model, clips)
     found["align"] = unless_refused(align, model, clips)
     return found
