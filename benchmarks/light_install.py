@@ -85,7 +85,7 @@ def is_same(wanted: list[dict[str, Any]] | None, found: list[dict[str, Any]] | N
 
 def first_result_seconds(light: Path, export: Path, clip: Path) -> float:
     """Return the median time of the whole command `asrlab transcribe` on one clip."""
-    command = [light / "bin/asrlab", "transcribe", export, clip]
+    command = [str(light / "bin/asrlab"), "transcribe", str(export), str(clip)]
     seconds = []
     for _ in range(RUNS):
         start = time.perf_counter()
