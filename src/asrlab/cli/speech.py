@@ -17,6 +17,7 @@ from asrlab.cli.arguments import (
     Vad,
     read_hotwords,
 )
+from asrlab.cli.startup import lasting_objects
 from asrlab.core.errors import AsrlabError
 from asrlab.core.progress import progress
 
@@ -71,10 +72,11 @@ def transcribe(
         raise AsrlabError("standard input is one mono stream, and cannot be mixed with files")
     if rate is not None and not reads_standard_input:
         raise AsrlabError("--rate is for standard input; a file says its own")
-    from asrlab.cli import batch, live
-    from asrlab.cli.output import Output
-    from asrlab.runtime.recognizer import load_engine
-    from asrlab.search.base import is_beam_search
+    with lasting_objects():
+        from asrlab.cli import batch, live
+        from asrlab.cli.output import Output
+        from asrlab.runtime.recognizer import load_engine
+        from asrlab.search.base import is_beam_search
 
     sources = batch.list_sources(audio, corpus_dir, encoding, needs_text=False)
     output = Output(format_name, output_dir, sources)
@@ -86,7 +88,7 @@ def transcribe(
         "hotword_bonus": hotword_bonus,
     }
     given = {key: value for key, value in search_options.items() if value is not None}
-    with progress("loading the model", None):
+    with progress("loading the model", None), lasting_objects():
         phrases = read_hotwords(hotwords)
         engine = load_engine(model, device, decoder, lm, phrases, precision, language, vad, **given)
     if nbest > 1 and not is_beam_search(engine.name):
@@ -116,8 +118,9 @@ def align(
     vad: Vad = None,
 ) -> None:
     """Find when each word of a known text is spoken. An item that fails does not stop the rest."""
-    from asrlab.cli import batch
-    from asrlab.cli.output import Output
+    with lasting_objects():
+        from asrlab.cli import batch
+        from asrlab.cli.output import Output
 
     sources = batch.list_sources([audio], corpus_dir, encoding, needs_text=text_file is None)
     output = Output(format_name, output_dir, sources)

@@ -37,9 +37,10 @@ class SourceLocator(InTreeCacheLocator):  # type: ignore[misc]
 def _source_files(function: Any) -> set[Path]:
     """Return a function's file, and the files of the compiled functions that its module imports."""
     files = {Path(inspect.getfile(function))}
-    for value in list(function.__globals__.values()):
-        if is_jitted(value) and value.py_func.__module__ != function.__module__:
-            files |= _source_files(value.py_func)
+    callees = [value.py_func for value in list(function.__globals__.values()) if is_jitted(value)]
+    for module, callee in {callee.__module__: callee for callee in callees}.items():
+        if module != function.__module__:
+            files |= _source_files(callee)
     return files
 
 

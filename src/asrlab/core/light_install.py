@@ -5,16 +5,15 @@ from contextlib import contextmanager
 
 from asrlab.core.errors import AsrlabError
 
-# What training and the pipeline need. No one of these is of use without the others.
-_PIPELINE_MODULES = ("dvc", "psutil", "snakemake", "tensorboard", "torch", "torchaudio")
+# What training, the pipeline and reports need. None of these is of use without others.
+_PIPELINE_MODULES = (
+    *("dvc", "filelock", "psutil", "snakemake", "tensorboard", "torch", "torchaudio"),
+    *("jinja2", "matplotlib", "pandas"),
+)
 # The other dependencies, by module: the package to install.
 _PACKAGES = {
     "babel": "babel",
-    "filelock": "filelock",
-    "jinja2": "jinja2",
-    "matplotlib": "matplotlib",
     "openpyxl": "openpyxl",
-    "pandas": "pandas",
     "praatio": "praatio",
     "pyarrow": "pyarrow",
     "pympi": "pympi-ling",
