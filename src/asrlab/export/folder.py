@@ -1,7 +1,6 @@
 """Exporting a bundle: its graphs are traced, written and checked, and only then put in place."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 
@@ -17,9 +16,10 @@ from asrlab.export.encoder_graphs import cache_shapes, encoder_graphs, example_b
 from asrlab.export.int8 import quantize
 from asrlab.export.int8_check import check_layers
 from asrlab.export.parity import check_parity
+from asrlab.export.source import explain_failure, torch_encoder
 from asrlab.export.storage import write_graphs
 from asrlab.export.tracing import Graph, trace
-from asrlab.models.backend import TorchBackend, TorchEncoder
+from asrlab.models.backend import TorchEncoder
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import EXPORT_FILE, read_bundle, require_free, write_bundle
 from asrlab.runtime.card import write_export_card
@@ -28,8 +28,6 @@ from asrlab.runtime.onnx_config import ExportConfig
 from asrlab.runtime.public import is_checkpoint
 from asrlab.search.base import stream_chunk
 from asrlab.search.capabilities import Capability
-
-_DETAIL_CHARACTERS = 400  # of a library's error message that are passed on
 
 
 def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
@@ -41,17 +39,16 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     if is_checkpoint(model):
         raise AsrlabError(
             f"{model}: is a Hugging Face checkpoint, and export needs a bundle. The pipeline "
-            "writes one to results/model, even with epochs=0. Whisper has no export."
+            "writes one to results/model, even with epochs=0. Whisper takes --format ctranslate2."
         )
     bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
     if Capability.MULTITASK in source.capabilities:
         raise AsrlabError(
             f"{model}: a {bundle.config.model} model has no ONNX export, since its searches run in "
-            "PyTorch. Use the bundle itself."
+            "PyTorch. Use --format ctranslate2 or --format transformers."
         )
-    assert isinstance(source.backend, TorchBackend)  # since `read_bundle` has refused an export
-    encoder = source.backend.encoder
+    encoder = torch_encoder(source)
     chunk = _default_chunk(source)
     graphs = _plan_graphs(encoder, chunk)
     config = ExportConfig(
@@ -65,12 +62,12 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     with atomic(out.resolve()) as partial:
         write_bundle(partial, bundle, with_weights=False)
         write_json(partial / EXPORT_FILE, config.model_dump())
-        with _explain_failure(model, "export"):
+        with explain_failure(model, "export"):
             write_graphs(partial, _trace_graphs(graphs, encoder))
             with progress("checking the float graphs against PyTorch", None):
                 difference = check_parity(source, graphs, partial, chunk, int8=False)
         if int8:  # after the float check, since the int8 one would let a small mistake through
-            with _explain_failure(model, "int8 form"):
+            with explain_failure(model, "int8 form"):
                 # All are read first, because writing replaces the file of weights.
                 exact = {name: onnx.load(partial / f"{name}.onnx") for name in graphs}
                 write_graphs(partial, _quantize_graphs(exact))
@@ -115,17 +112,3 @@ def _quantize_graphs(exact: dict[str, ModelProto]) -> Iterator[tuple[str, ModelP
             quantized = quantize(deepcopy(float_model))
             check_layers(float_model, quantized)
         yield name, quantized
-
-
-@contextmanager
-def _explain_failure(model: Path, step: str) -> Iterator[None]:
-    """Turn any error of the block, but one of the file system, into a message for the user."""
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:  # the exporter and onnxruntime raise many kinds
-        detail = str(error).partition("\n")[0][:_DETAIL_CHARACTERS]
-        raise AsrlabError(
-            f"{model}: its {step} failed, and nothing was written: {detail}"
-        ) from error

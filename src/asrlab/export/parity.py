@@ -13,6 +13,7 @@ import numpy as np
 from asrlab.audio.loading import Samples
 from asrlab.export.comparison import Comparison, largest_error
 from asrlab.export.decoder_parity import DecoderParity
+from asrlab.export.sound import speech_like_sound
 from asrlab.export.tracing import Graph
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle
@@ -48,7 +49,7 @@ def _compare_all(
     chunk_of_batch = {1: chunk, 3: _ODD_CHUNK} if chunk else {}  # the others run offline
     for number, lengths in enumerate(_BATCHES):
         sizes = [round(length * source.frame_samples) + 1 for length in lengths]
-        clips = [_speech_like_sound(size, source.rate, random) for size in sizes]
+        clips = [speech_like_sound(size, source.rate, random) for size in sizes]
         expected = source.encode(clips, chunk_of_batch.get(number))
         actual = export.encode(clips, chunk_of_batch.get(number))
         for index, size in enumerate(sizes):
@@ -67,18 +68,9 @@ def _compare_all(
         (1, (5.2, 0)),
     ):
         edges = (np.cumsum([0, *packet_lengths]) * source.frame_samples).astype(int)
-        samples = _speech_like_sound(edges[-1], source.rate, random)
+        samples = speech_like_sound(edges[-1], source.rate, random)
         packets = [samples[start:end] for start, end in pairwise(edges)]
         yield from _compare_streams(source, export, packets, chunk_size)
-
-
-def _speech_like_sound(size: int, rate: int, random: np.random.Generator) -> Samples:
-    """Return `size` samples of noise and a gliding buzz, which swell and fade as syllables do."""
-    seconds = np.arange(size) / rate + random.uniform(0, 1)
-    sawtooth = (140 * seconds + 5 * np.sin(5 * seconds)) % 1 - 0.5  # at 140 Hz, give or take 25
-    loudness = 0.003 + 0.1 * np.sin(9 * seconds) ** 4
-    samples: Samples = (loudness * (sawtooth + random.normal(0, 0.2, size))).astype(np.float32)
-    return samples
 
 
 def _compare_streams(

@@ -106,6 +106,9 @@ class Multitask(Protocol):
     def align_window(self, encoded: Encoded, words: Sequence[str]) -> list[WindowWord] | None:
         """Time the known words of a batch's one window, or return None if they are too many."""
 
+    def token_logits(self, encoded: Encoded, inputs: Tensor) -> Tensor:
+        """Return the logits (batch, n, tokens) after each of the decoder's `inputs` (batch, n)."""
+
 
 @runtime_checkable
 class Streaming(Protocol):
@@ -287,6 +290,10 @@ class FineTuned(AsrModel):
     def load_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
         """Load the initial weights from the checkpoint that the `fetch` stage put in `folder`."""
         raise NotImplementedError
+
+    def save_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
+        """Write the model, as loaded for inference, to `folder` as `transformers` saves one."""
+        raise AsrlabError("its family has no counterpart in transformers")
 
     def lr_share(self, name: str) -> float:
         """Return the factor on the learning rate of the parameter with this dotted name."""

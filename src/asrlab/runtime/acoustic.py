@@ -8,6 +8,7 @@ that crosses the interface is a numpy array without padding.
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NamedTuple, Protocol, get_args
 
 import numpy as np
@@ -18,7 +19,7 @@ from asrlab.core import registry
 from asrlab.core.config import parse
 from asrlab.core.errors import AsrlabError, blame, suggest
 from asrlab.core.light_install import explain_missing_packages
-from asrlab.runtime.bundle import CONFIG_FILE, Bundle
+from asrlab.runtime.bundle import CONFIG_FILE, CTRANSLATE2_FILE, Bundle
 from asrlab.search.base import FamilyConfig
 from asrlab.search.capabilities import ctc_heads
 from asrlab.search.config import DecodingPrecision
@@ -99,6 +100,18 @@ class Backend(Network, Protocol):
         """
 
 
+def _backend_module(bundle: Bundle) -> str:
+    """Name the module that runs a bundle. CTranslate2 has a class for each family that it knows."""
+    if bundle.export is None:
+        return BACKEND_MODULES["torch"]
+    if bundle.export.name != CTRANSLATE2_FILE:
+        return BACKEND_MODULES["onnx"]
+    name = f"asrlab.models.{bundle.config.model}.ctranslate2_backend"
+    if find_spec(name) is None:
+        raise AsrlabError(f"{bundle.export}: CTranslate2 runs no {bundle.config.model} model")
+    return name
+
+
 class AcousticModel:
     """A bundle's settings and tokenizers, with its network loaded in the back end that fits it."""
 
@@ -124,7 +137,7 @@ class AcousticModel:
         self.gives_only_phones = config.vocab_unit == "phone"  # its text head's tokens are phones
         self._lexicon_folder = bundle.lexicon
         with explain_missing_packages("a model that is not an ONNX export", _EXPORT_REMEDY):
-            module = import_module(BACKEND_MODULES["onnx" if bundle.export else "torch"])
+            module = import_module(_backend_module(bundle))
         self.backend: Backend = module.load_backend(
             bundle, self.family, self.vocabularies, device, precision
         )

@@ -22,6 +22,9 @@ LM_FILE = "lm.arpa"
 MAPPED_LM_FILE = "lm.ngrams"
 LEXICON_FOLDER = "lexicon"
 EXPORT_FILE = "export.json"
+SHERPA_FILE = "sherpa.json"
+CTRANSLATE2_FILE = "model.bin"
+CTRANSLATE2_SETTINGS_FILE = "asrlab.json"  # a bundle's config.json; CTranslate2 has its own
 
 
 class BundleConfig(Settings):
@@ -65,7 +68,7 @@ class Bundle:
     normalizer: Path
     vocab: Path  # a folder
     lm: Path | None = None  # an ARPA file, which may have its memory-mapped form beside it
-    export: Path | None = None  # describes the ONNX graphs that take the place of `weights`
+    export: Path | None = None  # an export's `EXPORT_FILE` or `CTRANSLATE2_FILE`, for `weights`
     lexicon: Path | None = None  # a folder of pronunciations, for the lexicon search
     checkpoint: Path | None = None  # a public model's folder, which takes the place of `weights`
     pretrained: Path | None = None  # the fetched checkpoint's folder, which `weights` may refer to
@@ -139,24 +142,44 @@ def require_free(folder: Path) -> None:
         raise AsrlabError(f"{folder}: is the current folder; name a new one")
 
 
-def read_bundle(folder: Path, exports: bool = True) -> Bundle:
-    """Read a bundle's settings and locate its files. Without `exports`, refuse an ONNX export."""
-    path = folder / CONFIG_FILE
-    if not path.is_file():
+def _settings_file(folder: Path) -> Path:
+    """Return the file with the `BundleConfig` of a bundle or an export that asrlab runs."""
+    if (folder / CTRANSLATE2_SETTINGS_FILE).is_file():
+        return folder / CTRANSLATE2_SETTINGS_FILE
+    if (folder / CTRANSLATE2_FILE).is_file() and not (folder / WEIGHTS_FILE).exists():
         raise AsrlabError(
-            f"{folder}: not a model bundle, which is a folder with a {CONFIG_FILE}. "
-            "The pipeline writes one to results/model."
+            f"{folder}: is a CTranslate2 model without {CTRANSLATE2_SETTINGS_FILE}. Name the "
+            "model that it was made from, or give that to `asrlab export --format ctranslate2`."
         )
+    if (folder / CONFIG_FILE).is_file():
+        return folder / CONFIG_FILE
+    if (folder / SHERPA_FILE).is_file():
+        raise AsrlabError(
+            f"{folder}: is an export for sherpa-onnx, which asrlab does not run. Name the bundle "
+            "that it was made from."
+        )
+    raise AsrlabError(
+        f"{folder}: not a model bundle, which is a folder with a {CONFIG_FILE}. "
+        "The pipeline writes one to results/model."
+    )
+
+
+def read_bundle(folder: Path, exports: bool = True) -> Bundle:
+    """Read a bundle's settings and locate its files. Without `exports`, refuse an export."""
+    path = _settings_file(folder)
     values = read_json(path)
     check_version(values.get("format_version"), FORMAT_VERSION, path)
     with blame(path):
         config = parse_bundle_config(values)
     verify_checksums(folder)
     lm = folder / LM_FILE if config.has_lm else None
-    is_export = not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx"))
-    if is_export and not exports:
+    export = None
+    if path.name == CTRANSLATE2_SETTINGS_FILE:
+        export = folder / CTRANSLATE2_FILE
+    elif not (folder / WEIGHTS_FILE).exists() and any(folder.glob("*.onnx")):
+        export = folder / EXPORT_FILE
+    if export and not exports:
         raise AsrlabError(f"{folder}: is an export already; name the bundle that it was made from")
-    export = folder / EXPORT_FILE if is_export else None
     lexicon = find_lexicon(folder / LEXICON_FOLDER)
     weights = folder / WEIGHTS_FILE
     normalizer = folder / NORMALIZER_FILE

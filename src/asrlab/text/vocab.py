@@ -96,6 +96,18 @@ class Vocabulary:
             return f" {spelling} "
         return spelling
 
+    def joinable_tokens(self, space: str) -> list[str]:
+        """Return the tokens for a program that only joins them, with `space` before each word.
+
+        Joined, they give the text of `decode`, but for spaces at its start, doubled or beside Han.
+        """
+        joinable = [BLANK]
+        for token in self.tokens[1:]:
+            is_word = self.unit == "phone" or (self.unit == "word" and not is_han(token[0]))
+            text = space if token == SPACE else token.replace(PIECE_SPACE, space)
+            joinable.append(space + text if is_word else text)
+        return joinable
+
     def save(self, path: Path) -> None:
         """Write the tokens to `path`, and any SentencePiece model beside it."""
         write_text(path, "".join(f"{token}\n" for token in self.tokens))

@@ -22,6 +22,7 @@ from asrlab.models.pretrained.checkpoint import build_encoder, read_encoder_weig
 from asrlab.models.pretrained.config import Config
 from asrlab.models.pretrained.ctc_head import copy_head
 from asrlab.models.pretrained.frozen_cache import CachingPreparer, FrozenBatch
+from asrlab.models.pretrained.saving import save_ctc_model
 from asrlab.nn.encoded import Encoded
 from asrlab.nn.layers import Dropout, Output
 from asrlab.nn.linear import Linear
@@ -102,9 +103,17 @@ class Model(CtcModel, FineTuned):
         weights = self.state_dict()
         for name in weights:
             if not name.startswith(_HEAD_PREFIX):
-                part, _, name_in_part = name.partition(".")
-                weights[name] = stored[f"{_CHECKPOINT_PREFIXES[part]}.{name_in_part}"]
+                weights[name] = stored[_checkpoint_name(name)]
         self.load_state_dict(weights)
+
+    def save_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
+        encoder = {
+            _checkpoint_name(name): weight
+            for name, weight in self.state_dict().items()
+            if not name.startswith(_HEAD_PREFIX)
+        }
+        architecture = self.config.architecture | {"num_hidden_layers": len(self.layers)}
+        save_ctc_model(folder, architecture, encoder, self.ctc.state_dict(), tokenizers["text"])
 
     def lr_share(self, name: str) -> float:
         """Return 1 for a parameter of the CTC layer, and `encoder_lr` for any other."""
@@ -249,6 +258,12 @@ class Model(CtcModel, FineTuned):
         for layer in self.layers[layer_range]:
             x = _hidden_states(layer(x, **arguments))
         return x
+
+
+def _checkpoint_name(name: str) -> str:
+    """Return the name that a weight of the encoder has in `transformers`."""
+    part, _, name_in_part = name.partition(".")
+    return f"{_CHECKPOINT_PREFIXES[part]}.{name_in_part}"
 
 
 def _standardize(x: Tensor, lengths: Tensor, epsilon: float) -> Tensor:

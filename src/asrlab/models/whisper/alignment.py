@@ -13,16 +13,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asrlab.core.errors import AsrlabError
 from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import DecoderState, KeysValues, output_logits, run_decoder
-from asrlab.models.whisper.tokenizer import FRAME_SECONDS
-from asrlab.models.whisper.words import TokenWord
+from asrlab.models.whisper.words import MEDIAN_FRAMES, TokenWord, timed_words
 from asrlab.nn.devices import send
 from asrlab.search.interface.network import Floats, pad_tokens
 from asrlab.search.interface.windows import WindowWord
 
-_MEDIAN_FRAMES = 7  # the width of the filter that smooths the weights over time
 _MIN_DEVIATION = 1e-10
 
 
@@ -44,7 +41,7 @@ def time_words(
     queries: list[Tensor] = []
     inputs = torch.cat([prompts, tokens], dim=1)
     output = run_decoder(decoder, inputs, DecoderState(audio, []), queries)
-    heads = _alignment_heads(config)
+    heads = config.alignment_heads()
     first = prompts.shape[1] - 1  # the position that predicts the first token
     results = []  # for each window: its tokens' log-probabilities, and their scores
     for row, frame_count in enumerate(frame_counts):
@@ -56,28 +53,10 @@ def time_words(
         results.append(_frame_scores(torch.stack(head_queries), torch.stack(head_keys))[first:])
     arrays = _to_host(results)
     rows = zip(texts, arrays[::2], arrays[1::2], strict=True)
-    return [_timed_words(words, log_probs, scores) for words, log_probs, scores in rows]
-
-
-def _alignment_heads(config: Config) -> list[tuple[int, int]]:
-    """Return the layer and index of each head that follows the speech.
-
-    Without a list in the checkpoint, these are all heads of the upper half of the layers.
-    """
-    architecture = config.full_architecture()
-    layers = architecture["decoder_layers"]
-    heads = range(architecture["decoder_attention_heads"])
-    upper_half = [(layer, head) for layer in range(layers // 2, layers) for head in heads]
-    listed = config.generation.get("alignment_heads", ())
-    try:
-        # A distilled checkpoint may list its teacher's heads.
-        if listed and all(layer in range(layers) and head in heads for layer, head in listed):
-            return [(layer, head) for layer, head in listed]
-    except (TypeError, ValueError):
-        raise AsrlabError(
-            "models.whisper.generation: alignment_heads must be pairs of a layer and a head"
-        ) from None
-    return upper_half
+    return [
+        timed_words(words, np.exp(log_probs), monotonic_path(scores))
+        for words, log_probs, scores in rows
+    ]
 
 
 def _frame_scores(queries: Tensor, keys: Tensor) -> Tensor:
@@ -88,8 +67,8 @@ def _frame_scores(queries: Tensor, keys: Tensor) -> Tensor:
     weights = (queries @ keys.mT / queries.shape[2] ** 0.5).float().softmax(dim=2)
     deviation, mean = torch.std_mean(weights, dim=1, keepdim=True, correction=0)
     standardized = (weights - mean) / deviation.clamp(min=_MIN_DEVIATION)
-    padded = F.pad(standardized, (_MEDIAN_FRAMES // 2,) * 2, mode="replicate")
-    return padded.unfold(2, _MEDIAN_FRAMES, 1).median(dim=3).values.mean(dim=0)
+    padded = F.pad(standardized, (MEDIAN_FRAMES // 2,) * 2, mode="replicate")
+    return padded.unfold(2, MEDIAN_FRAMES, 1).median(dim=3).values.mean(dim=0)
 
 
 def _to_host(tensors: Sequence[Tensor]) -> list[Floats]:
@@ -97,21 +76,6 @@ def _to_host(tensors: Sequence[Tensor]) -> list[Floats]:
     joined = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
     parts = joined.split([tensor.numel() for tensor in tensors])
     return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
-
-
-def _timed_words(words: Sequence[TokenWord], log_probs: Floats, scores: Floats) -> list[WindowWord]:
-    """Time one window's words. `scores` has a row for each of their tokens and for the end."""
-    edges = (monotonic_path(scores) * FRAME_SECONDS).tolist()
-    timed = []
-    first = 0
-    for word in words:
-        end = first + word.spoken_count
-        probability = float(np.exp(log_probs[first:end].min()))
-        timed.append(
-            WindowWord(word.text, edges[first], edges[end], probability, word.starts_segment)
-        )
-        first += len(word.tokens)
-    return timed
 
 
 def monotonic_path(scores: Floats) -> NDArray[np.float64]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 
 from asrlab.models.whisper.hotwords import HotwordTrie, Node, shared_trie
-from asrlab.models.whisper.steps import DecoderSteps, Path
+from asrlab.models.whisper.results import Path
+from asrlab.models.whisper.steps import DecoderSteps
 from asrlab.search.interface.windows import WindowBeam
 
 

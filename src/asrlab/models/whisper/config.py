@@ -27,6 +27,7 @@ from asrlab.text.vocab import Unit
 
 SAMPLE_RATE = 16000  # Hz
 _ENGLISH_ONLY_SIZE = 51864  # tokens; a multilingual vocabulary has more
+_MAX_FIRST_TIME = 50  # frames, for a checkpoint that does not say
 
 
 class WhisperHead(Head):
@@ -88,6 +89,46 @@ class Config(CheckpointConfig):
         language = self.language if tokens else None
         merges = self.vocabulary.get("merges", "")
         return shared_tokenizer(tokens, merges, size, multilingual, language)
+
+    def suppressed(self, key: str) -> list[int]:
+        """Return the ids that `generation` forbids under `key`, such as `suppress_tokens`."""
+        ids = self.generation.get(key) or []
+        size = len(self.tokenizer())
+        is_list = isinstance(ids, list | tuple)
+        if not is_list or not all(isinstance(index, int) and 0 <= index < size for index in ids):
+            raise AsrlabError(
+                f"models.whisper.generation: {key} must list ids from 0 to {size - 1}. In place "
+                "of -1, copy the list from the generation_config.json of OpenAI's checkpoint."
+            )
+        return list(ids)
+
+    def latest_first_time(self) -> int:
+        """Return the last frame at which a window's first segment may start."""
+        key = "max_initial_timestamp_index"
+        latest = self.generation.get(key, _MAX_FIRST_TIME)
+        if not isinstance(latest, int) or latest < 0:
+            raise AsrlabError(f"models.whisper.generation: {key} must be a whole number, 0 or more")
+        return latest
+
+    def alignment_heads(self) -> list[tuple[int, int]]:
+        """Return the layer and index of each head that follows the speech.
+
+        Without a list in the checkpoint, these are all heads of the upper half of the layers.
+        """
+        architecture = self.full_architecture()
+        layers = architecture["decoder_layers"]
+        heads = range(architecture["decoder_attention_heads"])
+        upper_half = [(layer, head) for layer in range(layers // 2, layers) for head in heads]
+        listed = self.generation.get("alignment_heads", ())
+        try:
+            # A distilled checkpoint may list its teacher's heads.
+            if listed and all(layer in range(layers) and head in heads for layer, head in listed):
+                return [(layer, head) for layer, head in listed]
+        except (TypeError, ValueError):
+            raise AsrlabError(
+                "models.whisper.generation: alignment_heads must be pairs of a layer and a head"
+            ) from None
+        return upper_half
 
     def with_language(self, language: str | None) -> Self:
         return self.model_copy(update={"language": language or self.language})

@@ -5,7 +5,8 @@ from itertools import count
 import torch
 
 from asrlab.models.whisper.loops import STEPS_PER_CHECK
-from asrlab.models.whisper.steps import DecoderSteps, Path
+from asrlab.models.whisper.results import Path
+from asrlab.models.whisper.steps import DecoderSteps
 
 # Dropping rows copies the cache of the others, so it waits until this share of them has ended.
 _ENDED_SHARE = 0.25

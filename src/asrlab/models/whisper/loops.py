@@ -14,6 +14,21 @@ _MIN_REPEATS = 3
 _MIN_LOOP_TOKENS = 12
 
 
+def cut_short(
+    tokens: list[int], max_tokens: int, seconds: float | None, first_time_id: int
+) -> list[int] | None:
+    """Return what to keep of a text that must stop at its latest token, or None if it may go on.
+
+    `seconds` is the clip's length, or None to turn the guard off.
+    """
+    is_full = len(tokens) >= max_tokens
+    if seconds is not None and (is_full or len(tokens) % STEPS_PER_CHECK == 0):
+        kept = cut_loop(tokens, seconds, first_time_id, is_full)
+        if kept is not None:
+            return kept
+    return tokens if is_full else None
+
+
 def cut_loop(
     tokens: Sequence[int], seconds: float, first_time_id: int, is_full: bool = False
 ) -> list[int] | None:

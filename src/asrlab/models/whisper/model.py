@@ -19,6 +19,7 @@ from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import output_logits, run_decoder, start_state
 from asrlab.models.whisper.preparation import NO_LABEL, WindowBatch, WindowPreparer
 from asrlab.models.whisper.prompts import start_prompts
+from asrlab.models.whisper.saving import save_whisper
 from asrlab.models.whisper.search import align_window, search_windows
 from asrlab.models.whisper.tuning_config import LoraConfig
 from asrlab.models.whisper.windows import WindowSize
@@ -53,6 +54,9 @@ class Model(FineTuned):
         names = [lora.plain_name(name) for name in state if not lora.is_adapter(name)]
         weights = lora.with_plain_weights(state, read_checkpoint_weights(folder, names))
         load_weights(self, weights, f"{folder}: its weights do not fit its config.json")
+
+    def save_checkpoint(self, folder: Path, tokenizers: Mapping[str, Tokenizer]) -> None:
+        save_whisper(folder, self.config, self.state_dict())
 
     def convert_weights(
         self, weights: Mapping[str, Tensor], settings: Mapping[str, Any]
@@ -91,6 +95,11 @@ class Model(FineTuned):
         window = torch.where(is_real, features, whisper_silence(features, is_real))
         frames = self.model.encoder(window.transpose(1, 2)).last_hidden_state
         return Encoded(frames, self.output_lengths(lengths).clamp(max=self.window_frames))
+
+    def token_logits(self, encoded: Encoded, inputs: Tensor) -> Tensor:
+        decoder = self.model.decoder
+        output = run_decoder(decoder, inputs, start_state(decoder, encoded.frames))
+        return output_logits(decoder, output)
 
     def token_loss(self, encoded: Encoded, inputs: Tensor, labels: Tensor) -> Tensor:
         """Return the teacher-forced cross-entropy, summed over tokens and averaged over rows.

@@ -1,16 +1,10 @@
 """Which tokens may come next: the checkpoint's suppressed ones, and the grammar of time tokens."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from asrlab.core.errors import AsrlabError
 from asrlab.models.whisper.config import Config
 from asrlab.nn.devices import send
-
-_MAX_FIRST_TIME = 50  # frames, for a checkpoint that does not say
 
 
 class TokenRules:
@@ -18,17 +12,16 @@ class TokenRules:
 
     def __init__(self, config: Config, with_times: bool, device: torch.device) -> None:
         tokenizer = config.tokenizer()
-        generation = config.generation
         self._with_times = with_times
         self._end_id = tokenizer.end_id
         self._first_time_id = tokenizer.first_time_id
         later = torch.zeros(len(tokenizer))
         later[tokenizer.end_id + 1 : tokenizer.first_time_id if with_times else None] = -torch.inf
-        _suppress(later, generation, "suppress_tokens")
+        later[config.suppressed("suppress_tokens")] = -torch.inf
         first = later.clone()
-        _suppress(first, generation, "begin_suppress_tokens")
+        first[config.suppressed("begin_suppress_tokens")] = -torch.inf
         if with_times:
-            latest = _latest_first_time(generation)
+            latest = config.latest_first_time()
             first[: tokenizer.first_time_id] = -torch.inf
             first[tokenizer.first_time_id + latest + 1 :] = -torch.inf
         self._first_bias = send(first, device)
@@ -62,24 +55,3 @@ class TokenRules:
         # The probability of a time is spread over many tokens, so their sum is what competes.
         time_wins = times.logsumexp(dim=1, keepdim=True) > others.amax(dim=1, keepdim=True)
         others.masked_fill_(time_wins, -torch.inf)
-
-
-def _suppress(bias: Tensor, generation: Mapping[str, Any], key: str) -> None:
-    """Forbid, in place, the tokens that `generation` lists under `key`."""
-    ids = generation.get(key) or []
-    is_list = isinstance(ids, list | tuple)
-    if not is_list or not all(isinstance(index, int) and 0 <= index < len(bias) for index in ids):
-        raise AsrlabError(
-            f"models.whisper.generation: {key} must list ids from 0 to {len(bias) - 1}. In place "
-            "of -1, copy the list from the generation_config.json of OpenAI's checkpoint."
-        )
-    bias[list(ids)] = -torch.inf
-
-
-def _latest_first_time(generation: Mapping[str, Any]) -> int:
-    """Return the last frame at which a window's first segment may start."""
-    key = "max_initial_timestamp_index"
-    latest = generation.get(key, _MAX_FIRST_TIME)
-    if not isinstance(latest, int) or latest < 0:
-        raise AsrlabError(f"models.whisper.generation: {key} must be a whole number, 0 or more")
-    return latest

@@ -1,8 +1,6 @@
 """From a batch of encoded windows to hypotheses: the search, the no-speech rule and word times."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,15 +12,13 @@ from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import DecoderState, start_state
 from asrlab.models.whisper.greedy import greedy_search
 from asrlab.models.whisper.prompts import start_prompts
-from asrlab.models.whisper.steps import DecoderSteps, Path
+from asrlab.models.whisper.results import Path, hypotheses, window_result
+from asrlab.models.whisper.steps import DecoderSteps
 from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer
-from asrlab.models.whisper.words import TokenWord, group_words
+from asrlab.models.whisper.words import group_words, spell_words
 from asrlab.nn.encoded import Encoded
 from asrlab.search.interface.hypothesis import Hypothesis
-from asrlab.search.interface.windows import WindowGap, WindowOptions, WindowResult, WindowWord
-from asrlab.text.scripts import is_unspaced
-
-_CONFIDENT_LOG_PROB = -1.0  # per token; a text above this is kept, whatever `<|nospeech|>` says
+from asrlab.search.interface.windows import WindowOptions, WindowWord
 
 
 @torch.inference_mode()
@@ -39,20 +35,17 @@ def search_windows(
     else:
         found = [[path] for path in greedy_search(steps)]
     found = _without_invented_texts(found, steps, options.no_speech_threshold)
-    nbest_lists = [[_hypothesis(path, options) for path in paths] for paths in found]
     if not options.word_times:
-        return nbest_lists
+        return [hypotheses(paths, options) for paths in found]
     tokenizer = steps.tokenizer
     texts = [group_words(tokenizer, paths[0].tokens) for paths in found]
     prompts = _untimed_prompts(steps)
     timed = time_words(decoder, config, audio, frame_counts, prompts, texts)
-    rows = zip(nbest_lists, found, timed, _languages(tokenizer, prompts), strict=True)
-    for nbest, paths, words, language in rows:
-        resume_at = _resume_time(tokenizer, paths[0], words)
-        gaps = _gaps(tokenizer, paths[0].tokens)
-        result = WindowResult(words, language if words else None, resume_at, gaps)
-        nbest[0] = replace(nbest[0], window=result)
-    return nbest_lists
+    rows = zip(found, timed, _languages(tokenizer, prompts), strict=True)
+    return [
+        hypotheses(paths, options, window_result(tokenizer, paths[0], words, language))
+        for paths, words, language in rows
+    ]
 
 
 @torch.inference_mode()
@@ -61,10 +54,7 @@ def align_window(
 ) -> list[WindowWord] | None:
     """Time the known words of one window, or return None if they are too many for it."""
     tokenizer = config.tokenizer()
-    text = []
-    for word in words:
-        tokens = tokenizer.encode_exactly(word if is_unspaced(word[0]) else f" {word}")
-        text.append(TokenWord(word, tokens, len(tokens)))
+    text = spell_words(tokenizer, words)
     prompts = start_prompts(decoder, tokenizer, encoded.frames)
     frame_counts = encoded.lengths.tolist()
     room = min(decoder.max_target_positions - prompts.shape[1], *frame_counts)
@@ -84,18 +74,10 @@ def _without_invented_texts(
     signs = torch.stack([steps.no_speech_probs, steps.would_end.float()], dim=1).tolist()
     kept = []
     for paths, (no_speech_prob, would_end) in zip(found, signs, strict=True):
-        best = paths[0] if paths else Path([], 0.0)
-        is_doubtful = would_end or best.per_token(best.log_prob) < _CONFIDENT_LOG_PROB
+        is_doubtful = would_end or not paths or paths[0].is_unlikely
         has_no_speech = threshold is not None and no_speech_prob > threshold and is_doubtful
         kept.append([Path([], 0.0)] if has_no_speech or not paths else paths)
     return kept
-
-
-def _hypothesis(path: Path, options: WindowOptions) -> Hypothesis:
-    if not options.beam:
-        return Hypothesis(path.tokens)
-    scores = {"acoustic": path.per_token(path.log_prob), "language": path.per_token(path.bonus)}
-    return Hypothesis(path.tokens, scores=scores)
 
 
 def _untimed_prompts(steps: DecoderSteps) -> Tensor:
@@ -113,31 +95,3 @@ def _languages(tokenizer: WhisperTokenizer, prompts: Tensor) -> list[str]:
         return [tokenizer.language or "en"] * len(prompts)
     codes = {token: code for code, token in tokenizer.language_ids.items()}
     return [codes[token] for token in prompts[:, 1].tolist()]
-
-
-def _resume_time(
-    tokenizer: WhisperTokenizer, path: Path, words: Sequence[WindowWord]
-) -> float | None:
-    """Return the second from which a window must be decoded again, or None if it is done.
-
-    A text that ends with two time tokens has opened a segment and left it for the next window.
-    """
-    if not words:
-        return None
-    if path.is_cut:
-        return words[-1].end
-    if min(path.tokens[-2:]) >= tokenizer.first_time_id:
-        return tokenizer.seconds(path.tokens[-2])
-    return None
-
-
-def _gaps(tokenizer: WhisperTokenizer, tokens: Sequence[int]) -> list[WindowGap]:
-    """Return what lies between each closing time token and the next opening one."""
-    gaps = []
-    for place in range(1, len(tokens)):
-        if tokens[place - 1] < tokenizer.first_time_id <= tokens[place]:
-            start = tokenizer.seconds(tokens[place])
-            end = tokenizer.seconds(tokens[place + 1]) if place + 1 < len(tokens) else math.inf
-            word_count = len(group_words(tokenizer, tokens[:place]))
-            gaps.append(WindowGap(start, end, tokenizer.decode(tokens[:place]), word_count))
-    return gaps

@@ -1,35 +1,18 @@
 """The decoder as the greedy and beam searches see it: one token at a time, under the rules."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from asrlab.models.whisper.config import Config
 from asrlab.models.whisper.decoder import DecoderState, output_logits, run_decoder
-from asrlab.models.whisper.loops import STEPS_PER_CHECK, cut_loop
+from asrlab.models.whisper.loops import cut_short
 from asrlab.models.whisper.prompts import choose_prompts
 from asrlab.models.whisper.rules import TokenRules
 from asrlab.nn.devices import send
 from asrlab.search.interface.windows import WindowOptions
-
-
-class Path(NamedTuple):
-    """A text that a search has finished."""
-
-    tokens: list[int]  # with any time tokens, and without the end token
-    log_prob: float  # of all tokens that the search chose, the end token included
-    is_cut: bool = False  # by the guard against loops, or by the decoder's last position
-    bonus: float = 0.0  # for hotwords
-
-    def per_token(self, score: float) -> float:
-        """Return a score divided by the path's length, so that a short text has no advantage."""
-        return score / (len(self.tokens) + 1)
-
-    @property
-    def score(self) -> float:
-        return self.per_token(self.log_prob + self.bonus)
 
 
 class DecoderSteps:
@@ -79,12 +62,8 @@ class DecoderSteps:
 
     def cut_short(self, tokens: list[int], window: int) -> list[int] | None:
         """Return what to keep of a text that must stop here, or None if it may go on."""
-        is_full = len(tokens) >= self.max_tokens
-        if self._guards_loops and (is_full or len(tokens) % STEPS_PER_CHECK == 0):
-            kept = cut_loop(tokens, self.seconds[window], self.tokenizer.first_time_id, is_full)
-            if kept is not None:
-                return kept
-        return tokens if is_full else None
+        seconds = self.seconds[window] if self._guards_loops else None
+        return cut_short(tokens, self.max_tokens, seconds, self.tokenizer.first_time_id)
 
     def to_device(self, values: Sequence[int] | Sequence[float]) -> Tensor:
         return send(torch.tensor(values), self.device)

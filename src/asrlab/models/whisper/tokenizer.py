@@ -148,6 +148,11 @@ class WhisperTokenizer:
         text = self.token_bytes(self._ids.get(token, self.end_id)).decode(errors="ignore")
         return "".join(f" {c} " if is_han(c) else c for c in text)
 
+    def merges(self) -> list[tuple[str, str]]:
+        """Return the pairs of tokens that BPE joins, in the order of their rank."""
+        halves = self._merges.split(" ") if self._merges else []
+        return list(zip(halves[::2], halves[1::2], strict=True))
+
     @cached_property
     def _bpe(self) -> Any:
         """The encoder of the `tokenizers` library, which only training and hotwords need."""
@@ -155,10 +160,8 @@ class WhisperTokenizer:
             from tokenizers import Tokenizer, models, pre_tokenizers
         except ImportError:
             raise AsrlabError(f"model whisper {needs_extra('pretrained')}") from None
-        halves = self._merges.split(" ") if self._merges else []
-        merges = list(zip(halves[::2], halves[1::2], strict=True))
         text_ids = {token: index for token, index in self._ids.items() if index < self.end_id}
-        bpe = Tokenizer(models.BPE(text_ids, merges))
+        bpe = Tokenizer(models.BPE(text_ids, self.merges()))
         bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         return bpe
 

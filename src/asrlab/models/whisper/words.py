@@ -1,11 +1,18 @@
-"""Grouping Whisper's tokens into words. Imports no torch."""
+"""Grouping Whisper's tokens into words, and timing those. Imports no torch."""
 
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from asrlab.models.whisper.tokenizer import WhisperTokenizer
+import numpy as np
+from numpy.typing import NDArray
+
+from asrlab.models.whisper.tokenizer import FRAME_SECONDS, WhisperTokenizer
+from asrlab.search.interface.network import Floats
+from asrlab.search.interface.windows import WindowWord
 from asrlab.text.scripts import is_unspaced
+
+MEDIAN_FRAMES = 7  # the width of the filter that smooths attention over time, to time words
 
 
 @dataclass
@@ -45,3 +52,32 @@ def group_words(tokenizer: WhisperTokenizer, tokens: Sequence[int]) -> list[Toke
             word.spoken_count = len(word.tokens)
         pending, text, after_time = [], "", False
     return words
+
+
+def spell_words(tokenizer: WhisperTokenizer, words: Sequence[str]) -> list[TokenWord]:
+    """Return known words with the tokens in which Whisper would write them."""
+    spelt = []
+    for word in words:
+        tokens = tokenizer.encode_exactly(word if is_unspaced(word[0]) else f" {word}")
+        spelt.append(TokenWord(word, tokens, len(tokens)))
+    return spelt
+
+
+def timed_words(
+    words: Sequence[TokenWord], probabilities: Floats, first_frames: NDArray[np.float64]
+) -> list[WindowWord]:
+    """Time one window's words, given each token's probability and the frame at which it starts.
+
+    `first_frames` has one more entry, for the end of the text.
+    """
+    edges = (first_frames * FRAME_SECONDS).tolist()
+    timed = []
+    first = 0
+    for word in words:
+        end = first + word.spoken_count
+        probability = float(probabilities[first:end].min())
+        timed.append(
+            WindowWord(word.text, edges[first], edges[end], probability, word.starts_segment)
+        )
+        first += len(word.tokens)
+    return timed
