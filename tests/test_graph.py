@@ -81,7 +81,7 @@ def test_a_stage_depends_on_the_code_it_runs(project, fresh):
     assert changed_by("training/step.py") == {"train"}
     assert changed_by("search/ctc_greedy.py") == {"tune", "decode"}
     assert changed_by("lm/estimate.py") == {"lm"}
-    assert changed_by("corpora/an4.py") == {"manifests"}
+    assert changed_by("corpora/an4.py") == {"manifests", "bundle"}  # for its card
     assert changed_by("report/page.html") == {"report"}
     assert changed_by("models/jasper/model.py") == changed_by("cli/batch.py") == set()
 

@@ -115,7 +115,7 @@ def _describe_options(params: Mapping[str, Any]) -> str:
     changes = {
         "another language model": params.get("lm"),
         "hotwords": params.get("hotwords"),
-        "Whisper's text normaliser": params.get("normalizer") == "whisper",
+        "another text normaliser": params.get("normalizer", "default") != "default",
     }
     used = [name for name, is_used in changes.items() if is_used]
     return f"With {', '.join(used)}" if used else ""
