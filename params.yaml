@@ -155,8 +155,8 @@ augment:
 
 # How gradients update the weights
 optimizer:
-  name: muon                  # the optimiser: muon, novograd, adam, adamw, sgd
-  weight_decay: 0.05          # strength of weight decay; muon applies it to matrices only
+  name: muon                  # the optimiser: muon, novograd, adam, adamw, scaled_adam, sgd
+  weight_decay: 0.05          # weight decay; muon applies it to matrices only, scaled_adam to none
   betas: [0.9, 0.98]          # decay of the gradient's first and second moment
   epsilon: 1.0e-08            # added to the denominator of an adaptive update
   momentum: 0.95              # momentum of muon and sgd
@@ -166,7 +166,7 @@ optimizer:
 
 # How the learning rate changes over a run
 schedule:
-  # schedule: linear, noam, warmup, polynomial, exponential, step, cosine, constant
+  # schedule: linear, noam, warmup, polynomial, exponential, step, cosine, eden, constant
   name: linear
   warmup_steps: 60            # steps over which the learning rate rises from 0
   decay_share: 0.7            # linear: share of the run, at its end, in which lr falls to 0
@@ -175,6 +175,8 @@ schedule:
   gamma: 0.83                 # exponential: factor on lr per epoch
   milestones: [50, 100]       # step: epochs after which lr changes
   factors: [0.5, 0.2]         # step: factor on the initial lr after each milestone
+  decay_steps: 7500.0         # eden: steps after which lr falls as 1 / sqrt(step)
+  decay_epochs: 3.5           # eden: epochs after which lr also falls as 1 / sqrt(epoch)
 
 # Training's memory, speed, frozen parts and added losses
 training:
@@ -195,6 +197,10 @@ training:
     order: 3                  # order of the denominator's n-gram of the training targets
     # the head to train: text, phone, or auto (phone if the model has that head)
     head: auto
+  consistency:                # Consistency-regularised CTC
+    # weight of the divergence between two views of a clip, such as 0.2; 0: none
+    weight: 0.0
+    warmup_steps: 2000        # steps over which that weight rises from 0
 
 # Which weights become the model
 selection:

@@ -30,6 +30,12 @@ TINY_ENCODER = {
 }
 THAWED = {"freeze_front": False, "frozen_layers": 0, "cached_variants": 0, "encoder_lr": 0.5}
 LARGE_KIND = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}
+SMALL_ZIPFORMER = {
+    "kind": "zipformer",
+    "front_channels": [4, 8, 8],
+    "stacks": [{"width_share": 0.5, "kernel": 5}, {"downsampling": 4, "kernel": 3}],
+    "middle_stack": 1,
+}
 FORMS = {name: {} for name in FAMILIES} | {
     "pretrained": THAWED | {"architecture": TINY_ENCODER},
     "pretrained-wavlm": THAWED
@@ -59,6 +65,7 @@ FORMS = {name: {} for name in FAMILIES} | {
         "encoder": {"conv_expansion": 2},
     },
     "conformer_ctc-blocks": {"stream_frames": 8, "head_blocks": 1},
+    "u2-zipformer": {"encoder": SMALL_ZIPFORMER, "left_chunks": 2, "reverse_blocks": 0},
     "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
 }
 # `FORMS` as a test's parameters, of which `make test` runs only the families.

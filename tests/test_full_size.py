@@ -52,6 +52,7 @@ def test_a_published_size_recipe_takes_a_step(name, speech):
     source = ManifestSource(clips, reader, preparer, settings, distributed)
     loader = TrainLoader(reader, preparer, settings, distributed)
     work = next(loader.read(source.steps(SourcePosition()), 0))
+    work = work._replace(earlier_steps=10**6)  # at first, a Zipformer skips half of its blocks
     train_step = TrainStep(model, settings, distributed)
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     before = [weight.detach().clone() for weight in matrices]

@@ -16,6 +16,7 @@ SHORT_WINDOW = {"window": 3, "look_ahead": 2, "decoder_blocks": 2}
 LIMITED_CONTEXT = [
     ("u2-published", {"left_chunks": 2}),
     ("u2-transformer", {"left_chunks": 0}),
+    ("u2-zipformer", {}),
     ("transducer-causal", {}),
     ("chunk_conformer", SHORT_WINDOW | {"encoder": RELATIVE}),
     ("chunk_conformer", SHORT_WINDOW | {"encoder": RELATIVE | {"conv_first": False}}),

@@ -166,6 +166,8 @@ def test_every_weight_learns_even_beside_a_tiny_clip_with_no_text(form):
         ("u2", 5, 20),
         ("u2-published", 5, 20),
         ("u2-transformer", 5, 20),
+        ("u2-zipformer", 5, 20),
+        ("u2-zipformer", 1, 23),
         ("transducer-causal", None, 20),
         ("chunk_conformer", None, 21),
         ("chunk_conformer-published", None, 25),

@@ -1,12 +1,14 @@
 """Optimisers and schedules against values worked out from their formulas."""
 
 import math
+import statistics
 
 import pytest
 import torch
 
 from asrlab.training.config import OptimizerConfig, ScheduleConfig
 from asrlab.training.optimizers import Muon, NovoGrad, Optimizers
+from asrlab.training.scaled_adam import ScaledAdam
 from asrlab.training.schedules import lr_factor
 
 
@@ -24,6 +26,51 @@ def test_novograd(averaging, share):
     optimizer.step()
     momentum = 0.9 * momentum + share * (torch.tensor([0, 11 / 7]) + 0.5 * first)
     torch.testing.assert_close(weight, first - 0.1 * momentum)
+
+
+def plain_scaled_adam(weights, gradients_by_step, lr):
+    """Return the weights after these steps, in float64 and one tensor at a time."""
+    weights = [weight.double() for weight in weights]
+    squares, scale_squares, momenta = ([0] * len(weights) for _ in range(3))
+    norms = []
+    for step, gradients in enumerate(gradients_by_step, 1):
+        norms.append(math.sqrt(sum(gradient.square().sum() for gradient in gradients)))
+        clipping = min(1, 2 * statistics.median_high(norms) / norms[-1])
+        correction = 1 - 0.98**step
+        for i, weight in enumerate(weights):
+            gradient = gradients[i].double() * clipping
+            squares[i] = 0.98 * squares[i] + 0.02 * gradient**2
+            change = -lr * gradient / ((squares[i] / correction).sqrt() + 1e-8)
+            if weight.numel() == 1:
+                change *= 0.1
+            else:
+                rms = max(float(weight.square().mean().sqrt()), 1e-5)
+                along = float((weight * gradient).sum())
+                scale_squares[i] = 0.98 * scale_squares[i] + 0.02 * along**2
+                growth = -0.1 * lr * along / (math.sqrt(scale_squares[i] / correction) + 1e-8)
+                change = rms * change + weight * max(-0.1, min(growth, 0.1, 3 / rms - 1))
+            momenta[i] = 0.9 * momenta[i] + 0.1 * change
+            weights[i] = weight + momenta[i]
+    return weights
+
+
+def test_scaled_adam_equals_its_formulas():
+    """The tensors are small, of several rows of the table, too large, zeros, a scalar, unused."""
+    first = [0.01 * torch.randn(3, 5), torch.randn(50, 50), 3.1 * torch.randn(9).sign()]
+    first += [torch.zeros(4), torch.ones(1), torch.randn(7)]
+    gradients_by_step = [
+        [size * torch.randn_like(weight) for weight in first[:-1]] + [torch.zeros(7)]
+        for size in (1, 1.2, 0.8, 30, 1, 1)  # the fourth is clipped
+    ]
+    weights = [weight.clone() for weight in first]
+    optimizer = ScaledAdam(weights, 0.05, OptimizerConfig())
+    for gradients in gradients_by_step:
+        for weight, gradient in zip(weights[:-1], gradients, strict=False):
+            weight.grad = gradient.clone()
+        optimizer.step()
+    wanted = plain_scaled_adam(first, gradients_by_step, 0.05)
+    for start, found, end in zip(first, weights, wanted, strict=True):
+        assert (found - end).norm() <= 1e-3 * (end - start).norm()
 
 
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
@@ -73,6 +120,10 @@ def test_settings_reach_torch_optimisers(name, kind, settings):
         ({"name": "exponential"}, {1: 1, 10: 1, 11: 0.83, 100: 0.83**9}),
         ({"name": "step", "milestones": [2, 5]}, {20: 1, 21: 0.5, 50: 0.5, 51: 0.2}),
         ({"name": "cosine"}, {1: 1, 26: (1 + math.sqrt(0.5)) / 2, 51: 0.5, 101: 0}),
+        (
+            {"name": "eden", "warmup_steps": 10, "decay_steps": 5, "decay_epochs": 2},
+            {5: 0.55 * 2**-0.25, 10: 5**-0.25, 25: (26 * 2) ** -0.25},
+        ),
         ({"name": "constant", "warmup_steps": 10}, {1: 0.1, 10: 1, 100: 1}),
         (
             {"name": "linear", "warmup_steps": 20, "decay_share": 0.5},

@@ -29,7 +29,9 @@ _CLIP_SECONDS = {"librispeech": (8.0, 16.5), "aishell": (2.0, 7.0)}  # of most t
 _TOY_CLIP_SECONDS = (0.3, 0.4)
 _STEP_FLOPS_PER_FORWARD = 3  # the gradients of inputs and of weights each cost one forward pass
 
-_TOY_ENCODER = {"width": 16, "feed_forward": 16, "blocks": 1, "subsampling_channels": [4, 4]}
+_TOY_CONFORMER = {"feed_forward": 16, "blocks": 1, "subsampling_channels": [4, 4]}
+_TOY_ZIPFORMER = {"front_channels": [2, 2, 2], "stacks": [{"downsampling": 2}]}
+_TOY_ENCODER = {"width": 16} | _TOY_CONFORMER | _TOY_ZIPFORMER  # a kind ignores the other's keys
 _TOY_LAYER = {"kernel": 3, "channels": 8}
 # Each replaces the value of that key, in the families that have it.
 _TOY_SETTINGS = {

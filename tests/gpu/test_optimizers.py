@@ -18,6 +18,7 @@ OPTIMIZERS = {
     "novograd": {"name": "novograd"},
     "novograd-averaging": {"name": "novograd", "grad_averaging": True, "clip_norm": 0.1},
     "adamw": {"name": "adamw"},
+    "scaled_adam": {"name": "scaled_adam"},
     "sgd": {"name": "sgd"},
 }
 
@@ -84,7 +85,7 @@ def test_a_gpu_steps_like_a_cpu_also_from_its_checkpoint(optimizer):
     torch.testing.assert_close(train(fresh, batches), wanted, rtol=1e-3, atol=5e-5)
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "novograd", "adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "novograd", "adamw", "scaled_adam", "sgd"])
 def test_skipped_steps_change_nothing(optimizer):
     model = Network()
     first, second = torch.randn(2, 64, 24)

@@ -13,7 +13,14 @@ from asrlab.training.step import TrainStep
 from simulated_gpu import counting
 
 GPU = DistributedContext(torch.device("cuda"))
-MOST_OPERATIONS = {"muon": 175, "novograd": 100, "adam": 85, "adamw": 85, "sgd": 85}
+MOST_OPERATIONS = {
+    "muon": 175,
+    "novograd": 100,
+    "adam": 85,
+    "adamw": 85,
+    "scaled_adam": 155,
+    "sgd": 85,
+}
 
 
 class Blocks(nn.Module):

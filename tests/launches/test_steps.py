@@ -10,7 +10,7 @@ import trainers
 from asrlab.data.alignments import Alignment
 from asrlab.models.preparation import PreparationContext
 from asrlab.training.distributed import DistributedContext
-from forms import FORMS_WITH_SLOW_VARIANTS
+from forms import FORMS_WITH_SLOW_VARIANTS, SMALL_ZIPFORMER
 from step_counts import count_a_step
 from trainers import make_trainer
 
@@ -39,6 +39,7 @@ MAX_OPERATIONS = {
     "u2-attention": 880,
     "u2-published": 1340,
     "u2-transformer": 850,
+    "u2-zipformer": 2290,
 }
 
 
@@ -66,6 +67,15 @@ def test_no_setting_of_the_loop_adds_a_wait(tmp_path, name):
         "precision": "fp16",
     }
     assert not count_a_step(gpu_trainer(tmp_path, "conformer_ctc", **settings)).waits
+
+
+@pytest.mark.slow
+def test_the_published_way_to_train_a_zipformer_adds_no_wait(tmp_path):
+    settings = {"optimizer": {"name": "scaled_adam"}, "training": {"consistency": {"weight": 0.2}}}
+    changes = {"encoder": SMALL_ZIPFORMER | {"skip_steps": 10}}
+    counts = count_a_step(gpu_trainer(tmp_path, "conformer_ctc", changes, **settings))
+    assert not counts.waits
+    assert counts.operations.total() <= 1460
 
 
 def test_the_frame_loss_adds_no_wait(tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ from asrlab.nn.decoder import DecoderCache
 from asrlab.nn.encoded import Encoded, StreamUpdate
 from asrlab.nn.encoders.base import AcousticEncoder
 from asrlab.nn.layers import Output
+from asrlab.nn.losses.consistency import consistency_loss
 from asrlab.nn.losses.ctc import Tokens, ctc_loss, frames_needed
 from asrlab.nn.tracing import full_length
 from asrlab.search.capabilities import Capability
@@ -147,6 +148,10 @@ class Losses:
     total: Tensor  # the loss that training minimises
     parts: Mapping[str, Tensor]  # its terms by name, for the logs
 
+    def plus(self, name: str, loss: Tensor, weight: float) -> "Losses":
+        """Return these losses with one more term, which counts `weight` times in the total."""
+        return Losses(self.total + weight * loss, {**self.parts, name: loss})
+
 
 class AsrModel(nn.Module):
     """A speech recogniser's network, built as `Model(config, feature_dim, vocab_sizes)`.
@@ -216,13 +221,19 @@ class AsrModel(nn.Module):
         return self.training_losses(self.encode_batch(batch), batch)
 
     def training_losses(self, encoded: Encoded, batch: Batch) -> Losses:
-        """Return the family's `losses`, and the frame loss if the run has one."""
+        """Return the family's `losses`, and the frame and consistency losses if they apply."""
         losses = self.losses(encoded, batch)
-        if self.frame_loss is None or batch.states is None:
-            return losses
-        frame_loss = self.frame_loss(self.acoustic_frames(encoded), batch.states)
-        total = losses.total + self.frame_loss.loss_weight * frame_loss
-        return Losses(total, {**losses.parts, "frame": frame_loss})
+        if self.frame_loss is not None and batch.states is not None:
+            frame_loss = self.frame_loss(self.acoustic_frames(encoded), batch.states)
+            losses = losses.plus("frame", frame_loss, self.frame_loss.loss_weight)
+        if batch.consistency_weight:
+            assert isinstance(self, Ctc)
+            head = self.config.ctc_heads()[0]
+            consistency = consistency_loss(
+                self.ctc_log_probs(encoded, head), encoded.of(head).lengths
+            )
+            losses = losses.plus("consistency", consistency, batch.consistency_weight)
+        return losses
 
     def acoustic_frames(self, encoded: Encoded) -> Encoded:
         """Return the part of `encoded` that holds the encoder's own frames, for the frame loss."""

@@ -20,6 +20,9 @@ class Batch:
     seed: int | None = None  # in training, for draws that all micro-batches of a step must share
     # For a frame loss, in training: the aligner's state (batch, frames) at each feature frame.
     states: Tensor | None = None
+    # If above 0, the second half of the rows are other views of the first, and the consistency loss
+    # between them has this weight.
+    consistency_weight: float = 0.0
 
 
 def pad_targets(rows: Sequence[dict[str, list[int]]], device: torch.device) -> dict[str, Tokens]:

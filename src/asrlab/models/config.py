@@ -13,7 +13,7 @@ from asrlab.core import registry
 from asrlab.core.config import Settings, option, parse
 from asrlab.core.errors import AsrlabError
 from asrlab.models.heads import Head, PhoneOnlyHead, SpecialTokens
-from asrlab.search.capabilities import Capability
+from asrlab.search.capabilities import Capability, ctc_heads
 from asrlab.text.estimate import VocabConfig
 from asrlab.text.phones import PhoneConfig
 from asrlab.text.tokenizer import Tokenizer
@@ -59,6 +59,11 @@ class ModelConfig(Settings):
     def heads(self) -> tuple[str, ...]:
         """Return the names of the model's heads."""
         return tuple(head.name for head in self.head_specs())
+
+    def ctc_heads(self) -> list[str]:
+        """Return the names of the CTC heads. The first reads every frame of the encoder."""
+        names = ctc_heads(self.heads(), self.capabilities())
+        return sorted(names, key=lambda name: name == Head.name)  # `text` may read picked frames
 
     def load_tokenizers(self, folder: Path, unit: Unit) -> dict[str, Tokenizer]:
         """Return each head's tokenizer. `folder` is a bundle or the `vocab` stage's output."""

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from asrlab.audio.config import AugmentConfig
+from asrlab.core.seeds import derive_seed
 from asrlab.data.alignments import Alignment
 from asrlab.data.examples import Example, Targets, TrainingItem
 from asrlab.models.batch import Batch, pad_targets
@@ -56,6 +57,22 @@ class AudioBatch(NamedTuple):
     global_rows: Sequence[int]  # each item's row in the step's global batch; views share theirs
     global_items: int  # the number of rows of that batch
     host_lengths: Tensor  # `lengths` on the CPU, where reading them needs no wait for the device
+    mask_seeds: Sequence[int] | None = None  # for each row's SpecAugment masks; None: its item's
+
+    def with_second_views(self) -> "AudioBatch":
+        """Return these rows followed by a copy of each, which SpecAugment will mask differently.
+
+        All that moves a frame in time stays the same, so the views can be compared frame by frame.
+        """
+        seeds = [item.seed for item in self.items]
+        return self._replace(
+            items=[*self.items] * 2,
+            samples=self.samples.repeat(2, 1),
+            lengths=self.lengths.repeat(2),
+            global_rows=[*self.global_rows] * 2,
+            host_lengths=self.host_lengths.repeat(2),
+            mask_seeds=seeds + [derive_seed(seed, "second view") for seed in seeds],
+        )
 
 
 class BatchPreparer:
@@ -84,7 +101,8 @@ class BatchPreparer:
         features, lengths = frontend(pad_to_round_size(audio.samples), audio.lengths)
         if not frontend.gives_samples:
             seeds = [item.seed for item in audio.items]
-            features = spec_augment(features, self.frame_counts(audio), self.context.augment, seeds)
+            counts = self.frame_counts(audio)
+            features = spec_augment(features, counts, self.context.augment, seeds, audio.mask_seeds)
         targets = pad_targets([self.item_targets(item) for item in audio.items], features.device)
         return Batch(features, lengths, targets, audio.seed)
 

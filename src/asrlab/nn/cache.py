@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from asrlab.nn.tracing import at_least
 
 Entry = TypeVar("Entry", Tensor, int)
+# The name of an entry that holds the earlier frames which attention sees. Its length may differ
+# between the streams of a batch.
+ATTENTION_HISTORY = "history"
 
 
 class Cache:

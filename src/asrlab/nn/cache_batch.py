@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrlab.nn.attention import MultiHeadAttention
-from asrlab.nn.cache import Cache
+from asrlab.nn.cache import ATTENTION_HISTORY, Cache
 from asrlab.nn.devices import send
 from asrlab.nn.recurrent import RecurrentLayer
 
@@ -26,7 +26,7 @@ def batch_key(cache: Cache, has_given_frames: bool) -> Hashable:
     age = _age(cache)
     sizes: list[Hashable] = [None if has_given_frames else age]
     for key, entry in cache.entries.items():
-        if isinstance(key, MultiHeadAttention):
+        if _is_attention_history(key):
             sizes.append(key)
         elif isinstance(entry, Tensor):
             sizes.append((key, entry.shape))
@@ -65,7 +65,7 @@ class CacheBatch(Cache):
 
     def _join(self, key: Hashable) -> Tensor:
         rows: list[Tensor] = [cache.entries[key] for cache in self._caches]
-        if isinstance(key, MultiHeadAttention):
+        if _is_attention_history(key):
             longest = max(row.shape[1] for row in rows)
             self._padding[key] = [longest - row.shape[1] for row in rows]
             rows = [F.pad(row, (0, 0, longest - row.shape[1], 0)) for row in rows]
@@ -79,6 +79,13 @@ class CacheBatch(Cache):
             pairs = zip(rows, self._padding[key], strict=True)
             rows = tuple(row[:, frames:] for row, frames in pairs)
         return [row.clone() for row in rows]  # a view would keep the whole batch in memory
+
+
+def _is_attention_history(key: Hashable) -> bool:
+    """Return whether an entry holds attention's keys or values, of which an old stream has more."""
+    if isinstance(key, tuple):
+        return bool(key[1] == ATTENTION_HISTORY)
+    return isinstance(key, MultiHeadAttention)
 
 
 def _is_frame_count(key: Hashable) -> bool:

@@ -129,6 +129,10 @@ class TimeConv(nn.Conv1d):
         else:
             size = self.left_context + 1 + self.right_context
             x = cache.windows(self, x, size, self.stride[0], self.left_context, self.right_context)
+        return self.convolve(x)
+
+    def convolve(self, x: Tensor) -> Tensor:
+        """Convolve (batch, time, inputs) that has its context on both sides already."""
         if x.is_cuda:
             return self._convolve_as_row(x)
         # Seen as a channels-last image one pixel wide, `x` needs no copy and the kernel is faster.

@@ -31,9 +31,12 @@ class AttentionSpan:
         The queries are the frames from index `first_query` to before `end`, and the keys those from
         `first_key` to before `end`.
         """
-        query_chunks = torch.arange(first_query, end, device=device) // self.chunk
-        key_chunks = torch.arange(first_key, end, device=device) // self.chunk
-        chunks_ahead = key_chunks.unsqueeze(0) - query_chunks.unsqueeze(1)
+        queries = torch.arange(first_query, end, device=device)
+        return self.allows(queries, torch.arange(first_key, end, device=device))
+
+    def allows(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """Return the (queries, keys) mask of this span, given the frame index of each."""
+        chunks_ahead = (keys // self.chunk).unsqueeze(0) - (queries // self.chunk).unsqueeze(1)
         allowed = chunks_ahead <= self.right_chunks
         if self.left_chunks is None:
             return allowed

@@ -5,6 +5,7 @@ torchaudio's masking draws from torch's global generator, and does not know each
 """
 
 import random
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -21,19 +22,25 @@ _SUBSTITUTION_STREAM = 3
 
 
 def spec_augment(
-    features: Tensor, lengths: Tensor, config: AugmentConfig, seeds: list[int]
+    features: Tensor,
+    lengths: Tensor,
+    config: AugmentConfig,
+    seeds: list[int],
+    mask_seeds: Sequence[int] | None = None,
 ) -> Tensor:
     """Return normalised features (batch, frames, bins) after time warping, SpecSub and masking.
 
     `lengths` (batch,) counts frames, and `seeds` has one seed for each clip. A clip is augmented
     with the probability `config.chances.spectrum`, and otherwise comes back as it was. The draws
     depend on the lengths, so give those on the CPU, or the host has to wait for them.
+    `mask_seeds` take the place of `seeds` for the masks alone.
     """
     augmented = features
     if config.time_warp_frames or config.substitutions:
         move = _move_frames if features.is_cpu else _move_frames_at_once
         augmented = move(features, lengths.tolist(), config, seeds)
-    augmented = _mask(augmented, send(lengths.cpu(), features.device), config, seeds)
+    device_lengths = send(lengths.cpu(), features.device)
+    augmented = _mask(augmented, device_lengths, config, list(mask_seeds or seeds))
     chosen = [happens(config, "spectrum", seed) for seed in seeds]
     if all(chosen):
         return augmented

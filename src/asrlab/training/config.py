@@ -14,11 +14,11 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 class OptimizerConfig(Settings):
     """The section `optimizer`."""
 
-    name: Literal["muon", "novograd", "adam", "adamw", "sgd"] = option(
-        "muon", "the optimiser: muon, novograd, adam, adamw, sgd"
+    name: Literal["muon", "novograd", "adam", "adamw", "scaled_adam", "sgd"] = option(
+        "muon", "the optimiser: muon, novograd, adam, adamw, scaled_adam, sgd"
     )
     weight_decay: float = option(
-        0.05, "strength of weight decay; muon applies it to matrices only", ge=0
+        0.05, "weight decay; muon applies it to matrices only, scaled_adam to none", ge=0
     )
     betas: list[Beta] = option(
         [0.9, 0.98], "decay of the gradient's first and second moment", min_length=2, max_length=2
@@ -38,9 +38,18 @@ class ScheduleConfig(Settings):
     """The section `schedule`: how the learning rate changes over a run."""
 
     name: Literal[
-        "linear", "noam", "warmup", "polynomial", "exponential", "step", "cosine", "constant"
+        "linear",
+        "noam",
+        "warmup",
+        "polynomial",
+        "exponential",
+        "step",
+        "cosine",
+        "eden",
+        "constant",
     ] = option(
-        "linear", "schedule: linear, noam, warmup, polynomial, exponential, step, cosine, constant"
+        "linear",
+        "schedule: linear, noam, warmup, polynomial, exponential, step, cosine, eden, constant",
     )
     warmup_steps: int = option(60, "steps over which the learning rate rises from 0", ge=0)
     decay_share: float = option(
@@ -52,6 +61,10 @@ class ScheduleConfig(Settings):
     milestones: list[PositiveInt] = option([50, 100], "step: epochs after which lr changes")
     factors: list[NonNegativeFloat] = option(
         [0.5, 0.2], "step: factor on the initial lr after each milestone"
+    )
+    decay_steps: float = option(7500.0, "eden: steps after which lr falls as 1 / sqrt(step)", ge=1)
+    decay_epochs: float = option(
+        3.5, "eden: epochs after which lr also falls as 1 / sqrt(epoch)", ge=0.01
     )
 
     @model_validator(mode="after")
@@ -77,6 +90,19 @@ class CtcCrfConfig(Settings):
     )
 
 
+class ConsistencyConfig(Settings):
+    """The section `training.consistency`: consistency-regularised CTC (CR-CTC)."""
+
+    weight: float = option(
+        0.0, "weight of the divergence between two views of a clip, such as 0.2; 0: none", ge=0
+    )
+    warmup_steps: int = option(2000, "steps over which that weight rises from 0", ge=0)
+
+    def weight_at(self, step: int) -> float:
+        """Return the weight at optimiser `step`, from 1."""
+        return self.weight * min(1.0, step / max(1, self.warmup_steps))
+
+
 class TrainingConfig(Settings):
     """The section `training`: memory, speed, frozen parts, and losses that suit any family."""
 
@@ -96,6 +122,7 @@ class TrainingConfig(Settings):
         0.0, "weight of a loss on each frame's phone state; needs align; 0: none", ge=0
     )
     ctc_crf: CtcCrfConfig = option(CtcCrfConfig(), "Sequence training with CTC-CRF")
+    consistency: ConsistencyConfig = option(ConsistencyConfig(), "Consistency-regularised CTC")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

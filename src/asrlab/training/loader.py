@@ -8,6 +8,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class MicroBatches(NamedTuple):
     seconds: float  # of audio in the global batch
     waited: float = 0.0  # seconds that the loop waited for the audio
     cursor: Any = None  # where the source stands after this step
+    earlier_steps: int = 0  # of the run, skipped ones included
 
 
 class _MicroBatchPlan(NamedTuple):
@@ -125,9 +127,19 @@ class TrainLoader:
                     step.global_items,
                     host_audio.lengths,
                 )
-                batches.append((self._preparer.training_batch(inputs), plan.weight))
-            yield MicroBatches(batches, step.global_items, step.global_seconds, waited, step.cursor)
+                batches.append((self._prepare(inputs, number + 1), plan.weight))
+            yield MicroBatches(
+                batches, step.global_items, step.global_seconds, waited, step.cursor, number
+            )
             wait_start = time.monotonic()
+
+    def _prepare(self, audio: AudioBatch, step: int) -> Batch:
+        """Return a micro-batch of optimiser `step`, with each row twice if consistency applies."""
+        consistency = self._settings.training.consistency
+        if not consistency.weight:
+            return self._preparer.training_batch(audio)
+        batch = self._preparer.training_batch(audio.with_second_views())
+        return replace(batch, consistency_weight=consistency.weight_at(step))
 
     def _plan_micro_batches(self, step: PlannedStep) -> list[_MicroBatchPlan]:
         """Deal a step's items into micro-batches, and expand each item into its views."""

@@ -1,9 +1,7 @@
 """Checking that the losses of the section `training` suit a model. No torch."""
 
 from asrlab.core.errors import AsrlabError
-from asrlab.data.examples import TEXT_HEAD
 from asrlab.models.config import ModelConfig
-from asrlab.search.capabilities import Capability
 from asrlab.training.config import CtcCrfConfig, TrainingConfig
 
 # The denominator of CTC-CRF does `units ** order` multiplications in a frame.
@@ -11,7 +9,7 @@ _MOST_UNITS = {2: 512, 3: 128, 4: 48}  # by order, with the blank
 
 
 def check_losses(training: TrainingConfig, model: ModelConfig, align: bool) -> None:
-    """Raise an `AsrlabError` if the frame loss or CTC-CRF cannot work. This needs no data."""
+    """Raise an `AsrlabError` if a loss that the run adds cannot work. This needs no data."""
     if training.frame_weight and not align:
         raise AsrlabError("training.frame_weight: needs alignments, so set align to true")
     if training.frame_weight and getattr(model, "frame_weight", 0):
@@ -20,13 +18,15 @@ def check_losses(training: TrainingConfig, model: ModelConfig, align: bool) -> N
         )
     if training.ctc_crf.enabled:
         crf_head(training.ctc_crf, model)
+    if training.consistency.weight and not model.ctc_heads():
+        raise AsrlabError(
+            "training.consistency: the model has no CTC head. Give its family a ctc_weight."
+        )
 
 
 def crf_head(config: CtcCrfConfig, model: ModelConfig) -> str:
     """Return the name of the head that CTC-CRF trains, which must be a CTC head."""
-    heads = [head for head in model.heads() if head != TEXT_HEAD]
-    if Capability.CTC in model.capabilities():
-        heads.append(TEXT_HEAD)
+    heads = model.ctc_heads()
     if not heads:
         raise AsrlabError(
             "training.ctc_crf: the model has no CTC head. Give its family a ctc_weight."

@@ -94,9 +94,12 @@ def _find_part(model: nn.Module, name: str) -> nn.Module:
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """Yield the entries of the outermost `ModuleList`s, which are a network's repeated blocks."""
+    """Yield the entries of the outermost `ModuleList`s, which are a network's repeated blocks.
+
+    An entry that `holds_blocks` is a group of them, and is searched in turn.
+    """
     for child in module.children():
-        if isinstance(child, nn.ModuleList):
-            yield from child
+        if isinstance(module, nn.ModuleList) and not getattr(child, "holds_blocks", False):
+            yield child
         else:
             yield from _blocks(child)

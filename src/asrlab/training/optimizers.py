@@ -15,6 +15,8 @@ from torch.optim.sgd import sgd
 
 from asrlab.nn.layers import Output
 from asrlab.training.config import OptimizerConfig
+from asrlab.training.guarded_optimizer import GuardedOptimizer
+from asrlab.training.scaled_adam import ScaledAdam
 from asrlab.training.tensor_lists import divide_each
 
 LrShare = Callable[[str], float]  # from a weight's name to its factor on the learning rate
@@ -37,13 +39,6 @@ def orthogonalize(matrices: Tensor) -> Tensor:
         polynomial = gram.baddbmm(gram, gram, beta=b, alpha=c)
         x = x.baddbmm(polynomial, x, beta=a)
     return x
-
-
-class GuardedOptimizer(Optimizer):
-    """An optimiser that, like PyTorch's fused ones, can skip a step without waiting for a GPU."""
-
-    grad_scale = torch.tensor(1.0)  # what to divide the gradients by
-    found_inf = torch.tensor(0.0)  # 1 if the step must change nothing
 
 
 class Muon(GuardedOptimizer):
@@ -218,6 +213,8 @@ def _build(
     groups = _group_by_share(list(shares), shares)
     if config.name == "novograd":
         return [NovoGrad(groups, lr, config)]
+    if config.name == "scaled_adam":
+        return [ScaledAdam(groups, lr, config)]
     if config.name == "sgd":
         optimizer = SGD(groups, lr, config.momentum, weight_decay=config.weight_decay, fused=True)
         for weight in shares:  # a skipped first step would leave SGD's own buffers unset

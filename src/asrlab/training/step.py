@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrlab.models.base import AsrModel, FineTuned
+from asrlab.nn.encoders.base import AcousticEncoder
 from asrlab.nn.weights import load_weights
 from asrlab.training.checkpoint import TensorGroups
 from asrlab.training.distributed import DistributedContext
@@ -56,6 +57,7 @@ class TrainStep:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
         self._norm_statistics = [buffer for norm in norms for buffer in norm.buffers()]
+        self._encoders = [part for part in model.modules() if isinstance(part, AcousticEncoder)]
         self._network: nn.Module = model
         if distributed.size > 1:
             self._network = DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -117,6 +119,8 @@ class TrainStep:
             self.model.train()
             for norm in self._frozen_norms:
                 norm.eval()
+        for encoder in self._encoders:
+            encoder.set_step(work.earlier_steps)
         distributed = self._distributed
         network = self._network
         dtype = DTYPES[self.precision]

@@ -166,8 +166,7 @@ class Model(CtcModel):
             return losses
         targets = batch.states[:, self.frame_centres()]
         frame_loss = frame_cross_entropy(self.frame_head, encoded, targets)
-        total = losses.total + self.config.frame_weight * frame_loss
-        return Losses(total, {**losses.parts, "frame": frame_loss})
+        return losses.plus("frame", frame_loss, self.config.frame_weight)
 
     def _transcript_losses(self, encoded: Encoded, batch: Batch) -> Losses:
         """Return CTC and, for phone units, the translator's losses.

@@ -22,6 +22,12 @@ class AcousticEncoder(nn.Module):
     min_features: int = 1  # feature frames that the first encoder frame needs
     first_centre: int = 0  # index of the feature frame in the middle of the first encoder frame
 
+    def set_step(self, step: int) -> None:
+        """Take the count of earlier training steps, before each step, for a regulariser's schedule.
+
+        What follows from it belongs in buffers that are not stored, where CUDA graphs read it.
+        """
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Return the encoder frames, at least one each, of clips of `lengths` feature frames."""
         raise NotImplementedError

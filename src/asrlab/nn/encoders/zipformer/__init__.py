@@ -1,0 +1,1 @@
+"""The Zipformer encoder (Yao et al., 2024)."""
