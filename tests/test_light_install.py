@@ -21,10 +21,12 @@ import light_probe
 from asrlab.core.errors import AsrlabError
 from asrlab.core.files import read_json, write_json
 from asrlab.core.light_install import explain_missing_packages
+from asrlab.export.folder import export_bundle
 from helpers import REPOSITORY, ending
 from light_python import REQUIREMENTS, light_packages, package_key
 from released.observe import command, differences
 from serving import Client, as_pcm, as_wav, speak
+from test_phone_models import phone_bundle
 
 LIGHT_PYTHON = [sys.executable, REPOSITORY / "tests/light_python.py"]
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
@@ -89,15 +91,17 @@ def test_the_absence_of_every_other_dependency_is_explained():
         raise ModuleNotFoundError(name="asrlab.misspelt")
 
 
-def test_every_familys_export_gives_what_it_gives_in_the_full_install(files):
-    exports = sorted((files / "exports").iterdir())
-    clips = [files / "corpus/train-0.flac", files / "corpus/train-2.flac"]
+def test_every_search_gives_what_it_gives_in_the_full_install(files, tmp_path):
+    clips = [files / "corpus/train-0.flac"]
+    sound, _ = soundfile.read(clips[0], dtype="float32")
+    export_bundle(phone_bundle("jasper", sound, tmp_path), tmp_path / "phones")
+    exports = [files / "exports/u2", files / "exports/transducer-stream", tmp_path / "phones"]
     done = run_light(light_probe.__file__, *exports, "--", *clips, folder=files)
     assert done.returncode == 0, done.stderr.decode()
     wanted = [light_probe.observe(export, clips) for export in exports]
     assert differences(wanted, json.loads(done.stdout)) == []
-    for use in ("beam", "attention", "rescore", "hotwords", "stream", "align"):
-        assert any(results[use] and results[use][0]["words"] for results in wanted)
+    for use in ("beam", "attention", "rescore", "lexicon", "hotwords", "stream", "align"):
+        assert any(results[use] and results[use][0]["words"] for results in wanted), use
 
 
 COMMANDS = """
@@ -134,6 +138,8 @@ def test_the_commands_give_what_they_give_in_the_full_install(files, monkeypatch
         "transcribe exports/jasper corpus/recording.flac --format textgrid --lm exports/u2/lm.arpa",
         "align exports/jasper corpus/train-0.flac said.txt",
     ]
+    families = ("chunk_conformer", "conformer_ctc-phones", "deepspeech2", "pretrained")
+    printing += [f"transcribe exports/{name} corpus/train-0.flac" for name in families]
     others = ["transcribe exports/u2 list.jsonl --output-dir out", "transcribe exports/u2 -"]
     output, errors = run_commands(printing + others, files, input=as_wav(samples))
     wanted = "".join(f"{command(*line.split())}status 0\n" for line in printing)
