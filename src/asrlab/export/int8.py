@@ -57,7 +57,7 @@ def quantize(model: ModelProto) -> ModelProto:
         if multiplies_in_integers:
             integers, scale = _round(weight, axes, _PRODUCT_STEPS)
             new_constants |= _PRODUCT_CONSTANTS
-            new_constants[f"{name}_scale"] = scale[0] / _STEPS  # undoes the input's steps too
+            new_constants[f"{name}_scale"] = scale[0]
             integer_products |= {node.output[0]: _integer_product(node) for node in nodes}
         else:
             integers, scale = _round(weight, axes, _STEPS)
@@ -137,13 +137,20 @@ def _integer_product(matmul: NodeProto) -> list[NodeProto]:
     x, weight = matmul.input
     y = matmul.output[0]
     return [
-        make_node("Abs", [x], [f"{y}_sizes"]),
-        make_node("ReduceMax", [f"{y}_sizes"], [f"{y}_largest"], axes=[-1]),
-        make_node("Max", [f"{y}_largest", "int8_least"], [f"{y}_range"]),
-        make_node("Div", [x, f"{y}_range"], [f"{y}_unit"]),
+        make_node("ReduceMax", [x], [f"{y}_highest"], axes=[-1]),
+        make_node("ReduceMin", [x], [f"{y}_lowest"], axes=[-1]),
+        make_node("Neg", [f"{y}_lowest"], [f"{y}_depth"]),
+        make_node("Max", [f"{y}_highest", f"{y}_depth", "int8_least"], [f"{y}_range"]),
+        make_node("Reciprocal", [f"{y}_range"], [f"{y}_gain"]),
+        make_node("Mul", [x, f"{y}_gain"], [f"{y}_unit"]),
         make_node("QuantizeLinear", [f"{y}_unit", "int8_step", "int8_zero"], [f"{y}_bytes"]),
+        # onnxruntime fuses the last four of these six into one kernel, but only if the input's step
+        # is not a constant. So the first two compute it, as any number clipped to that step.
+        make_node("ReduceMax", [f"{y}_range"], [f"{y}_any"], keepdims=0),
+        make_node("Clip", [f"{y}_any", "int8_step", "int8_step"], [f"{y}_step"]),
+        make_node("Mul", [f"{y}_step", f"{weight}_scale"], [f"{y}_scale"]),
         make_node("MatMulInteger", [f"{y}_bytes", f"{weight}_int8", "int8_zero"], [f"{y}_sums"]),
         make_node("Cast", [f"{y}_sums"], [f"{y}_steps"], to=TensorProto.FLOAT),
-        make_node("Mul", [f"{y}_steps", f"{weight}_scale"], [f"{y}_scaled"]),
+        make_node("Mul", [f"{y}_steps", f"{y}_scale"], [f"{y}_scaled"]),
         make_node("Mul", [f"{y}_scaled", f"{y}_range"], [y]),
     ]

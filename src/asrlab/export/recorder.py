@@ -5,6 +5,7 @@ reads no traced tensor just runs, so all that depends only on weights is compute
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -79,7 +80,20 @@ class Recorder(TorchFunctionMode):
             raise AsrlabError(
                 f"torch's `{name}` gave shape {[*result.shape]}, but its ONNX form {[*value.dims]}"
             )
+        if name in ("add", "mul") and self._keeps_shape(args[0], result):
+            value = replace(value, dims=value_args[0].dims)
         return self.tensors.bind(result, value)
+
+    def _keeps_shape(self, x: Tensor, result: Tensor) -> bool:
+        """Return whether an elementwise `result` has the shape of its operand `x`, at any size.
+
+        ONNX cannot tell that a residual branch is as long as its trunk. Knowing it lets all layers
+        share what they compute from that length. A size that varies is taken not to broadcast.
+        """
+        if x.shape != result.shape or not self.tensors.is_traced(x):
+            return False
+        sizes = zip(self.tensors.value(x).dims, x.shape, strict=True)
+        return 1 not in [example for dim, example in sizes if isinstance(dim, str)]
 
     def _as_values(self, given: Any) -> Any:
         """Return an argument with each tensor in it replaced by its value in the graph."""

@@ -10,6 +10,8 @@ import numpy as np
 
 from asrlab.audio.loading import Samples
 from asrlab.core.errors import AsrlabError
+from asrlab.data.batching import sorted_batches
+from asrlab.data.config import BatchConfig
 from asrlab.runtime.acoustic import EncoderStream
 from asrlab.runtime.bundle import EXPORT_FILE, Bundle
 from asrlab.runtime.onnx_config import ExportConfig, read_export_config
@@ -29,6 +31,9 @@ from asrlab.search.interface.network import (
     pad_tokens,
 )
 from asrlab.text.tokenizer import Tokenizer
+
+# The encoder frames, padding included, that several clips may bring to one call, for each thread.
+FRAMES_PER_CALL = 256
 
 
 def load_backend(
@@ -97,7 +102,20 @@ class OnnxBackend:
         self._ctc_heads = ctc_heads(family.heads(), family.capabilities())
 
     def encode(self, clips: Sequence[Samples], chunk: int | None = None) -> list[EncodedClip]:
-        """Encode whole clips as one batch. `chunk` limits attention, as in a stream."""
+        """Encode whole clips. `chunk` limits attention, as in a stream.
+
+        Only short clips share a call. A long one has work enough for it alone, and then there is no
+        padding to compute, and its activations stay in the processor's caches.
+        """
+        frame_counts = [len(clip) / self.frame_samples for clip in clips]
+        limit = BatchConfig(size=FRAMES_PER_CALL * self.threads)
+        encoded: dict[int, EncodedClip] = {}
+        for batch in sorted_batches(frame_counts, limit):
+            results = self._encode_batch([clips[index] for index in batch], chunk)
+            encoded.update(zip(batch, results, strict=True))
+        return [encoded[index] for index in range(len(clips))]
+
+    def _encode_batch(self, clips: Sequence[Samples], chunk: int | None) -> list[EncodedClip]:
         samples, lengths = pad_arrays(clips, np.float32)
         inputs = {"samples": samples, "lengths": lengths}
         if self._config.chunk:  # only a model that streams has this input

@@ -13,6 +13,7 @@ from asrlab.core.errors import AsrlabError, needs_extra
 from asrlab.core.machine import MachineConfig
 
 _LOG_FATAL_ONLY = 4  # onnxruntime would otherwise also print each error that it raises
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes 5 times as long as the two it replaces
 
 Arrays = dict[str, NDArray[Any]]  # the inputs or outputs of a graph, by name
 
@@ -34,7 +35,9 @@ def open_session(graph: Path | bytes) -> Any:
     options.log_severity_level = _LOG_FATAL_ONLY
     # Each graph has threads of its own, which would spin while another graph works.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    return runtime.InferenceSession(
+        graph, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+    )
 
 
 def thread_count() -> int:
