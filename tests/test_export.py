@@ -27,6 +27,7 @@ from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle, write_bundle
 from asrlab.runtime.chunks import ChunkEncoder
 from asrlab.runtime.engine import Engine
+from asrlab.runtime.onnx_backend import FRAMES_PER_CALL
 from asrlab.runtime.onnx_session import Session
 from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
@@ -308,6 +309,23 @@ def test_int8_is_smaller_and_a_clip_does_not_depend_on_its_batch(sound, tmp_path
     export = load(out)
     alone, beside = (export.encode(c)[0].frames for c in ([sound], [sound, sound[::-1] * 9]))
     np.testing.assert_allclose(alone, beside, atol=1e-5, rtol=0, strict=True)
+
+
+def test_only_short_clips_share_a_call(by_heart, exported, sound, graph_calls):
+    source, export = load(by_heart), load(exported)
+    export.backend.threads = 1
+    long_clip = np.resize(sound, FRAMES_PER_CALL * export.frame_samples)
+    clips = [long_clip, sound[:9000], long_clip[5000:], sound[:3000]]
+    found = export.encode(clips)
+    shapes = [(2, 9000), (1, len(long_clip) - 5000), (1, len(long_clip))]
+    assert [call["samples"] for call in graph_calls] == shapes
+    for ours, theirs in zip(source.encode(clips), found, strict=True):
+        np.testing.assert_allclose(theirs.frames, ours.frames, atol=1e-3, rtol=0, strict=True)
+
+
+def test_the_parity_check_gives_the_encoder_whole_batches(small, graph_calls, tmp_path):
+    export_bundle(small, tmp_path / "out")
+    assert {call["samples"][0] for call in graph_calls} == {1, 3, 5}
 
 
 def test_int8_leaves_the_features_exact(sound, tmp_path):

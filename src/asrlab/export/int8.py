@@ -5,7 +5,7 @@ would depend on its neighbours, and a stream's on its packets. Here each frame h
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 from onnx.helper import make_node
 
-from asrlab.export.nodes import replace_nodes
+from asrlab.export.nodes import all_nodes, replace_nodes
 
 LEAST_STORED = 1 << 12  # weights in a tensor, below which there is little to save
 LEAST_MULTIPLIED = 1 << 17  # below this, rounding a layer's input costs what the product saves
@@ -99,18 +99,10 @@ def _axes_within_channel(name: str, weight: Array, consumers: Sequence[NodeProto
 def _consumers(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
     """Return the nodes that read each value, by its name. Nodes inside loops count too."""
     consumers: dict[str, list[NodeProto]] = {}
-    for node in _with_loop_bodies(nodes):
+    for node in all_nodes(nodes):
         for name in node.input:
             consumers.setdefault(name, []).append(node)
     return consumers
-
-
-def _with_loop_bodies(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """Yield each node, followed by the nodes of any subgraph that it holds."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _with_loop_bodies(attribute.g.node)
 
 
 def _round(weight: Array, axes: Iterable[int], steps: int) -> tuple[Array, Array]:

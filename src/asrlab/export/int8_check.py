@@ -7,10 +7,11 @@ so it can miss a layer of zeros. The rounding error of one layer has a known bou
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from asrlab.core.errors import AsrlabError
 from asrlab.export.int8 import Array
+from asrlab.export.nodes import names_read, needed_nodes
 from asrlab.runtime.onnx_session import open_session
 
 TOLERANCE = 0.01  # of a tensor's largest weight; half a step of 7 bits is 0.008
@@ -52,12 +53,8 @@ def _effective_weights(
 
 def _run_subgraph(model: ModelProto, output: str, inputs: dict[str, Array]) -> Array:
     """Compute a graph's value `output` from its values `inputs`, with only the nodes between."""
-    needed = {output}
-    nodes: list[NodeProto] = []
-    for node in reversed(model.graph.node):
-        if any(name in needed and name not in inputs for name in node.output):
-            needed.update(node.input)
-            nodes.insert(0, node)
+    nodes = needed_nodes(model.graph.node, [output], given=inputs)
+    needed = names_read(nodes)
     graph = helper.make_graph(
         nodes,
         "layer",

@@ -6,27 +6,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from onnx import GraphProto, NodeProto
 
 
-def with_loop_bodies(graph: GraphProto) -> Iterator[GraphProto]:
-    """Yield the body of each loop in `graph`, innermost first, and then `graph` itself."""
-    for node in graph.node:
-        for body in _bodies(node):
-            yield from with_loop_bodies(body)
-    yield graph
-
-
-def all_nodes(graph: GraphProto) -> list[NodeProto]:
-    """Return the nodes of `graph` and of its loops."""
-    return [node for part in with_loop_bodies(graph) for node in part.node]
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yield each node, followed by those of its body if it is a loop."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)
 
 
 def names_read(nodes: Iterable[NodeProto]) -> set[str]:
     """Return the names of the values that `nodes`, or the bodies of their loops, read."""
-    names: set[str] = set()
-    for node in nodes:
-        names.update(node.input)
-        for body in _bodies(node):
-            names |= names_read(body.node)
-    return names
+    return {name for node in all_nodes(nodes) for name in node.input}
 
 
 def needed_nodes(
@@ -47,7 +37,3 @@ def replace_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
     copies = copy.deepcopy(nodes)
     del graph.node[:]
     graph.node.extend(copies)
-
-
-def _bodies(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]

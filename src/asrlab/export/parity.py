@@ -19,7 +19,8 @@ from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.bundle import read_bundle
 from asrlab.search.interface.network import EncodedClip, Floats
 
-# Lengths are in encoder frames: under a window, under a kernel, and several chunks.
+# Lengths are in encoder frames: under a window, under a kernel, and several chunks. A batch has
+# under `FRAMES_PER_CALL` of them, or the export's back end would split it.
 _BATCHES = ([0.0], [0.4], [1.3, 3.1, 2.2], [75.3], [21.6, 0.1, 47.9, 5.5, 34.0])
 _PACKETS = (0, 0.01, 0.7, 0, 2.4, 1, 19.3, 0.2, 1, 1, 17.5, 6.1)
 _ODD_CHUNK = 3  # frames; tried besides the model's default

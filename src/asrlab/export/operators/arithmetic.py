@@ -52,11 +52,7 @@ def _floor_divide(graph: GraphBuilder, x: Number, other: Number) -> Value:
     return graph.node("Div", multiple, divisor)
 
 
-def _divide(
-    graph: GraphBuilder, x: Number, other: Number, rounding_mode: str | None = None
-) -> Value:
-    if rounding_mode == "floor":
-        return _floor_divide(graph, x, other)
+def _divide(graph: GraphBuilder, x: Number, other: Number) -> Value:
     return graph.node("Div", *(_as_float(graph, each) for each in promote(graph, x, other)))
 
 
