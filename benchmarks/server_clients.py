@@ -40,7 +40,9 @@ class Served(NamedTuple):
 def serve(model: str, *options: str) -> Iterator[Served]:
     """Run `asrlab serve` on a free port, and end it with SIGTERM."""
     command = [sys.executable, "-m", "asrlab", "serve", model, "--port", "0", *options]
-    environment = os.environ | {KEY_VARIABLE: ""}
+    # The server chooses its own threads, whatever this process has chosen for itself.
+    inherited = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
+    environment = inherited | {KEY_VARIABLE: ""}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr is not None
         try:

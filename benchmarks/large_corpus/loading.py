@@ -22,6 +22,7 @@ import torch
 from asrlab.audio import row_groups
 from asrlab.audio.augment import Augmentation
 from asrlab.audio.config import AugmentConfig
+from asrlab.core.allocator import keep_freed_memory
 from asrlab.corpora import custom
 from asrlab.data.clip_checks import measure_clip
 from asrlab.data.config import SamplerConfig
@@ -30,7 +31,6 @@ from asrlab.data.examples import TEXT_HEAD, Example
 from asrlab.data.manifest import Utterance, read_manifest, write_manifest
 from asrlab.data.manifest_index import ManifestIndex, write_index
 from asrlab.data.source import ClipSource, SourcePosition
-from asrlab.launch.process import keep_freed_memory
 from asrlab.models.preparation import AudioBatch, BatchPreparer
 from asrlab.text.vocab import BLANK, Vocabulary
 from asrlab.training.distributed import DistributedContext

@@ -63,8 +63,15 @@ def is_silent(samples: Samples, rate: int) -> bool:
     """
     if len(samples) < rate // 2:
         return not len(samples) or samples.min() == samples.max()
-    levels = _frame_levels(_remove_hum(samples, rate), rate // _COARSE_FRAMES_PER_SECOND)
-    return bool(np.ptp(levels) < _STATIONARY_RANGE_DB or np.ptp(samples) < _MIN_PEAK_TO_PEAK)
+    if np.ptp(samples) < _MIN_PEAK_TO_PEAK:
+        return True
+    frame_count = len(samples) // (rate // _COARSE_FRAMES_PER_SECOND)
+    # The first second settles most clips.
+    if frame_count > _COARSE_FRAMES_PER_SECOND and not _starts_steadily(
+        samples, rate, _COARSE_FRAMES_PER_SECOND
+    ):
+        return False
+    return _starts_steadily(samples, rate, frame_count)
 
 
 def sound_start(samples: Samples, rate: int) -> int:
@@ -90,6 +97,8 @@ def sound_end(samples: Samples, rate: int, pause: int) -> int | None:
     trailing_silence = int(np.logical_and.accumulate(is_silence).sum()) * frame_size
     if trailing_silence >= pause:
         return len(samples) - trailing_silence
+    if not _starts_steadily(samples[::-1], rate, _MIN_STATIONARY_COARSE_FRAMES):
+        return None  # which spares filtering the rest
     levels = _frame_levels(_remove_hum(samples, rate)[::-1], frame_size)
     range_so_far = np.maximum.accumulate(levels) - np.minimum.accumulate(levels)
     trailing_noise = int((range_so_far < _STATIONARY_RANGE_DB).sum()) * frame_size
@@ -223,6 +232,14 @@ def _speech_spans(is_speech: NDArray[np.bool_]) -> list[Span]:
         for start, end in _true_runs(~is_speech, _LONG_PAUSE_FRAMES)
     ]
     return [(start, end) for start, end in _spans_between(gaps, length) if start < end]
+
+
+def _starts_steadily(samples: Samples, rate: int, frame_count: int) -> bool:
+    """Return whether the first `frame_count` coarse frames have the one level of steady noise."""
+    frame_size = rate // _COARSE_FRAMES_PER_SECOND
+    start = samples[: (frame_count + 1) * frame_size]  # the filter reads into the next frame
+    levels = _frame_levels(_remove_hum(start, rate), frame_size)[:frame_count]
+    return bool(np.ptp(levels) < _STATIONARY_RANGE_DB)
 
 
 def _frame_levels(samples: Samples, frame_size: int) -> Levels:

@@ -54,6 +54,13 @@ class Certainty(Enum):
     CLEAR = (3, 0.95, 0.9)  # and sneezes this
     CERTAIN = (2, 0.99, 0.97)  # a lone short word may not
 
+    __hash__ = object.__hash__  # `Enum`'s own is slow, and each frame takes a dozen
+
+    def rule(self, rate: int) -> tuple[int, float]:
+        """Return the frames in a row, and the probability that they must reach, at `rate` Hz."""
+        frames, wideband, narrowband = self.value
+        return frames, wideband if rate >= _RATE else narrowband
+
 
 class VoiceFrames(NamedTuple):
     """The detector's findings for consecutive frames, each as (frames,)."""
@@ -78,6 +85,7 @@ class VoiceDetector:
         self._recent_peaks = np.zeros(_PEAK_MEMORY_FRAMES - 1, np.float32)
         self._state = _INITIAL_STATE
         self._frame_count = 0
+        self._rules = [(certainty, *certainty.rule(rate)) for certainty in Certainty]
         self._runs = dict.fromkeys(Certainty, 0)  # the latest frames in a row that reached each
         self._reached: set[Certainty] = set()  # by the speech that is going on
         self._clear_frames = 0  # of that speech
@@ -133,15 +141,14 @@ class VoiceDetector:
         if probability < _OFFSET_PROBABILITY:
             self._reached.clear()
             self._clear_frames = 0
-        for certainty, run in self._runs.items():
-            frames, wideband, narrowband = certainty.value
-            least = wideband if self._rate >= _RATE else narrowband
-            self._runs[certainty] = run + 1 if probability >= least else 0
-            if self._runs[certainty] >= frames:
+        for certainty, frames, least in self._rules:
+            run = self._runs[certainty] + 1 if probability >= least else 0
+            self._runs[certainty] = run
+            if run >= frames:
                 self._reached.add(certainty)
         self._clear_frames += self._runs[Certainty.CLEAR] > 0
         if Certainty.CERTAIN in self._reached or self._clear_frames >= _MANY_CLEAR_FRAMES:
-            self._reached.update(Certainty)
+            self._reached.update(self._runs)
         frame_end = self._frame_count * _FRAME_SAMPLES * self._rate // _RATE
         for certainty in self._reached:
             self.speech_ends[certainty] = min(frame_end, self.samples)

@@ -17,8 +17,10 @@ from asrlab.cli.arguments import (
     Vad,
     read_hotwords,
 )
+from asrlab.core.allocator import keep_freed_memory
 from asrlab.core.errors import AsrlabError, needs_extra
 from asrlab.core.progress import progress
+from asrlab.core.threads import usable_cores
 from asrlab.server.limits import DEFAULT_LIMITS, Limits
 
 _EXTRA = ("greenlet", "prometheus_client", "python_multipart", "starlette", "uvicorn", "websockets")
@@ -71,6 +73,9 @@ def serve(
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
     check_address(host, key, no_api_key)
     names = frozenset(name.lower() for name in allow_host or ())
+    # Before the libraries load. The other half is for a second batch, or the clients' messages.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // 2)))
+    keep_freed_memory(all_sizes=False)
     from asrlab.runtime.recognizer import load_engine
     from asrlab.server.running import listen, run
     from asrlab.server.service import Service

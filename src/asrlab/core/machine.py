@@ -6,6 +6,7 @@ from pydantic import NonNegativeInt
 
 from asrlab.core.config import Settings, option
 from asrlab.core.limits import MAX_PROCESSES
+from asrlab.core.threads import usable_cores
 
 # Set in the processes that torchrun starts, to a folder for their error messages.
 WORKER_VARIABLE = "ASRLAB_WORKER"
@@ -53,7 +54,7 @@ class MachineConfig(Settings):
 
     def thread_count(self) -> int:
         """Return `threads`, or else the number of cores that this process may use."""
-        return self.threads or _usable_cores()
+        return self.threads or usable_cores()
 
     def loader_worker_count(self, has_gpu: bool) -> int:
         """Return how many processes read audio for one training process. With 0, a thread does.
@@ -66,13 +67,7 @@ class MachineConfig(Settings):
             return 0  # the model needs the cores more
         ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # torchrun sets it
         processes = max(ranks_here, len(self.gpus))  # each of `gpus` may run an experiment
-        cores = _usable_cores() // processes
+        cores = usable_cores() // processes
         if self.threads:
             cores = min(cores, self.threads // ranks_here)
         return min(max(0, cores - 1), _MAX_DEFAULT_WORKERS)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

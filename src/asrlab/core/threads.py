@@ -57,6 +57,13 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def limit_spinning() -> None:
     """Have torch's threads sleep soon when they wait for each other. Call it before torch loads.
 

@@ -1,6 +1,5 @@
 """Setting up the process that a stage runs in, and ending it."""
 
-import ctypes
 import gc
 import importlib
 import os
@@ -12,17 +11,11 @@ import traceback
 from collections.abc import Callable
 from types import ModuleType
 
+from asrlab.core.allocator import keep_freed_memory
 from asrlab.core.threads import limit_spinning
 from asrlab.stages.loading import load_stage
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-# Options of glibc's `mallopt`, from <malloc.h>, and the largest values that it accepts.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
-_M_MMAP_MAX = -4
-_MAX_TRIM_BYTES = 2**31 - 1
-_MAX_MMAP_THRESHOLD_BYTES = 32 * 2**20
 
 _EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
 _PARENT_POLL_SECONDS = 0.2
@@ -49,20 +42,6 @@ def import_stage(rule: str, threads: int) -> ModuleType:
         torch.set_num_threads(threads)
         keep_freed_memory(all_sizes=module.SPEC.trains)
     return module
-
-
-def keep_freed_memory(all_sizes: bool) -> None:
-    """Have glibc's `malloc` keep freed blocks for reuse: those up to 32 MiB, or `all_sizes`.
-
-    By default it returns large tensors to the kernel at once, and each step faults them back in.
-    """
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is None:  # another C library
-        return
-    mallopt(_M_TRIM_THRESHOLD, _MAX_TRIM_BYTES)
-    mallopt(_M_MMAP_THRESHOLD, _MAX_MMAP_THRESHOLD_BYTES)
-    if all_sizes:
-        mallopt(_M_MMAP_MAX, 0)
 
 
 def exit_status(work: Callable[[], None]) -> int:

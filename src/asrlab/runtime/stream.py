@@ -58,11 +58,19 @@ class Stream:
         self._utterance_start = 0  # the index in the stream of the utterance's first sample
         self._in_silence = False  # between utterances, until there is sound again
         self._voice = VoiceDetector(acoustic.rate) if config.vad else None
+        self._window_samples = acoustic.rate // 2  # the least that tells steady noise from speech
+        lag_samples = round(_VOICE_LAG_SECONDS * acoustic.rate) if self._voice else 0
+        self._ahead_samples = self._window_samples + lag_samples  # that a test for silence reads
         self._finished = False
         self._start_utterance()
 
     def feed(self, packet: ArrayLike | bytes) -> list[Transcript]:
         """Take samples or (time, channels), or bytes of 16-bit mono PCM. Returns new results."""
+        self.accept(packet)
+        return self.advance()
+
+    def accept(self, packet: ArrayLike | bytes) -> bool:
+        """Store a packet, as the first half of `feed`. Returns whether `advance` has work."""
         self._require_open()
         if isinstance(packet, bytes | bytearray | memoryview):
             data = self._odd_byte + bytes(packet)
@@ -72,13 +80,16 @@ class Stream:
         samples = from_array(packet, time_first=True, mixer=self._mixer)
         if self._mixer.has_cancelled and not had_cancelled:
             log.warning("the stream %s", CHANNELS_CANCEL.text)
-        return self._advance(self._resampler.convert(samples))
+        self._pending = np.concatenate([self._pending, self._resampler.convert(samples)])
+        needed = self._ahead_samples if self._in_silence else self._step_samples
+        return len(self._pending) >= needed
 
     def finish(self) -> list[Transcript]:
         """End the stream. Returns the remaining results; the last is final, and may be empty."""
         self._require_open()
         self._finished = True
-        results = self._advance(self._resampler.flush())
+        self._pending = np.concatenate([self._pending, self._resampler.flush()])
+        results = self.advance()
         final = self._utterance.finish(self._pending)
         return [*results, self._in_stream_time(final)]
 
@@ -89,34 +100,30 @@ class Stream:
     def _start_utterance(self) -> None:
         self._utterance = Utterance(self._engine, self._chunk)
         # Audio goes in frame by frame until the encoder first gives output, and by chunks after.
-        self._step_frames = 1
+        self._step_samples = self._acoustic.frame_samples
         self._tested_samples = 0  # of the utterance, which have been tested for a pause
 
-    def _advance(self, samples: Samples) -> list[Transcript]:
-        """Pass on as many whole steps as the pending audio and `samples` make. Returns results."""
-        self._pending = np.concatenate([self._pending, samples])
+    def advance(self) -> list[Transcript]:
+        """Pass on as many whole steps as the stored audio makes. Returns the new results."""
         results: list[Transcript] = []
         while True:
             self._skip_silence()
-            step_samples = self._step_frames * self._acoustic.frame_samples
-            if self._in_silence or len(self._pending) < step_samples:
+            if self._in_silence or len(self._pending) < self._step_samples:
                 return results
-            step = self._pending[:step_samples]
-            self._pending = self._pending[step_samples:]
+            step = self._pending[: self._step_samples]
+            self._pending = self._pending[self._step_samples :]
             if self._utterance.add(step):
-                self._step_frames = self._chunk
+                self._step_samples = self._chunk * self._acoustic.frame_samples
                 results += self._results_after_chunk()
             else:
-                self._step_frames = 1
+                self._step_samples = self._acoustic.frame_samples
 
     def _skip_silence(self) -> None:
         """Drop pending silence and noise between utterances, where a model might invent words."""
         rate = self._acoustic.rate
-        window_samples = rate // 2  # the least in which steady noise can be told from speech
-        ahead_samples = window_samples + round(_VOICE_LAG_SECONDS * rate if self._voice else 0)
-        while self._in_silence and len(self._pending) >= ahead_samples:
-            window = self._pending[:window_samples]
-            self._detect_voice(self._pending[:ahead_samples])
+        while self._in_silence and len(self._pending) >= self._ahead_samples:
+            window = self._pending[: self._window_samples]
+            self._detect_voice(self._pending[: self._ahead_samples])
             self._in_silence = not self._utterance.has_voice or is_silent(window, rate)
             skipped = rate // 10 if self._in_silence else sound_start(window, rate)
             self._pending = self._pending[skipped:]

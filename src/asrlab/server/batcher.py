@@ -1,4 +1,4 @@
-"""Gathering the jobs of many clients into batches, for a thread that runs the model."""
+"""Gathering the jobs of many clients into batches, for the threads that run the model."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ class _Waiting(NamedTuple, Generic[Job, Result]):
 
 
 class Batcher(Generic[Job, Result]):
-    """Calls `run` in a thread on the jobs that are waiting, first come first served.
+    """Calls `run` in up to `threads` threads on the jobs that are waiting, first come first served.
 
     `run` returns a result or an error for each job. A batch takes no further job once it has
     `max_seconds` of audio. `sizes` records the number of jobs in each batch.
@@ -34,30 +34,35 @@ class Batcher(Generic[Job, Result]):
         run: Callable[[Sequence[Job]], Sequence[Result | Exception]],
         max_seconds: float,
         sizes: Histogram,
+        threads: int = 1,
     ) -> None:
         self._run = run
         self._max_seconds = max_seconds
         self._sizes = sizes
-        self._thread = ThreadPoolExecutor(1)
+        self._thread_count = threads
+        self._threads = ThreadPoolExecutor(threads)
         self._queue: deque[_Waiting[Job, Result]] = deque()
-        self._worker: asyncio.Task[None] | None = None
+        self._workers: list[asyncio.Task[None]] = []
 
     async def submit(self, job: Job, seconds: float) -> Result:
         """Return the result of a job with `seconds` of audio, or raise its error."""
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queue.append(_Waiting(job, seconds, time.monotonic(), result))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < self._thread_count:
+            self._workers.append(asyncio.create_task(self._work()))
         return await result
 
     async def _work(self) -> None:
         while self._queue:
             await asyncio.sleep(self._queue[0].since + _GATHER_SECONDS - time.monotonic())
             batch = self._next_batch()
+            if not batch:  # another worker has taken the jobs
+                return
             self._sizes.observe(len(batch))
             jobs = [waiting.job for waiting in batch]
             try:
-                outcomes = await asyncio.wrap_future(self._thread.submit(self._run, jobs))
+                outcomes = await asyncio.wrap_future(self._threads.submit(self._run, jobs))
             except Exception as error:
                 outcomes = [error] * len(batch)
             for waiting, outcome in zip(batch, outcomes, strict=True):

@@ -34,7 +34,9 @@ class _Streaming:
         self._stream = stream
 
     async def feed(self, samples: Samples, seconds: float) -> list[Transcript]:
-        return await self._service.run_live(partial(self._stream.feed, samples), seconds)
+        if not self._stream.accept(samples):  # most packets complete no chunk, and need no turn
+            return []
+        return await self._service.run_live(self._stream.advance, seconds)
 
     async def finish(self) -> list[Transcript]:
         return await self._service.run_live(self._stream.finish)

@@ -1,8 +1,8 @@
 """The model as all clients share it: how many may use it at once, and the threads that run it.
 
-One thread decodes whole recordings, and another feeds live streams, so that neither waits for a
-batch of the other. A recording is decoded in *turns* of bounded length, between which other
-requests have theirs. So a long one neither holds up the rest nor lies in memory whole.
+Whole recordings and live streams have threads of their own, so that neither waits for a batch of
+the other. A recording is decoded in *turns* of bounded length, between which other requests have
+theirs. So a long one neither holds up the rest nor lies in memory whole.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ import numpy as np
 
 from asrlab.audio.voice import has_speech
 from asrlab.core.errors import AsrlabError
+from asrlab.core.threads import usable_cores
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.lockstep import run_in_lockstep, sharing_batches
 from asrlab.runtime.recordings import (
@@ -82,7 +83,9 @@ class Service:
         self._readers = ThreadPoolExecutor(_READER_THREADS)
         self._with_language = lru_cache(_LANGUAGES_KEPT)(self._make_engine)
         sizes = self.metrics.batch_size
-        self._turns = Batcher(_decode_turns, _POOL_SECONDS, sizes.labels("requests"))
+        self._turns = Batcher(
+            _decode_turns, _POOL_SECONDS, sizes.labels("requests"), _decoding_threads(engine)
+        )
         self._packets: Batcher[Callable[[], Any], Any] = Batcher(
             run_in_lockstep, _LOCKSTEP_SECONDS, sizes.labels("streams")
         )
@@ -156,6 +159,17 @@ class Service:
         engine = copy(self.engine)
         engine.context = replace(engine.context, network=network.with_language(language))
         return engine.with_settings({})
+
+
+def _decoding_threads(engine: Engine) -> int:
+    """Return how many batches of recordings are decoded at once.
+
+    The voice detector and the word times use one core, so two batches on half of the cores each
+    are faster than one on all.
+    """
+    backend = engine.acoustic.backend
+    has_room_for_two = not backend.on_gpu and 2 * backend.threads <= usable_cores()
+    return 2 if has_room_for_two else 1
 
 
 def _can_stream(engine: Engine) -> bool:
