@@ -12,7 +12,7 @@ import soundfile
 
 from asrlab import AsrlabError, Recognizer, Transcript, Word
 from asrlab.audio.loading import load_audio, stream_audio
-from asrlab.audio.pauses import is_silent, split_at_pauses
+from asrlab.audio.pauses import is_silent, sound_end, split_at_pauses
 from asrlab.cli import main
 from asrlab.core.progress import no_progress
 from asrlab.lm.arpa import write_arpa
@@ -333,3 +333,17 @@ def test_formats_keep_text_as_text():
     assert "intervals: size = 6" in render("textgrid")
     with pytest.raises(AsrlabError, match="has no word times"):
         FORMATS["srt"].render([(Source("a", "a", None), Transcript("a"))])
+
+
+def test_the_tests_for_steady_noise_read_as_far_as_they_must():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(0, 0.01, 48000).astype(np.float32)
+    assert is_silent(noise, 16000)
+    for start in range(0, 48000, 3200):
+        samples = noise.copy()
+        samples[start + 100 : start + 1500] *= 10
+        assert not is_silent(samples, 16000)
+        # An endpoint needs a second of noise after the burst's frame, and lies two frames into it.
+        burst_end = start + 1600
+        wanted = burst_end + 3200 if burst_end <= 32000 else None
+        assert sound_end(samples, 16000, pause=16000) == wanted

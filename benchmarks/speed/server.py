@@ -7,7 +7,10 @@ The clients run in this process, on the same cores as the server.
 
 import asyncio
 import os
+import subprocess
+import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
@@ -58,7 +61,10 @@ def server_rows() -> Iterator[Row]:
         raise SystemExit(f"{corpus} has no clips in an4test_clstk")
     recognizer = Recognizer.load(model, device="cpu")
     with serve(str(model), "--device", "cpu") as served:
-        yield _request_row(served, recognizer, files * _PASSES)
+        row = _request_row(served, recognizer, files * _PASSES)
+        command_seconds = _time_command(model, files * _PASSES)
+        row.details["against_whole_command"] = command_seconds / row.details["seconds"]
+        yield row
         yield _stream_row(served, recognizer, files)
 
 
@@ -86,6 +92,14 @@ def _request_row(served: Served, recognizer: Recognizer, files: Sequence[Path]) 
     audio_seconds = sum(measure_seconds(file) for file in files)
     row.details["times_real_time"] = audio_seconds / row.details["seconds"]
     return row
+
+
+def _time_command(model: Path, files: Sequence[Path]) -> float:
+    """Return the seconds that `asrlab transcribe` takes on `files`, with its start-up."""
+    command = [sys.executable, "-m", "asrlab", "transcribe", "--device", "cpu", model, *files]
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
 
 
 def _stream_row(served: Served, recognizer: Recognizer, files: Sequence[Path]) -> Row:
