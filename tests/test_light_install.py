@@ -37,7 +37,6 @@ DECLARED = {
 # What the light packages ask for, and do not import in the ways that asrlab uses them.
 NEVER_IMPORTED = {
     *("torch", "packaging", "flatbuffers", "protobuf", "docopt", "markdown-it-py", "pygments"),
-    *("importlib-metadata", "importlib-resources"),
 }
 
 
