@@ -64,13 +64,20 @@ def load_faster_whisper(folder: Path, **options: Any) -> Transcriber:
     return lambda clip, _: "".join(part.text for part in model.transcribe(clip, **options)[0])
 
 
-GREEDY: dict[str, Any] = {"beam_size": 1, "temperature": 0, "without_timestamps": True}
+def load_greedy_faster_whisper(folder: Path) -> Transcriber:
+    """Load faster-whisper with the options that make its search our greedy one."""
+    language = read_bundle(folder).config.language
+    return load_faster_whisper(
+        folder, language=language, beam_size=1, temperature=0, without_timestamps=True
+    )
+
+
 # For each runtime, the function that exports to it and the one that loads the export.
 RUNTIMES: dict[str, tuple[Callable[[Path, Path], float], Callable[[Path], Transcriber]]] = {
     "sherpa-onnx": (export_sherpa, load_sherpa),
     "sherpa-onnx-int8": (partial(export_sherpa, int8=True), load_sherpa),
     "transformers": (export_transformers, load_transformers),
-    "faster-whisper": (export_ctranslate2, partial(load_faster_whisper, **GREEDY)),
+    "faster-whisper": (export_ctranslate2, load_greedy_faster_whisper),
     "faster-whisper-defaults": (export_ctranslate2, load_faster_whisper),
     "ctranslate2": (export_ctranslate2, load_asrlab),
     "ctranslate2-int8": (partial(export_ctranslate2, int8=True), load_asrlab),

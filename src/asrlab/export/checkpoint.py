@@ -85,7 +85,6 @@ def _compare(folder: Path, source: AcousticModel) -> Comparison:
     """Return our scores of a clip, and those of `transformers` with the checkpoint in `folder`."""
     import transformers
 
-    transformers.logging.disable_progress_bar()
     clip = probe_clip(source)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
     inputs: dict[str, Any] = dict(extractor(clip, sampling_rate=source.rate, return_tensors="pt"))

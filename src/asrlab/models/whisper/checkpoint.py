@@ -23,6 +23,7 @@ def build_network(architecture: Mapping[str, Any]) -> Any:
         except ImportError:
             raise AsrlabError(f"model whisper {needs_extra('pretrained')}") from None
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         with progress("building Whisper", None):
             config = WhisperConfig(**architecture, **_NO_TOKEN_IDS, attn_implementation="sdpa")
