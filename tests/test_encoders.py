@@ -35,14 +35,14 @@ def added_encoder(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("form", FORMS_WITH_ENCODER)
-def test_changing_kind_alone_trains_an_added_encoder_under_every_head(form, added_encoder):
+def train_with_kind(form, kind):
+    """Change only `kind` in a form's settings, and require that three steps train the encoder."""
     family = form.split("-")[0]
     written_out = configure(form, {"encoder": {"dropout": 0.0}}).model_dump()
-    config = family_config(family, merge(written_out, {"encoder": {"kind": KIND}}))
+    config = family_config(family, merge(written_out, {"encoder": {"kind": kind}}))
     assert family_config(family, config.model_dump()) == config
     model = build_model(family, config, 40, SIZES)
-    assert type(model.encoder).__module__ == f"asrlab.nn.encoders.{KIND}.model"
+    assert type(model.encoder).__module__ == f"asrlab.nn.encoders.{kind}.model"
 
     batch = random_batch([1, 61, 90], config.heads())
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
@@ -54,6 +54,19 @@ def test_changing_kind_alone_trains_an_added_encoder_under_every_head(form, adde
         optimizer.step()
     assert losses[-1] < losses[0]
     assert all(weight.grad.any() for weight in model.encoder.parameters())
+    return model, batch
+
+
+@pytest.mark.parametrize(
+    "form", ["conformer_ctc-phones", "conformer_ctc-blocks", "transducer-causal", "chunk_conformer"]
+)
+def test_changing_kind_alone_trains_a_zipformer_under_every_head(form):
+    train_with_kind(form, "zipformer")
+
+
+@pytest.mark.parametrize("form", FORMS_WITH_ENCODER)
+def test_changing_kind_alone_trains_an_added_encoder_under_every_head(form, added_encoder):
+    model, batch = train_with_kind(form, KIND)
     encoded = model.eval().encode(batch.features, batch.lengths)
     assert encoded.lengths.tolist() == [1, 31, 45]
 

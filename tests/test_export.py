@@ -29,7 +29,7 @@ from asrlab.runtime.chunks import ChunkEncoder
 from asrlab.runtime.engine import Engine
 from asrlab.runtime.onnx_backend import FRAMES_PER_CALL
 from asrlab.runtime.onnx_session import Session
-from forms import FAMILIES, FORMS, STREAMING, TINY_ENCODER
+from forms import FAMILIES, FORMS, SMALL_ZIPFORMER, STREAMING, TINY_ENCODER
 from helpers import REPOSITORY, SENTENCES, join_clips, packets, replace_text
 from untrained import untrained_bundle
 
@@ -142,6 +142,8 @@ def test_every_form_gives_the_same_transcripts(form, sound, tmp_path):
         ("deepspeech2-forward", {}, {"cell": "standard_gru"}, 16000),
         ("transducer", {}, {"context": 1}, 16000),
         ("conformer_ctc", {}, WIDE, 16000),
+        ("conformer_ctc", {}, {"encoder": SMALL_ZIPFORMER}, 16000),
+        ("chunk_conformer", {}, {"encoder": SMALL_ZIPFORMER}, 16000),
         ("conformer_ctc-phones", {}, {"stream_frames": 3}, 16000),
         ("pretrained", {}, {"architecture": TINY_ENCODER | {"model_type": "hubert"}}, 16000),
         ("pretrained", {}, {"freeze_front": True, "frozen_layers": 1}, 16000),

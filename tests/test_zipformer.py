@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from asrlab import AsrlabError
-from asrlab.core.config import merge
 from asrlab.models.base import build_model, count_parameters
 from asrlab.models.config import family_config
 from asrlab.nn.cache import Cache
@@ -19,7 +18,7 @@ from asrlab.nn.masks import AttentionSpan
 from asrlab.project.recipes import compose
 from asrlab.stages.params import parse_entry, parse_params
 from asrlab.training.model_setup import _blocks
-from forms import CPU, SIZES, SMALL_ZIPFORMER, build, configure, random_batch
+from forms import CPU, SMALL_ZIPFORMER, build, configure
 from trainers import finish, make_trainer
 
 EVERY_RATE = [
@@ -190,26 +189,6 @@ def test_streams_share_a_batch_only_if_their_slow_stacks_are_in_step():
     for found, clip in zip(torch.cat(frames, dim=1), clips, strict=False):
         wanted = encoder(clip, torch.tensor([clip.shape[1]]), span).frames[0, -5:]
         torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize(
-    "form", ["conformer_ctc-phones", "conformer_ctc-blocks", "transducer-causal", "chunk_conformer"]
-)
-def test_changing_kind_alone_trains_it_under_every_head(form):
-    family = form.split("-")[0]
-    written_out = configure(form, {"encoder": {"dropout": 0.0}}).model_dump()
-    config = family_config(family, merge(written_out, {"encoder": {"kind": "zipformer"}}))
-    model = build_model(family, config, 40, SIZES)
-    batch = random_batch([1, 61, 90], config.heads())
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-4)
-    losses = []
-    for _ in range(3):
-        optimizer.zero_grad()
-        losses.append(model(batch).total)
-        losses[-1].backward()
-        optimizer.step()
-    assert losses[-1] < losses[0]
-    assert all(weight.grad.any() for weight in model.encoder.parameters())
 
 
 @pytest.mark.parametrize(
