@@ -65,6 +65,7 @@ FORMS = {name: {} for name in FAMILIES} | {
         "encoder": {"conv_expansion": 2},
     },
     "conformer_ctc-blocks": {"stream_frames": 8, "head_blocks": 1},
+    "conformer_ctc-zipformer": {"encoder": SMALL_ZIPFORMER},
     "u2-zipformer": {"encoder": SMALL_ZIPFORMER, "left_chunks": 2, "reverse_blocks": 0},
     "chunk_conformer-published": {"delay": 0, "encoder": {"conv_norm": "batch"}},
 }

@@ -34,12 +34,12 @@ def graphs(monkeypatch):
     torch.compiler.reset()
 
 
-def train_and_validate(form, changes=None):
-    """Encode batches of `SHAPES` with a compiled model, and then one as validation does."""
+def train_and_validate(form, changes=None, shapes=SHAPES):
+    """Encode batches of `shapes` with a compiled model, and then one as validation does."""
     with torch.device("meta"):
         model = build(form, changes=changes)
     set_up_model(model, TrainingConfig(compile=True))
-    for clips, frames in SHAPES:
+    for clips, frames in shapes:
         features = torch.empty(clips, frames, 40, device="meta")
         lengths = torch.empty(clips, dtype=torch.long, device="meta")
         model.encode(features, lengths)
@@ -63,3 +63,11 @@ def test_jasper_at_published_size(graphs):
 def test_conformer_blocks_share_their_graphs(graphs, form):
     train_and_validate(form)
     assert len(graphs) == 1
+
+
+def test_a_zipformer_has_a_graph_for_each_shape_of_block(graphs):
+    """Dynamo would tie a first batch of up to 7 clips to the layout of the 7 draws for skipping."""
+    stacks = [{"width_share": 0.5, "blocks": 2}, {"downsampling": 4}]
+    changes = {"encoder": {"stacks": stacks, "skip_steps": 10}}
+    train_and_validate("conformer_ctc-zipformer", changes, [(11, 333), *SHAPES])
+    assert len(graphs) == len(stacks)

@@ -142,7 +142,6 @@ def test_every_form_gives_the_same_transcripts(form, sound, tmp_path):
         ("deepspeech2-forward", {}, {"cell": "standard_gru"}, 16000),
         ("transducer", {}, {"context": 1}, 16000),
         ("conformer_ctc", {}, WIDE, 16000),
-        ("conformer_ctc", {}, {"encoder": SMALL_ZIPFORMER}, 16000),
         ("chunk_conformer", {}, {"encoder": SMALL_ZIPFORMER}, 16000),
         ("conformer_ctc-phones", {}, {"stream_frames": 3}, 16000),
         ("pretrained", {}, {"architecture": TINY_ENCODER | {"model_type": "hubert"}}, 16000),

@@ -1,4 +1,4 @@
-"""The Zipformer encoder, against its formulas. The form `u2-zipformer` has the general checks."""
+"""The Zipformer encoder, against its formulas. Its two forms in `forms.py` have the rest."""
 
 import math
 
@@ -15,6 +15,7 @@ from asrlab.nn.encoders.base import build_encoder
 from asrlab.nn.encoders.zipformer.layers import BiasNorm, hold_in_range, swoosh_l, swoosh_r
 from asrlab.nn.encoders.zipformer.skipping import Skipping
 from asrlab.nn.masks import AttentionSpan
+from asrlab.nn.spec_augment import spec_augment
 from asrlab.project.recipes import compose
 from asrlab.stages.params import parse_entry, parse_params
 from asrlab.training.model_setup import _blocks
@@ -134,6 +135,18 @@ def test_parameter_counts(recipe, units, wanted, tolerance):
     with torch.device("meta"):
         model = build_model(params.model, config, params.features.dimension(16000), {"text": units})
     assert count_parameters(model) == pytest.approx(wanted, rel=tolerance, abs=0)
+
+
+def test_the_recipe_masks_as_many_frames_as_icefall():
+    """There a clip has ceil(0.15 T / 100) masks, of up to 0.15 T frames in all."""
+    augment = parse_params(compose("librispeech_zipformer", [])).augment
+    augment = augment.model_copy(update={"freq_masks": 0, "time_warp_frames": 0})
+    lengths = torch.arange(1200, 1700).repeat(4)  # as most of LibriSpeech's
+    features = torch.ones(len(lengths), 1700, 1)
+    masked = spec_augment(features, lengths, augment, list(range(len(lengths)))) == 0
+    counts = (0.0015 * lengths).ceil()
+    published = lengths * (1 - (1 - 0.075 / counts) ** counts)  # masks may overlap
+    assert float(masked.sum()) == pytest.approx(float(published.sum()), rel=0.06)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -25,6 +25,7 @@ PARTS = {
     "ctc_loss": Part("gpu.losses:ctc_figures"),
     "transducer_loss": Part("gpu.losses:transducer_figures"),
     "transducer_decoding": Part("gpu.decoding:transducer_figures"),
+    "librispeech_zipformer": Part("gpu.recipes:figures", ("librispeech_zipformer",), seconds=120),
 }
 for recipe in _PUBLISHED:
     PARTS.setdefault(recipe, Part("gpu.recipes:figures", (recipe,), seconds=120))

@@ -19,6 +19,7 @@ NO_DROPOUT = {"encoder": {"dropout": 0}}  # compiled code draws other random num
 JASPER_LAYER = {"kernel": 5, "channels": 32, "dropout": 0}
 FORMS = {
     "u2-published": merge(with_head_size("u2-published", 36), NO_DROPOUT),
+    "conformer_ctc-zipformer": NO_DROPOUT,
     "jasper-dense": {"prologue": JASPER_LAYER, "body": [JASPER_LAYER], "epilogue": [JASPER_LAYER]},
 }
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import simulated_gpu
+from asrlab.data.config import SamplerConfig
 from asrlab.training.cuda_graphs import GraphedEncode
 from asrlab.training.distributed import DistributedContext
 from forms import FORMS, build
@@ -23,9 +24,10 @@ def _restore_algorithms():
     torch.use_deterministic_algorithms(False)
 
 
-def trainer(folder, form, cuda_graphs, training=None, **settings):
+def trainer(folder, form, cuda_graphs, training=None, changes=None, **settings):
     training = {"strict": True, "cuda_graphs": cuda_graphs} | (training or {})
-    changes = {"dynamic_chunks": False} if form.startswith("u2") else None
+    if form.startswith("u2"):
+        changes = {"dynamic_chunks": False} | (changes or {})
     settings = {"precision": "bf16", "selection": {"evaluate": "never"}} | settings
     return make_trainer(folder, form, changes, GPU, training=training, **settings)
 
@@ -64,6 +66,17 @@ def test_a_run_with_graphs_takes_the_steps_of_a_plain_one(tmp_path, form):
 )
 def test_graphs_go_with_other_settings(tmp_path, training):
     check_equal_steps(tmp_path, "conformer_ctc", training, precision="fp32", epochs=1)
+
+
+@pytest.mark.slow
+def test_graphs_follow_the_schedule_of_a_zipformers_skipping(tmp_path):
+    """Each of the 7 clips is in the one batch, so the second step replays the first's graphs."""
+    settings = {
+        "changes": {"encoder": {"skip_steps": 1}},
+        "batching": SamplerConfig(size=7, unit="utterances"),
+    }
+    training = {"consistency": {"weight": 0.2, "warmup_steps": 2}}
+    check_equal_steps(tmp_path, "conformer_ctc-zipformer", training, **settings)
 
 
 @pytest.mark.slow

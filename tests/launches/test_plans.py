@@ -61,7 +61,7 @@ def test_plain_attention_would_not(head_size, kernel):
     assert counts.attention == {kernel: 1}
 
 
-@pytest.mark.parametrize("form", [*FAMILIES, "conformer_ctc-phones"])
+@pytest.mark.parametrize("form", [*FAMILIES, "conformer_ctc-phones", "conformer_ctc-zipformer"])
 def test_batches_of_nearly_one_length_share_their_plans(tmp_path, form):
     run = make_trainer(tmp_path, form, distributed=GPU)
     preparer = run.data.preparer

@@ -23,6 +23,7 @@ MAX_OPERATIONS = {
     "conformer_ctc": 800,
     "conformer_ctc-blocks": 1000,
     "conformer_ctc-phones": 1560,
+    "conformer_ctc-zipformer": 2020,
     "deepspeech2": 1230,
     "deepspeech2-forward": 1160,
     "deepspeech2-lstm": 420,

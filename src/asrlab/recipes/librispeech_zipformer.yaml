@@ -14,7 +14,7 @@ augment:
   gain_db: 0
   freq_mask_bins: 27
   time_masks: 10
-  time_masks_per_frame: 0.0015
+  time_masks_per_frame: 0.0019  # icefall rounds 0.0015 up, and this is rounded down
   time_mask_frames: 100
   time_mask_share: 0.15
   time_warp_frames: 80

@@ -54,7 +54,7 @@ class _Swoosh(torch.autograd.Function):
         context.save_for_backward(x)
         context.shift = shift
         if not x.is_cpu or x.dtype != torch.float32:
-            with torch.autocast(x.device.type, enabled=False):
+            with torch.autocast("cuda", enabled=False):
                 return _plain_swoosh(x, shift, offset)
         # softplus(x - shift) + shift is log(exp(x) + exp(shift)), and for a large x just x.
         y = x.clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp_().add_(math.exp(shift)).log_()
