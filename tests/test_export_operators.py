@@ -45,6 +45,7 @@ FUNCTIONS = {
     "comparisons": lambda x: ((x.sign() != 1) & (x >= -1) | (x <= -2).logical_not()).sum(2),
     "powers": lambda x: 2**x + x**2 + x.abs().rsqrt().clamp(max=9) + (x * x + 1).reciprocal(),
     "curves": lambda x: x.atan() + x.erf() + x.floor() + x.abs().log1p() + F.softplus(x * 50),
+    "clipping": lambda x: torch.clip(x, -1, 0.5) + F.relu6(9 * x) + F.leaky_relu(x),
     "alpha": lambda x: x.add(x.exp(), alpha=0.5).sub(x, alpha=3),
     "reductions": lambda x: x.amin(1) + x.amax(-2) + x.mean((0, 1)) + x.min() + x.sum(),
     "cumsum": lambda x: (x > 0).cumsum(1) + x.cumsum(2),
@@ -78,17 +79,72 @@ def traced(function, weights=None, width=WIDTH):
     return trace(graph, weights or nn.Identity())
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_function_gives_the_same_at_other_sizes(name):
-    model = traced(FUNCTIONS[name])
+def assert_same_at_other_sizes(function, weights=None):
+    model = traced(function, weights)
     onnx.checker.check_model(model, full_check=True)
     session = open_session(model.SerializeToString())
     random = np.random.default_rng(0)
     for batch, time in [(1, 1), (3, 2), (1, 12), (4, 29)]:
         x = random.normal(size=(batch, time, WIDTH)).astype(np.float32)
-        wanted = FUNCTIONS[name](torch.from_numpy(x)).numpy()
+        wanted = function(torch.from_numpy(x)).detach().numpy()
         (found,) = session.run(None, {"x": x})
         np.testing.assert_allclose(found, wanted, atol=1e-4, rtol=1e-5, strict=True)
+
+
+def with_random_weights(layer):
+    generator = torch.Generator().manual_seed(0)
+    for weight in layer.parameters():
+        nn.init.normal_(weight, std=0.5, generator=generator)
+    return layer.eval()
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_gives_the_same_at_other_sizes(name):
+    assert_same_at_other_sizes(FUNCTIONS[name])
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.ELU(0.7), nn.GELU("tanh"), nn.Hardswish(), nn.LeakyReLU(0.2), nn.Mish()),
+        *(nn.PReLU(WIDTH), nn.ReLU6(), nn.Softplus(), nn.Softplus(beta=3)),
+        *(nn.GroupNorm(1, WIDTH), nn.GroupNorm(2, WIDTH)),
+        *(nn.Conv1d(WIDTH, 4, 4, padding="same", dilation=3), nn.Conv1d(WIDTH, 4, 1, 1, "valid")),
+        *(nn.MaxPool1d(3, 2, 1), nn.MaxPool1d(2, ceil_mode=True), nn.AvgPool1d(3, 2, 1)),
+        nn.Sequential(nn.Unflatten(1, (2, 3)), nn.MaxPool2d((2, 1)), nn.AvgPool2d(3, 1, 1)),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_standard_layer_that_a_new_family_may_use(layer):
+    with_random_weights(layer)
+    assert_same_at_other_sizes(lambda x: layer(4 * x.transpose(1, 2)), layer)
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_first": True},
+        {"batch_first": True, "num_layers": 3, "bidirectional": True},
+        {"num_layers": 2, "bias": False},
+    ],
+)
+def test_recurrent_layers_of_any_depth_and_direction(kind, options):
+    layer = with_random_weights(kind(WIDTH, 5, **options))
+
+    def outputs_and_states(x):
+        outputs, state = layer(x)
+        states = state if isinstance(state, tuple) else [state]
+        return torch.cat([each.flatten() for each in (outputs, *states)])
+
+    assert_same_at_other_sizes(outputs_and_states, layer)
+
+
+def test_an_lstm_with_projections_is_refused():
+    layer = nn.LSTM(WIDTH, 5, proj_size=3)
+    with pytest.raises(AsrlabError, match="proj_size"):
+        traced(lambda x: layer(x)[0], layer)
 
 
 def write_into_slice(x):

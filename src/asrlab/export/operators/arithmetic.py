@@ -112,6 +112,13 @@ def _extreme(op: str, graph: GraphBuilder, x: Value, other: Value | None = None)
     return _binary(op, graph, x, other)
 
 
+def _softplus(graph: GraphBuilder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    """Translate `F.softplus`. Its `threshold` only avoids an overflow, as onnxruntime does too."""
+    if beta == 1:
+        return graph.node("Softplus", x)
+    return _divide(graph, graph.node("Softplus", _binary("Mul", graph, x, beta)), beta)
+
+
 def _argmax(graph: GraphBuilder, x: Value, dim: int, keepdim: bool = False) -> Value:
     return graph.node("ArgMax", x, axis=dim, keepdims=int(keepdim))
 
@@ -143,7 +150,7 @@ def _concatenate(graph: GraphBuilder, tensors: Sequence[Value], dim: int = 0) ->
 
 
 _UNARY = {"neg": "Neg", "abs": "Abs", "relu": "Relu", "invert": "Not", "logical_not": "Not"}
-_ON_FLOATS = ["Cos", "Erf", "Exp", "Floor", "Log", "Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"]
+_ON_FLOATS = ["Cos", "Erf", "Exp", "Floor", "Log", "Sigmoid", "Sin", "Sqrt", "Tanh"]
 _BINARY = {
     "mul": "Mul",
     "pow": "Pow",
@@ -183,7 +190,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "rpow": _reflected(partial(_binary, "Pow")),
     "where": _where,
     "clamp": _clamp,
+    "clip": _clamp,
     "hardtanh": _hardtanh,
+    "softplus": _softplus,
     "sum": _sum,
     "mean": partial(_reduce, "ReduceMean"),
     "amax": partial(_reduce, "ReduceMax"),

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from asrlab.export.operators.shapes import listed
@@ -121,6 +122,11 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + bias
 
 
+def _by_channel(values: Tensor, x: Tensor) -> Tensor:
+    """Return one value for each channel in a shape that broadcasts over (batch, channels, ...)."""
+    return values.reshape((-1,) + (1,) * (x.ndim - 2))
+
+
 def _batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -133,8 +139,7 @@ def _batch_norm(
     """Normalise (batch, channels, ...) by the running statistics, as one product and one sum."""
     scale = weight / (running_var + eps).sqrt()
     shift = bias - running_mean * scale
-    by_channel = (-1,) + (1,) * (x.ndim - 2)
-    return x * scale.reshape(by_channel) + shift.reshape(by_channel)
+    return x * _by_channel(scale, x) + _by_channel(shift, x)
 
 
 def _glu(x: Tensor, dim: int = -1) -> Tensor:
@@ -200,6 +205,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "addcmul": lambda x, first, second: x + first * second,
     "baddbmm": lambda x, first, second: x + first @ second,
     "silu": lambda x, inplace=False: x * x.sigmoid(),
+    "mish": lambda x, inplace=False: x * F.softplus(x).tanh(),
+    "elu": lambda x, alpha=1.0, inplace=False: x.relu() + alpha * (x.clamp(max=0).exp() - 1),
+    "leaky_relu": lambda x, negative_slope, inplace: torch.where(x > 0, x, negative_slope * x),
+    "prelu": lambda x, weight: torch.where(x > 0, x, _by_channel(weight, x) * x),
+    "relu6": lambda x, inplace=False: x.clamp(0, 6),
+    "hardswish": lambda x, inplace=False: x * (x / 6 + 0.5).clamp(0, 1),
     "glu": _glu,
     "linear": _linear,
     "batch_norm": _batch_norm,
