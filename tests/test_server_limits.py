@@ -22,7 +22,7 @@ from asrlab.cli.serve import serve
 from asrlab.runtime.recognizer import load_engine
 from asrlab.server import running
 from asrlab.server import service as service_module
-from asrlab.server.access import KEY_VARIABLE, check_address
+from asrlab.server.access import KEY_VARIABLE, allowed_names, check_address
 from helpers import REPOSITORY, ending
 from serving import (
     FORM_TYPE,
@@ -104,6 +104,14 @@ def test_loopback_needs_neither_and_a_port_in_use_is_named(client, monkeypatch):
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     with pytest.raises(AsrlabError, match=f"cannot listen on 127.0.0.1, port {client.port}"):
         serve("no-model", port=client.port)
+
+
+def test_an_allowed_host_may_be_given_as_a_browser_shows_it():
+    given = ["A.test", "b.test:8000", "https://c.test/asr/", "[::1]:80"]
+    assert allowed_names(given) == {"a.test", "b.test", "c.test", "::1"}
+    for text in ("", "*", "a.test,b.test", "[broken"):
+        with pytest.raises(AsrlabError, match=r"--allow-host: .* is not a host name"):
+            allowed_names([text])
 
 
 def test_the_key_guards_all_but_the_page_and_health(engine, clip):

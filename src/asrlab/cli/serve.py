@@ -68,11 +68,11 @@ def serve(
     limits = Limits(max_megabytes, max_minutes, idle_seconds, max_requests, max_streams)
     if not all(0 < value <= _MAX_LIMIT for value in limits):
         raise AsrlabError(f"each limit must be a number of at most {_MAX_LIMIT:,}")
-    from asrlab.server.access import KEY_VARIABLE, Access, check_address
+    from asrlab.server.access import KEY_VARIABLE, Access, allowed_names, check_address
 
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
     check_address(host, key, no_api_key)
-    names = frozenset(name.lower() for name in allow_host or ())
+    names = allowed_names(allow_host or ())
     # Before the libraries load. The other half is for a second batch, or the clients' messages.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // 2)))
     keep_freed_memory(all_sizes=False)

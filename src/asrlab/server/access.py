@@ -2,6 +2,8 @@
 
 import hmac
 import ipaddress
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -12,6 +14,8 @@ from asrlab.core.errors import AsrlabError
 from asrlab.server.errors import Refusal
 
 KEY_VARIABLE = "ASRLAB_API_KEY"
+
+_HOST_NAME = re.compile(r"[a-z0-9_.:-]+")  # with the colons of an IPv6 address
 
 
 def check_address(host: str, key: str | None, is_open_to_all: bool) -> None:
@@ -27,6 +31,20 @@ def check_address(host: str, key: str | None, is_open_to_all: bool) -> None:
             f"--host: other machines can reach {host!r}. Set {KEY_VARIABLE} to a key that clients "
             "must send, or add --no-api-key to let anyone call the server."
         )
+
+
+def allowed_names(given: Iterable[str]) -> frozenset[str]:
+    """Return the host names of `--allow-host`, in lower case and without any scheme or port."""
+    names = set()
+    for text in given:
+        name = _host_name(text if "://" in text else f"//{text}")
+        if not _HOST_NAME.fullmatch(name):
+            raise AsrlabError(
+                f"--allow-host: {text!r} is not a host name in ASCII, such as asr.example.org. "
+                "Repeat the option for each name."
+            )
+        names.add(name)
+    return frozenset(names)
 
 
 @dataclass(frozen=True)
