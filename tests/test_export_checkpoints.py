@@ -217,6 +217,8 @@ def test_a_format_that_does_not_fit_the_model_is_refused(bundle, tmp_path):
         (bundle, "transformers", True, "float weights only"),
         (bundle, "sherpa", False, "features.kind: sherpa.*--format ctranslate2"),
         (bundle, "onnx", False, "--format ctranslate2"),
+        (bundle.with_name("checkpoint"), "onnx", False, "public model.*--format ctranslate2"),
+        ("some/whisper", "onnx", False, "public model.*--format ctranslate2"),
     ]:
         with pytest.raises(AsrlabError, match=cause):
             exported(model, tmp_path / "out", format_name, int8)

@@ -16,6 +16,7 @@ from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.engine import Engine
 from asrlab.text.normalize import join_words
 from forms import FORMS, TINY_ENCODER
+from tiny_ctc import write_checkpoint
 from tiny_whisper import bursts
 from untrained import small_vocabulary, untrained_bundle
 
@@ -95,6 +96,15 @@ def test_each_kind_of_vocabulary_gives_our_text(vocabulary, tmp_path):
 def test_families_and_features_give_our_text(form, features, rate, tmp_path):
     config = FeatureConfig(kind="sherpa", **features)
     assert_same_texts(untrained_bundle(form, config, SOUND, tmp_path, rate=rate), rate)
+
+
+def test_a_public_model_whose_blank_is_not_its_first_token(tmp_path):
+    write_checkpoint(public := tmp_path / "public")
+    export(str(public), out := tmp_path / "out", format_name="sherpa")
+    recognizer = Recognizer.load(public, decoder="greedy", vad=False)
+    wanted = [recognizer.transcribe(clip).text for clip in CLIPS]
+    assert any(wanted)
+    assert their_texts(out, CLIPS) == wanted
 
 
 def test_the_blank_penalty_of_greedy_search_is_in_the_graph(tmp_path):

@@ -10,7 +10,10 @@ from asrlab.cli.arguments import NewFolder
 from asrlab.core.progress import progress
 
 Source = Annotated[
-    str, typer.Argument(help="A bundle such as results/model; but for onnx, also a public model.")
+    str,
+    typer.Argument(
+        help="A bundle such as results/model. All formats except onnx also take a public model."
+    ),
 ]
 Format = Annotated[
     Literal["onnx", "sherpa", "transformers", "ctranslate2"],
@@ -38,7 +41,7 @@ def export(
     with progress("exporting", None):
         difference = _exporter(format_name)(model, out, int8)
         add_run_scores(Path(model), out)
-    megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
+    megabytes = sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6
     print(f"{out} has {megabytes:.1f} MB, and differs from PyTorch by at most {difference:.1e}.")
 
 

@@ -36,10 +36,11 @@ def export_bundle(model: Path, out: Path, int8: bool = False) -> float:
     Returns the largest relative difference from PyTorch that the parity check found.
     """
     require_free(out)
-    if is_checkpoint(model):
+    if is_checkpoint(model) or not model.exists():
         raise AsrlabError(
-            f"{model}: is a Hugging Face checkpoint, and export needs a bundle. The pipeline "
-            "writes one to results/model, even with epochs=0. Whisper takes --format ctranslate2."
+            f"{model}: not a model bundle. An ONNX export needs a bundle, which the pipeline "
+            "writes to results/model, even with epochs=0. A public model from Hugging Face takes "
+            "--format ctranslate2 if it is Whisper, and else --format sherpa."
         )
     bundle = read_bundle(model, exports=False)
     source = AcousticModel(bundle, "cpu")
