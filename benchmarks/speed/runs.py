@@ -72,6 +72,14 @@ def overhead_rows() -> Iterator[Row]:
     )
 
 
+def stage_seconds(project: Path) -> dict[str, float]:
+    """Return how long each stage of a project worked when it last ran."""
+    spans = {
+        file.stem: _TIMED_WORK.findall(file.read_text()) for file in project.glob("logs/*.log")
+    }
+    return {stage: float(found[-1][1]) for stage, found in spans.items() if found}
+
+
 def _work_spans(logs: Path) -> list[Span]:
     """Return when each stage worked, and when the corpus was synthesised, from a folder of logs."""
     spans = []

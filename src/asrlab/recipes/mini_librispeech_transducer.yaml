@@ -1,0 +1,4 @@
+# A Conformer transducer on Mini LibriSpeech, with phones. About 20 minutes on a CPU.
+based_on: _mini_librispeech.yaml
+model: transducer
+epochs: 4
