@@ -1,4 +1,3 @@
-# A Conformer transducer on Mini LibriSpeech, with phones. About 20 minutes on a CPU.
+# A Conformer transducer on Mini LibriSpeech, with phones. Within 20 minutes on a CPU.
 based_on: _mini_librispeech.yaml
 model: transducer
-epochs: 4

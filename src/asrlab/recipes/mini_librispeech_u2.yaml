@@ -1,7 +1,6 @@
-# U2++ with dynamic chunks on Mini LibriSpeech, with phones. About 20 minutes on a CPU.
+# U2++ with dynamic chunks on Mini LibriSpeech, with phones. Within 20 minutes on a CPU.
 based_on: _mini_librispeech.yaml
 model: u2
-epochs: 3
 features: {normalize: global}  # a stream cannot wait for the mean of its utterance
 models:
   u2: {ctc_weight: 0.7}
