@@ -1,4 +1,4 @@
-"""Compare a bundle's greedy texts with those of its exports in other libraries: WER and changes.
+"""Compare a bundle's greedy texts with those of its exports in each runtime: WER and changes.
 
     python benchmarks/runtimes.py BUNDLE MANIFEST RUNTIME... [--root CORPUS] [--clips 100]
 
@@ -19,6 +19,7 @@ from asrlab.data.clips import load_clip
 from asrlab.data.manifest import read_manifest
 from asrlab.export.checkpoint import export_transformers
 from asrlab.export.ctranslate2 import export_ctranslate2
+from asrlab.export.folder import export_bundle
 from asrlab.export.sherpa import export_sherpa
 from asrlab.runtime.bundle import read_bundle
 from asrlab.runtime.onnx_session import thread_count
@@ -74,6 +75,8 @@ def load_greedy_faster_whisper(folder: Path) -> Transcriber:
 
 # For each runtime, the function that exports to it and the one that loads the export.
 RUNTIMES: dict[str, tuple[Callable[[Path, Path], float], Callable[[Path], Transcriber]]] = {
+    "onnx": (export_bundle, load_asrlab),
+    "onnx-int8": (partial(export_bundle, int8=True), load_asrlab),
     "sherpa-onnx": (export_sherpa, load_sherpa),
     "sherpa-onnx-int8": (partial(export_sherpa, int8=True), load_sherpa),
     "transformers": (export_transformers, load_transformers),
