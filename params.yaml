@@ -77,7 +77,8 @@ phones:
 
 # The acoustic features that the model reads
 features:
-  kind: fbank                 # fbank (Kaldi), sherpa, mel (NeMo), spectrogram, mfcc, waveform, whisper_mel
+  # fbank (Kaldi), sherpa, mel (NeMo), spectrogram, mfcc, waveform, whisper_mel
+  kind: fbank
   mels: 40                    # number of mel filters
   window_ms: 25.0             # length of the analysis window; sherpa: always 25
   hop_ms: 10.0                # time from one frame to the next; sherpa: always 10

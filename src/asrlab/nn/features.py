@@ -2,7 +2,7 @@
 
 The mel and DCT matrices are torchaudio's. Framing and the spectrum are computed here, because
 torchaudio's Kaldi functions take one clip at a time, and its spectrograms call `torch.stft`, whose
-complex output the ONNX exporter does not support.
+complex output has no ONNX form.
 """
 
 import torch

@@ -10,7 +10,7 @@ from asrlab.core.errors import AsrlabError, blame
 from asrlab.core.files import digest_file, read_json
 from asrlab.pipeline.digests import FileCache
 from asrlab.pipeline.graph import STAMPS
-from asrlab.runtime.bundle import read_bundle
+from asrlab.runtime.bundle import CTRANSLATE2_FILE, read_bundle
 from asrlab.runtime.card import describe_model, read_card, write_card
 from asrlab.runtime.card_facts import BUNDLE_FORM, Card, Figure, as_figure
 from asrlab.runtime.model_card import CARD_FILE
@@ -57,6 +57,8 @@ def _first_card(model: Path) -> Card:
     if (model / CARD_FILE).exists():
         raise AsrlabError(f"{model / CARD_FILE}: is not asrlab's, and would be replaced; move it")
     card = describe_model(bundle.config)
+    if bundle.export and bundle.export.name == CTRANSLATE2_FILE:
+        raise AsrlabError(f"{model}: has lost its {CARD_FILE}; export the model again")
     if bundle.export:
         form = "onnx int8" if read_json(bundle.export).get("int8") else "onnx"
         card = card.model_copy(update={"form": form})
