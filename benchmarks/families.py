@@ -55,7 +55,9 @@ def make_row(out_dir: Path, name: str, changes: list[str]) -> None:
         run(out_dir, "asrlab", "init", project.name)
         (project / "params.local.yaml").write_text("threads: 1\n")
     run(project, "asrlab", "recipe", *ROWS[name], *changes)
-    run(project, "snakemake", "--cores", "1")
+    # A training that is resumed or restored would not be timed whole.
+    shutil.rmtree(project / ".asrlab/checkpoints", ignore_errors=True)
+    run(project, "snakemake", "--cores", "1", "--forcerun", "train", "--", "all")
     unfinished = out_dir / f"{name}.partial"
     unfinished.mkdir(exist_ok=True)
     for file in KEPT_FILES:

@@ -16,6 +16,7 @@ from asrlab import AsrlabError, Recognizer
 from asrlab.audio.config import FeatureConfig
 from asrlab.cli.export import export
 from asrlab.models.whisper import model as whisper
+from asrlab.project.cards import update_card
 from asrlab.runtime.acoustic import AcousticModel
 from asrlab.runtime.public import open_model
 from asrlab.search.interface.windows import WindowBeam, WindowOptions
@@ -200,6 +201,9 @@ def test_what_a_ctranslate2_export_cannot_do_is_refused(converted, tmp_path):
         with pytest.raises(AsrlabError, match="is an export already"):
             exported(converted, tmp_path / "out", format_name)
     copy = shutil.copytree(converted, tmp_path / "copy")
+    (copy / "card.json").unlink()
+    with pytest.raises(AsrlabError, match=r"has lost its card\.json"):
+        update_card(copy, None, "MIT")
     (copy / "model.bin").write_bytes((copy / "model.bin").read_bytes()[:1000])
     for file, cause in [("SHA256SUMS", "checksum"), ("asrlab.json", "cannot be loaded")]:
         with pytest.raises(AsrlabError, match=cause):
