@@ -222,3 +222,11 @@ def test_a_seek_that_lands_late_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(_Part, "seek", lambda self, count, *_: count + 576)
     with pytest.raises(AsrlabError, match="a seek lands too late"):
         load_audio(tmp_path / "a.mp3", 16000, offset=0.5, duration=0.2)
+
+
+@pytest.mark.parametrize("rate", [1, 999, 1_000_001])
+def test_an_impossible_sample_rate_is_refused_before_resampling(rate, tmp_path):
+    path = tmp_path / "odd.wav"
+    soundfile.write(path, noise(100), rate)
+    with pytest.raises(AsrlabError, match=rf"odd\.wav: the sample rate must be .* not {rate}$"):
+        load_audio(path, 16000)

@@ -22,7 +22,7 @@ from asrlab.audio.levels import Mixer, integer_bits, peak
 from asrlab.audio.shards import version_of
 from asrlab.audio.versions import FileVersion
 from asrlab.core.console import log
-from asrlab.core.errors import AsrlabError, blame
+from asrlab.core.errors import AsrlabError
 
 Samples = NDArray[np.float32]  # a waveform: (samples,), with full scale 1
 
@@ -78,8 +78,7 @@ def stream_audio(
     flaws: list[Flaw] = []
     blocks = read_blocks(path, offset, duration, channel, flaws)
     first_block, source_rate = next(blocks)
-    with blame(path):
-        resampler = Resampler(source_rate, rate)
+    resampler = Resampler(source_rate, rate)
     yield resampler.convert(first_block)
     for block, _ in blocks:
         yield resampler.convert(block)
@@ -120,6 +119,7 @@ def read_blocks(
     bits = 0
     with open_audio(path) as recording:
         rate = recording.rate
+        _check_rate(rate)
         count = sys.maxsize if duration is None else round(duration * rate)
         for block in recording.read(round(offset * rate), count):
             if channel is not None and not 0 <= channel < block.shape[1]:
@@ -139,6 +139,12 @@ def read_blocks(
             flaws.append(CHANNELS_CANCEL)
         if bits:
             flaws.append(Flaw(f"has floats on the scale of {bits}-bit integers, now scaled down"))
+
+
+def _check_rate(rate: float) -> None:
+    """Refuse a sample rate that only damage gives. At 1 Hz, a small file resamples to gigabytes."""
+    if not _MIN_RATE <= rate <= _MAX_RATE:
+        raise AsrlabError(f"the sample rate must be {_MIN_RATE:,} to {_MAX_RATE:,} Hz, not {rate}")
 
 
 @lru_cache(_FILES_REMEMBERED)
@@ -219,10 +225,7 @@ class Resampler:
     """A streaming resampler, which keeps the filter's state from one block to the next."""
 
     def __init__(self, source_rate: float, rate: float) -> None:
-        if not _MIN_RATE <= source_rate <= _MAX_RATE:
-            raise AsrlabError(
-                f"the sample rate must be {_MIN_RATE:,} to {_MAX_RATE:,} Hz, not {source_rate}"
-            )
+        _check_rate(source_rate)
         self._stream = None
         if source_rate != rate:
             import soxr
