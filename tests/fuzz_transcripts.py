@@ -20,6 +20,7 @@ from itertools import count
 from pathlib import Path
 
 from asrlab import AsrlabError
+from asrlab.core.files import read_text
 from asrlab.data.manifest import Utterance
 from asrlab.project.score import evaluate_files
 from asrlab.project.sources import read_sources
@@ -97,7 +98,7 @@ def score_damaged(names, seed):
         sides = draw.choice([(damaged, sound), (sound, damaged), (damaged, damaged)])
         scored = evaluate_files(*sides, str.lower, {"decoders": ["x"]})
         # An unscored stretch that overlaps a segment rightly takes words from the hypothesis.
-        may_drop_words = b"ignore_time_segment" in damaged.read_bytes()
+        may_drop_words = "ignore_time_segment" in read_text(damaged)
         assert sides[0] != sides[1] or may_drop_words or scored.figures["wer"] == 0
 
 
