@@ -17,25 +17,26 @@ from pathlib import Path
 from asrlab.scoring.intervals import format_estimate
 from speed.runs import stage_seconds
 
+CONFORMER = ["mini_librispeech_conformer_ctc"]
 ZIPFORMER = [
-    "mini_librispeech_conformer_ctc",
+    *CONFORMER,
     "models.conformer_ctc.encoder.kind=zipformer",
     "models.conformer_ctc.encoder.width=118",  # as many parameters as the Conformer has
 ]
-# Two views of each clip double an epoch's time, so the epochs and the batch are halved.
+# A step sees two views of each clip, so the batch is halved.
 CONSISTENCY = [
     "training.consistency.weight=0.2",
     "training.consistency.warmup_steps=300",
     "augment.time_masks=8",
     "batching.size=30",
-    "epochs=2",
 ]
 FAMILIES = ["conformer_ctc", "jasper", "deepspeech2", "u2", "transducer", "chunk_conformer"]
-# Each row's arguments of `asrlab recipe`.
+# Each row's arguments of `asrlab recipe`. The last four have epochs that take about equally long.
 ROWS = {family: [f"mini_librispeech_{family}"] for family in FAMILIES} | {
     "zipformer": ZIPFORMER,
-    "conformer_ctc-consistency": ["mini_librispeech_conformer_ctc", *CONSISTENCY],
-    "zipformer-consistency": [*ZIPFORMER, *CONSISTENCY],
+    "zipformer-consistency": [*ZIPFORMER, *CONSISTENCY, "epochs=2"],
+    "conformer": [*CONFORMER, "epochs=5"],
+    "conformer-consistency": [*CONFORMER, *CONSISTENCY, "epochs=3"],
 }
 DECODER = "lexicon"
 DEV_HOURS = 2.04  # of dev-clean-2
