@@ -27,7 +27,7 @@ from speed.timing import in_turns
 
 def network_megabytes(folder: Path) -> float:
     """Return the size of a bundle's or export's network, without its LM and vocabularies."""
-    files = [*folder.glob(WEIGHTS_FILE), *folder.glob("*.onnx"), *folder.glob("*.bin")]
+    files = [*folder.rglob(WEIGHTS_FILE), *folder.glob("*.onnx"), *folder.glob("*.bin")]
     return sum(file.stat().st_size for file in files) / 1e6
 
 
