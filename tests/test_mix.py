@@ -362,7 +362,7 @@ def test_a_stage_depends_on_only_its_part_of_the_mix(project):
     (project / "raw").rename(project / "moved")
     set_mix("moved", 2)
     set_params("lr=0.02")
-    assert stale() == {"train", "score", "report"}
+    assert stale() == {"train", "bundle", "score", "report"}  # the card states the weight
     set_params("labels.min_confidence=0.1")
     assert stale() == {"manifests", "score"}
     write_noise(project / "audio/b.wav", seconds=1)

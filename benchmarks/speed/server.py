@@ -96,7 +96,8 @@ def _request_row(served: Served, recognizer: Recognizer, files: Sequence[Path]) 
 
 def _time_command(model: Path, files: Sequence[Path]) -> float:
     """Return the seconds that `asrlab transcribe` takes on `files`, with its start-up."""
-    command = [sys.executable, "-m", "asrlab", "transcribe", "--device", "cpu", model, *files]
+    command = [sys.executable, "-m", "asrlab", "transcribe", "--device", "cpu", str(model)]
+    command += map(str, files)
     started = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - started

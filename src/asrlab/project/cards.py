@@ -11,7 +11,7 @@ from asrlab.core.files import digest_file, read_json
 from asrlab.pipeline.digests import FileCache
 from asrlab.pipeline.graph import STAMPS
 from asrlab.runtime.bundle import CTRANSLATE2_FILE, read_bundle
-from asrlab.runtime.card import describe_model, read_card, write_card
+from asrlab.runtime.card import FACTS_FILE, describe_model, read_card, write_card
 from asrlab.runtime.card_facts import BUNDLE_FORM, Card, Figure, as_figure
 from asrlab.runtime.model_card import CARD_FILE
 from asrlab.scoring.evaluation import MADE_BY, SCORES_FILE
@@ -54,11 +54,11 @@ def add_run_scores(model: Path, export: Path) -> None:
 def _first_card(model: Path) -> Card:
     """Return a card for a bundle or an ONNX export from a release that wrote none."""
     bundle = read_bundle(model)
+    if bundle.export and bundle.export.name == CTRANSLATE2_FILE:
+        raise AsrlabError(f"{model}: has lost its {FACTS_FILE}; export the model again")
     if (model / CARD_FILE).exists():
         raise AsrlabError(f"{model / CARD_FILE}: is not asrlab's, and would be replaced; move it")
     card = describe_model(bundle.config)
-    if bundle.export and bundle.export.name == CTRANSLATE2_FILE:
-        raise AsrlabError(f"{model}: has lost its {CARD_FILE}; export the model again")
     if bundle.export:
         form = "onnx int8" if read_json(bundle.export).get("int8") else "onnx"
         card = card.model_copy(update={"form": form})
