@@ -31,7 +31,7 @@ CONSISTENCY = [
     "batching.size=30",
 ]
 FAMILIES = ["conformer_ctc", "jasper", "deepspeech2", "u2", "transducer", "chunk_conformer"]
-# Each row's arguments of `asrlab recipe`. The last four have epochs that take about equally long.
+# Each row's arguments of `asrlab recipe`. The last four rows train for about equally long.
 ROWS = {family: [f"mini_librispeech_{family}"] for family in FAMILIES} | {
     "zipformer": ZIPFORMER,
     "zipformer-consistency": [*ZIPFORMER, *CONSISTENCY, "epochs=2"],
